@@ -1,0 +1,1 @@
+//! Stores policies, pushes them to nodes and serves the HTTP API.

@@ -1,0 +1,1 @@
+//! Runs tasks on one host: request, grant, sandbox, result.

@@ -1,0 +1,1 @@
+//! Messages, signed bundles and the QUIC transport.

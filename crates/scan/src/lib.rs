@@ -1,0 +1,1 @@
+//! Inspects what a task made: bytes in, findings out.

@@ -1,0 +1,3 @@
+//! Project chores: tests, lints, the VM rig, benchmarks and packages.
+
+fn main() {}
