@@ -1,0 +1,188 @@
+//! The ways in which programs write a value down, and how to match each.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD_NO_PAD;
+
+/// A shorter value is matched only as it stands: its encodings would turn up by chance.
+const SHORTEST_ENCODED: usize = 6;
+
+/// The most spacing between two symbols of a dump: a line break and an indent.
+const LONGEST_GAP: usize = 3;
+
+/// One way to write one value.
+pub(super) struct Spelling {
+    encoding: Encoding,
+    symbols: Vec<u8>,
+    has_spacing: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Encoding {
+    Plain,
+    Url,
+    Json,
+    Base64,
+    Hex,
+}
+
+/// How the start of some text compares with a spelling.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Comparison {
+    Different,
+    /// The text ended within the first few symbols, and matched so far.
+    Starting,
+    /// The text ended after the first few symbols, and those matched.
+    Underway,
+    /// This many bytes of the text are the value.
+    Same(usize),
+}
+
+/// The next symbol of some text.
+enum Symbol {
+    Read { symbol: u8, width: usize },
+    Incomplete,
+    Foreign,
+}
+
+impl Spelling {
+    /// Every spelling of `value` that is looked for.
+    pub(super) fn all(value: &[u8]) -> Vec<Self> {
+        let mut forms = vec![(Encoding::Plain, value.to_vec())];
+        if value.len() >= SHORTEST_ENCODED {
+            forms.push((Encoding::Url, value.to_vec()));
+            forms.push((Encoding::Json, value.to_vec()));
+            forms.push((Encoding::Hex, hex::encode(value).into_bytes()));
+            forms.extend((0..3).map(|shift| (Encoding::Base64, base64_core(value, shift))));
+        }
+        let has_spacing = value.iter().copied().any(is_spacing);
+        let spelling = |(encoding, symbols)| Self {
+            encoding,
+            symbols,
+            has_spacing,
+        };
+        forms.into_iter().map(spelling).collect()
+    }
+
+    /// How a report names this spelling, as a suffix.
+    pub(super) fn suffix(&self) -> &'static str {
+        match self.encoding {
+            Encoding::Plain => "",
+            Encoding::Url => ", URL-encoded",
+            Encoding::Json => ", JSON-escaped",
+            Encoding::Base64 => ", in base64",
+            Encoding::Hex => ", in hex",
+        }
+    }
+
+    /// Compares the start of `text` with this spelling.
+    ///
+    /// Past the first few symbols a mismatch shows only once the whole length has been read.
+    /// Otherwise whoever writes the text and sees what is held back could guess the value one
+    /// byte at a time.
+    pub(super) fn compare(&self, text: &[u8]) -> Comparison {
+        let lead = self.lead();
+        let mut rest = text;
+        let mut same = true;
+        for (index, &wanted) in self.symbols.iter().enumerate() {
+            if index > 0 {
+                rest = self.skip_gap(rest);
+            }
+            match self.read(rest, wanted) {
+                Symbol::Read { symbol, width } => {
+                    same &= symbol == wanted;
+                    rest = rest.get(width..).unwrap_or_default();
+                }
+                Symbol::Incomplete if index < lead => return Comparison::Starting,
+                Symbol::Incomplete => return Comparison::Underway,
+                Symbol::Foreign => return Comparison::Different,
+            }
+            if !same && index < lead {
+                return Comparison::Different;
+            }
+        }
+        if same {
+            Comparison::Same(text.len() - rest.len())
+        } else {
+            Comparison::Different
+        }
+    }
+
+    /// How many symbols spell about four bytes.
+    fn lead(&self) -> usize {
+        match self.encoding {
+            Encoding::Plain | Encoding::Url | Encoding::Json => 4,
+            Encoding::Base64 => 5,
+            Encoding::Hex => 8,
+        }
+    }
+
+    /// Skips what `base64`, `xxd -p`, `od` and `openssl` put between symbols.
+    fn skip_gap<'a>(&self, text: &'a [u8]) -> &'a [u8] {
+        match (self.encoding, text) {
+            (Encoding::Base64, [b'\r', b'\n', rest @ ..] | [b'\r' | b'\n', rest @ ..]) => rest,
+            (Encoding::Hex, _) => {
+                let gap = text
+                    .iter()
+                    .take(LONGEST_GAP)
+                    .take_while(|byte| b" :\r\n".contains(byte));
+                text.get(gap.count()..).unwrap_or_default()
+            }
+            _ => text,
+        }
+    }
+
+    fn read(&self, text: &[u8], wanted: u8) -> Symbol {
+        let one = |symbol| Symbol::Read { symbol, width: 1 };
+        match (self.encoding, text) {
+            (_, []) => Symbol::Incomplete,
+            (Encoding::Url | Encoding::Base64, [b'%', digits @ ..]) => percent_escape(digits),
+            (Encoding::Url, [b'+', ..]) if wanted == b' ' => one(b' '),
+            (Encoding::Json, [b'\\', escaped @ ..]) => json_escape(escaped),
+            (Encoding::Base64, [b'-' | b'+', ..]) => one(b'+'),
+            (Encoding::Base64, [b'_' | b'/', ..]) => one(b'/'),
+            (Encoding::Base64, [byte, ..]) if byte.is_ascii_alphanumeric() => one(*byte),
+            (Encoding::Hex, [byte, ..]) if byte.is_ascii_hexdigit() => {
+                one(byte.to_ascii_lowercase())
+            }
+            (Encoding::Base64 | Encoding::Hex, _) => Symbol::Foreign,
+            (_, [byte, ..]) if is_spacing(*byte) && !self.has_spacing => Symbol::Foreign,
+            (_, [byte, ..]) => one(*byte),
+        }
+    }
+}
+
+/// The base64 digits that depend on `value` alone, when `shift` other bytes come before it.
+fn base64_core(value: &[u8], shift: usize) -> Vec<u8> {
+    let shifted = [&vec![0; shift], value].concat();
+    let digits = STANDARD_NO_PAD.encode(&shifted).into_bytes();
+    let whole = (shift * 8).div_ceil(6)..shifted.len() * 8 / 6;
+    digits.get(whole).unwrap_or_default().to_vec()
+}
+
+fn percent_escape(digits: &[u8]) -> Symbol {
+    let mut symbol = [0];
+    match digits.get(..2) {
+        Some(pair) if hex::decode_to_slice(pair, &mut symbol).is_ok() => Symbol::Read {
+            symbol: symbol[0],
+            width: 3,
+        },
+        None if digits.iter().all(u8::is_ascii_hexdigit) => Symbol::Incomplete,
+        _ => Symbol::Foreign,
+    }
+}
+
+fn json_escape(escaped: &[u8]) -> Symbol {
+    let symbol = match escaped.first() {
+        None => return Symbol::Incomplete,
+        Some(b'n') => b'\n',
+        Some(b'r') => b'\r',
+        Some(b't') => b'\t',
+        Some(&byte @ (b'"' | b'\\' | b'/')) => byte,
+        Some(_) => return Symbol::Foreign,
+    };
+    Symbol::Read { symbol, width: 2 }
+}
+
+fn is_spacing(byte: u8) -> bool {
+    byte <= b' '
+}
