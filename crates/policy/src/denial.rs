@@ -1,0 +1,59 @@
+//! The ways in which a policy says no.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Invalid;
+
+/// One thing that the policy did not allow.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, thiserror::Error)]
+#[error("{action} {resource} is denied: {reason}")]
+pub struct Denial {
+    /// The Cedar action, such as `connect`.
+    pub action: String,
+    /// What it was aimed at, such as `example.com:443`.
+    pub resource: String,
+    /// The policies that forbade it or failed; empty when nothing permitted it.
+    pub policies: Vec<String>,
+    /// Why, in one sentence.
+    pub reason: String,
+    /// The `@advice` of the forbidding policies, or a permit that would allow it.
+    pub advice: Option<String>,
+}
+
+/// Why a task gets no grant.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    /// The request is malformed, whoever makes it.
+    #[error("{message}")]
+    Invalid {
+        /// The cause.
+        message: String,
+        /// The fix.
+        hint: Option<String>,
+    },
+    /// The policy does not let this caller run it.
+    #[error(transparent)]
+    Denied(#[from] Denial),
+}
+
+impl Refusal {
+    /// What the caller can do about it.
+    pub fn hint(&self) -> Option<&str> {
+        match self {
+            Self::Invalid { hint, .. } => hint.as_deref(),
+            Self::Denied(denial) => denial.advice.as_deref(),
+        }
+    }
+}
+
+impl From<Invalid> for Refusal {
+    fn from(Invalid { message, hint }: Invalid) -> Self {
+        Self::Invalid { message, hint }
+    }
+}
+
+impl miette::Diagnostic for Refusal {
+    fn help(&self) -> Option<Box<dyn std::fmt::Display + '_>> {
+        Some(Box::new(self.hint()?))
+    }
+}
