@@ -1,1 +1,30 @@
 //! Confines a process with namespaces, Landlock, seccomp and cgroups.
+//!
+//! Start a [`Launcher`] while the program has one thread. Give it a [`Spec`] to get a [`Sandbox`],
+//! and give that a [`Command`] to get a [`Process`]. Every call blocks, and every handle exposes a
+//! descriptor that turns readable when its next answer is ready, so an event loop can drive it.
+//!
+//! The order in which a sandbox is set up is in `process/init.rs`.
+
+mod cgroup;
+mod channel;
+mod error;
+mod handle;
+pub mod host;
+mod identity;
+mod landlock;
+mod mounts;
+mod network;
+mod process;
+mod seccomp;
+mod spec;
+pub mod switches;
+mod sys;
+
+pub use cgroup::{CgroupVersion, prepare as prepare_cgroups};
+pub use error::{Cause, Error};
+pub use handle::{Folders, Launcher, Network, Pending, Process, Sandbox, Starting, Streams};
+pub use spec::{
+    Access, Builtin, Call, Command, Config, Exit, GeneratedFile, HOME, Limit, Limits, OUTPUT,
+    Program, Region, Report, Source, Spec, TerminalSize, WORKSPACE,
+};

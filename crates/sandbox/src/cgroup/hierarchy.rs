@@ -1,0 +1,163 @@
+//! Finds where this process may create cgroups, and removes those that a killed keeper left.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use super::delegation;
+use crate::error::{Cause, Result, Step};
+use crate::mounts::MountTable;
+
+/// Every sandbox's cgroup has a name that starts with this.
+pub(super) const GROUP_PREFIX: &str = "stockade-task-";
+
+/// The cgroup interface that enforces the limits. A hybrid host uses [`CgroupVersion::V1`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum CgroupVersion {
+    /// A hierarchy for each controller.
+    V1,
+    /// One unified hierarchy.
+    V2,
+}
+
+impl std::fmt::Display for CgroupVersion {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str(if *self == Self::V1 { "v1" } else { "v2" })
+    }
+}
+
+/// A cgroup's folder for each controller. On v2 they are all the same.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Hierarchy {
+    version: CgroupVersion,
+    pub(super) memory: PathBuf,
+    pub(super) pids: PathBuf,
+    pub(super) cpu: PathBuf,
+    pub(super) cpuacct: PathBuf,
+}
+
+impl Hierarchy {
+    pub(crate) fn discover() -> Result<Self> {
+        let mounts = MountTable::read().step(Cause::Cgroups, "read the mount table")?;
+        let own = |controller| {
+            let membership = fs::read_to_string("/proc/self/cgroup");
+            let membership = membership.step(Cause::Cgroups, "read /proc/self/cgroup")?;
+            Ok(own_folder(&membership, &mounts, controller))
+        };
+        let required = |controller: Option<&'static str>| {
+            own(controller)?.ok_or_else(|| {
+                let name = controller.unwrap_or("cgroup2");
+                Cause::Cgroups
+                    .error(format_args!("no `{name}` hierarchy is mounted"))
+                    .hint(
+                        "Mount cgroup v2 (`mount -t cgroup2 none /sys/fs/cgroup`), \
+                     or the v1 controllers memory, pids, cpu and cpuacct.",
+                    )
+            })
+        };
+        let Some(memory) = own(Some("memory"))? else {
+            let folder = delegation::claim_v2(|| required(None))?;
+            let [memory, pids, cpu, cpuacct] = [(); 4].map(|()| folder.clone());
+            return Ok(Self {
+                version: CgroupVersion::V2,
+                memory,
+                pids,
+                cpu,
+                cpuacct,
+            });
+        };
+        let hierarchy = Self {
+            version: CgroupVersion::V1,
+            memory,
+            pids: required(Some("pids"))?,
+            cpu: required(Some("cpu"))?,
+            cpuacct: required(Some("cpuacct"))?,
+        };
+        delegation::require_v1(&hierarchy.folders())?;
+        Ok(hierarchy)
+    }
+
+    pub(crate) fn version(&self) -> CgroupVersion {
+        self.version
+    }
+
+    pub(super) fn child(&self, name: &str) -> Self {
+        Self {
+            version: self.version,
+            memory: self.memory.join(name),
+            pids: self.pids.join(name),
+            cpu: self.cpu.join(name),
+            cpuacct: self.cpuacct.join(name),
+        }
+    }
+
+    /// Each folder once.
+    pub(super) fn folders(&self) -> Vec<&Path> {
+        let mut folders = [&self.memory, &self.pids, &self.cpu, &self.cpuacct]
+            .map(Path::new)
+            .to_vec();
+        folders.sort_unstable();
+        folders.dedup();
+        folders
+    }
+
+    /// A keeper locks its groups, so one that can be locked has lost its keeper.
+    pub(crate) fn remove_abandoned_groups(&self) {
+        let entries = self
+            .folders()
+            .into_iter()
+            .flat_map(fs::read_dir)
+            .flatten()
+            .flatten();
+        for entry in entries {
+            if entry
+                .file_name()
+                .as_encoded_bytes()
+                .starts_with(GROUP_PREFIX.as_bytes())
+                && let Ok(folder) = File::open(entry.path())
+                && folder.try_lock().is_ok()
+            {
+                super::group::remove(&entry.path());
+            }
+        }
+    }
+}
+
+/// This process's cgroup for a v1 controller, or with `None`, in the v2 hierarchy.
+fn own_folder(membership: &str, mounts: &MountTable, controller: Option<&str>) -> Option<PathBuf> {
+    let lists = |list: &str| {
+        list.split(',')
+            .any(|name| name == controller.unwrap_or_default())
+    };
+    let path = membership.lines().find_map(|line| {
+        let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
+        lists(controllers).then_some(Path::new(path))
+    })?;
+    mounts.iter().rev().find_map(|mount| {
+        let serves = match controller {
+            Some(_) => mount.file_system == "cgroup" && lists(&mount.options),
+            None => mount.file_system == "cgroup2",
+        };
+        let rest = path.strip_prefix(&mount.root).ok().filter(|_| serves)?;
+        Some(mount.point.components().chain(rest.components()).collect())
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn finds_its_own_folder_on_a_hybrid_host_inside_a_container() {
+        let mounts = MountTable::parse(
+            b"1 0 0:1 /box /sys/fs/cgroup/cpu,cpuacct rw - cgroup cgroup rw,cpu,cpuacct\n\
+              2 0 0:2 / /sys/fs/cgroup/unified rw shared:4 - cgroup2 cgroup2 rw\n",
+        );
+        let find = |name| own_folder("2:cpu,cpuacct:/box/a\n1:pids:/\n0::/b:c\n", &mounts, name);
+        assert_eq!(
+            find(Some("cpu")),
+            Some("/sys/fs/cgroup/cpu,cpuacct/a".into())
+        );
+        assert_eq!(find(None), Some("/sys/fs/cgroup/unified/b:c".into()));
+        assert_eq!(find(Some("pids")), None);
+    }
+}

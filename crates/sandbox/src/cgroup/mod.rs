@@ -1,0 +1,15 @@
+//! Limits on memory, processes and processors, always beneath the cgroup Stockade was started in.
+
+mod delegation;
+mod group;
+mod hierarchy;
+
+pub(crate) use group::Group;
+pub use hierarchy::CgroupVersion;
+pub(crate) use hierarchy::Hierarchy;
+
+/// Makes this process's cgroup ready to hold sandboxes. [`Launcher::start`](crate::Launcher::start)
+/// does so too; call this first if the process will have other children, which would be in the way.
+pub fn prepare() -> Result<CgroupVersion, crate::Error> {
+    Hierarchy::discover().map(|hierarchy| hierarchy.version())
+}

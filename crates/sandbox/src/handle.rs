@@ -1,0 +1,350 @@
+//! The caller's side: handles to the launcher, a sandbox and a process.
+
+use std::io;
+use std::net::{SocketAddr, TcpListener, UdpSocket};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use rustix::process::{Pid, WaitOptions, waitpid};
+
+use crate::cgroup::{CgroupVersion, Hierarchy};
+use crate::channel::Channel;
+use crate::error::{Cause, Error, Result, Step};
+use crate::process::launcher;
+use crate::process::messages::{FromKeeper, FromProcess, Protocol, ToInit, ToKeeper, ToProcess};
+use crate::spec::{Command, Config, Exit, Limits, Report, Spec};
+use crate::{host, landlock};
+
+/// The process that creates sandboxes. It keeps the privileges that the caller had at its start.
+///
+/// Dropping the last handle waits until every sandbox has been cleaned up.
+#[derive(Debug, Clone)]
+pub struct Launcher(Arc<LauncherProcess>);
+
+#[derive(Debug)]
+struct LauncherProcess {
+    channel: Channel<(), ()>,
+    pid: Pid,
+    landlock_abi: u32,
+    cgroups: CgroupVersion,
+}
+
+impl Launcher {
+    /// Forks the launcher. Call this before any thread exists and before any key is read:
+    /// every sandbox's PID 1 holds a copy of the caller's memory as it is now.
+    pub fn start(config: Config) -> Result<Self> {
+        host::require_one_thread()?;
+        let landlock_abi = landlock::abi()?;
+        let hierarchy = Hierarchy::discover()?;
+        let cgroups = hierarchy.version();
+        let (channel, far) = Channel::pair().step(Cause::Launcher, "make a channel")?;
+        let pid = launcher::start(far, config, hierarchy)?;
+        Ok(Self(Arc::new(LauncherProcess {
+            channel,
+            pid,
+            landlock_abi,
+            cgroups,
+        })))
+    }
+
+    /// The kernel's Landlock ABI version.
+    pub fn landlock_abi(&self) -> u32 {
+        self.0.landlock_abi
+    }
+
+    /// The version of cgroups that enforces the limits.
+    pub fn cgroups(&self) -> CgroupVersion {
+        self.0.cgroups
+    }
+
+    /// Begins to set up a sandbox.
+    pub fn create(&self, spec: Spec) -> Result<Pending> {
+        let (channel, far) = Channel::pair().step(Cause::Launcher, "make a channel")?;
+        self.0
+            .channel
+            .send(&(), &[far.as_fd()])
+            .step(Cause::Launcher, "reach the launcher")?;
+        drop(far);
+        Pending::begin(
+            Keeper {
+                channel,
+                _launcher: self.clone(),
+            },
+            &ToKeeper::Create(spec),
+            &[],
+        )
+    }
+}
+
+impl Drop for LauncherProcess {
+    fn drop(&mut self) {
+        if self.channel.hang_up().is_ok() {
+            let _ = rustix::io::retry_on_intr(|| waitpid(Some(self.pid), WaitOptions::empty()));
+        }
+    }
+}
+
+/// The way to the process that watches over one sandbox. Closing it kills the sandbox.
+#[derive(Debug)]
+struct Keeper {
+    channel: Channel<ToKeeper, FromKeeper>,
+    _launcher: Launcher,
+}
+
+/// A sandbox that is being set up. Its descriptor turns readable when [`Pending::wait`] can return.
+#[derive(Debug)]
+pub struct Pending {
+    keeper: Keeper,
+    init: Channel<ToInit, ()>,
+}
+
+impl Pending {
+    fn begin(keeper: Keeper, request: &ToKeeper, folders: &[BorrowedFd<'_>]) -> Result<Self> {
+        let (init, far) = Channel::pair().step(Cause::Launcher, "make a channel")?;
+        let descriptors = [&[far.as_fd()], folders].concat();
+        keeper
+            .channel
+            .send(request, &descriptors)
+            .step(Cause::Launcher, "send the request")?;
+        Ok(Self { keeper, init })
+    }
+
+    /// Waits until every guard is in place.
+    pub fn wait(self) -> Result<Sandbox> {
+        match self
+            .keeper
+            .channel
+            .receive()
+            .step(Cause::Launcher, "hear from the launcher")?
+        {
+            (FromKeeper::Ready, descriptors) => Ok(Sandbox {
+                keeper: self.keeper,
+                init: Network(Arc::new(Mutex::new(self.init))),
+                folders: Folders::from_descriptors(descriptors).ok_or_else(out_of_turn)?,
+            }),
+            (FromKeeper::Failed(error), _) => Err(error),
+            (FromKeeper::Ended(_), _) => Err(out_of_turn()),
+        }
+    }
+}
+
+/// A confined PID 1, ready for commands. Dropping it kills everything inside.
+///
+/// Its descriptor turns readable when the sandbox has ended and [`Sandbox::wait`] can return.
+#[derive(Debug)]
+pub struct Sandbox {
+    keeper: Keeper,
+    init: Network,
+    folders: Folders,
+}
+
+impl Sandbox {
+    /// Begins to start a process. Only a built-in receives `descriptors`.
+    pub fn spawn(&self, command: Command, descriptors: &[BorrowedFd<'_>]) -> Result<Starting> {
+        let request = self.init.ask(&ToInit::Spawn(command), descriptors);
+        request
+            .map(Starting)
+            .step(Cause::Launcher, "send the command")
+    }
+
+    /// A handle that makes sockets in the sandbox's network namespace.
+    pub fn network(&self) -> Network {
+        self.init.clone()
+    }
+
+    /// The sandbox's folders. They outlive its processes.
+    pub fn folders(&self) -> &Folders {
+        &self.folders
+    }
+
+    /// Kills every process. [`Sandbox::wait`] returns soon after.
+    pub fn kill(&self) {
+        // If this fails, the keeper is gone, and the sandbox went with it.
+        let _ = self.keeper.channel.send(&ToKeeper::Kill, &[]);
+    }
+
+    /// Waits until every process is dead. Call it once.
+    pub fn wait(&self) -> Result<Report> {
+        match self
+            .keeper
+            .channel
+            .receive()
+            .step(Cause::Launcher, "hear how the sandbox ended")?
+        {
+            (FromKeeper::Ended(report), _) => Ok(report),
+            (FromKeeper::Failed(error), _) => Err(error),
+            (FromKeeper::Ready, _) => Err(out_of_turn()),
+        }
+    }
+
+    /// After [`Sandbox::wait`]: begins a second, empty sandbox under the same user, in which a
+    /// built-in may read the returned folders. Pass them to it when you spawn it.
+    pub fn inspect(self, limits: Limits) -> Result<(Pending, Folders)> {
+        let request = ToKeeper::Inspect(limits);
+        let pending = Pending::begin(self.keeper, &request, &self.folders.descriptors())?;
+        Ok((pending, self.folders))
+    }
+}
+
+/// Open directories of a sandbox. Whatever is in them is hostile.
+#[derive(Debug)]
+pub struct Folders {
+    /// `/output`.
+    pub output: OwnedFd,
+    /// `/workspace`, with no forbidden path masked.
+    pub workspace: OwnedFd,
+    /// The workspace as it began, if [`Spec::keep_original`] was set.
+    pub original: Option<OwnedFd>,
+}
+
+impl Folders {
+    /// The descriptors, in the order of the fields.
+    pub fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        [&self.output, &self.workspace]
+            .into_iter()
+            .chain(&self.original)
+            .map(AsFd::as_fd)
+            .collect()
+    }
+
+    /// The reverse of [`Folders::descriptors`].
+    pub fn from_descriptors(descriptors: Vec<OwnedFd>) -> Option<Self> {
+        let mut rest = descriptors.into_iter();
+        Some(Self {
+            output: rest.next()?,
+            workspace: rest.next()?,
+            original: rest.next(),
+        })
+    }
+}
+
+/// Makes sockets in a sandbox's network namespace, which has only a loopback interface.
+///
+/// Each call waits for the sandbox's PID 1, which shares the task's processor limit.
+#[derive(Debug, Clone)]
+pub struct Network(Arc<Mutex<Channel<ToInit, ()>>>);
+
+impl Network {
+    /// Listens on any port of any loopback address.
+    pub fn listen_tcp(&self, address: SocketAddr) -> io::Result<TcpListener> {
+        self.bind(Protocol::Tcp, address).map(TcpListener::from)
+    }
+
+    /// Binds to any port of any loopback address.
+    pub fn bind_udp(&self, address: SocketAddr) -> io::Result<UdpSocket> {
+        self.bind(Protocol::Udp, address).map(UdpSocket::from)
+    }
+
+    fn bind(&self, protocol: Protocol, address: SocketAddr) -> io::Result<OwnedFd> {
+        let reply: Channel<(), i32> = self.ask(&ToInit::Bind(protocol, address), &[])?;
+        let (errno, mut sockets) = reply.receive()?;
+        sockets
+            .pop()
+            .ok_or_else(|| io::Error::from_raw_os_error(errno))
+    }
+
+    /// Sends a request to PID 1, with a channel of its own for the answers.
+    fn ask<Out: serde::Serialize, In: serde::de::DeserializeOwned>(
+        &self,
+        request: &ToInit,
+        descriptors: &[BorrowedFd<'_>],
+    ) -> io::Result<Channel<Out, In>> {
+        let (reply, far) = Channel::pair()?;
+        let init = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        init.send(request, &[&[far.as_fd()], descriptors].concat())?;
+        Ok(reply)
+    }
+}
+
+/// A process that is being started. Its descriptor turns readable when [`Starting::wait`] can return.
+#[derive(Debug)]
+pub struct Starting(Channel<ToProcess, FromProcess>);
+
+impl Starting {
+    /// Waits for the process and the caller's ends of its streams.
+    pub fn wait(self) -> Result<(Process, Streams)> {
+        let (message, descriptors) = self
+            .0
+            .receive()
+            .step(Cause::Launcher, "start the command")?;
+        if let FromProcess::Failed(error) = message {
+            return Err(error);
+        }
+        let streams = match <[OwnedFd; 3]>::try_from(descriptors) {
+            Ok([stdin, stdout, stderr]) => Streams::Pipes {
+                stdin,
+                stdout,
+                stderr,
+            },
+            Err(mut one) => Streams::Terminal(one.pop().ok_or_else(out_of_turn)?),
+        };
+        Ok((Process(self.0), streams))
+    }
+}
+
+/// The caller's ends of a process's standard streams.
+#[derive(Debug)]
+pub enum Streams {
+    /// Three pipes.
+    Pipes {
+        /// To write to.
+        stdin: OwnedFd,
+        /// To read from.
+        stdout: OwnedFd,
+        /// To read from.
+        stderr: OwnedFd,
+    },
+    /// The master side of a terminal that belongs to the sandbox.
+    Terminal(OwnedFd),
+}
+
+/// A confined process. Its descriptor turns readable when [`Process::wait`] can return.
+#[derive(Debug)]
+pub struct Process(Channel<ToProcess, FromProcess>);
+
+impl Process {
+    /// Signals the process and its process group. Does nothing once it has ended.
+    pub fn signal(&self, signal: i32) {
+        let _ = self.0.send(&ToProcess::Signal(signal), &[]);
+    }
+
+    /// Waits until the process has ended. Call it once.
+    pub fn wait(&self) -> Result<Exit> {
+        match self.0.receive() {
+            Ok((FromProcess::Exited(exit), _)) => Ok(exit),
+            Ok((FromProcess::Failed(error), _)) => Err(error),
+            Ok((FromProcess::Started, _)) => Err(out_of_turn()),
+            Err(_) => Ok(Exit::SandboxEnded),
+        }
+    }
+}
+
+fn out_of_turn() -> Error {
+    Cause::Launcher
+        .error("an answer came out of turn or without its descriptors")
+        .hint("This process may have reached its limit on open files: see `ulimit -n`.")
+}
+
+impl AsFd for Pending {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.keeper.channel.as_fd()
+    }
+}
+
+impl AsFd for Sandbox {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.keeper.channel.as_fd()
+    }
+}
+
+impl AsFd for Starting {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+impl AsFd for Process {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}

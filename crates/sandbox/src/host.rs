@@ -1,0 +1,63 @@
+//! Checks of what this host can enforce, one guard at a time.
+
+use nix::sched::CloneFlags;
+
+use crate::cgroup::{CgroupVersion, Group, Hierarchy};
+use crate::channel::Channel;
+use crate::error::{Cause, Result, Step};
+use crate::identity::{self, Identity};
+use crate::spec::Limits;
+use crate::{landlock, seccomp, sys};
+
+/// The kernel's Landlock ABI version, if it is new enough.
+pub fn check_landlock() -> Result<u32> {
+    landlock::abi()
+}
+
+/// Creates and removes a cgroup with these limits.
+pub fn check_cgroups(limits: &Limits) -> Result<CgroupVersion> {
+    let hierarchy = Hierarchy::discover()?;
+    Group::create(&hierarchy, limits).map(|_| hierarchy.version())
+}
+
+/// Takes on a task's identity, in a child process. The caller must have one thread.
+pub fn check_namespaces() -> Result<()> {
+    let identity = Identity::for_this_keeper();
+    in_a_child(identity.first_namespaces(), Cause::Namespaces, || {
+        identity.begin()?;
+        identity.drop_privileges()
+    })
+    .map_err(|error| match error.hint {
+        Some(_) => error,
+        None => identity::with_namespace_hint(error),
+    })
+}
+
+/// Installs the system call filter, in a child process. The caller must have one thread.
+pub fn check_seccomp() -> Result<()> {
+    in_a_child(CloneFlags::empty(), Cause::Seccomp, || {
+        seccomp::enforce(true)
+    })
+}
+
+fn in_a_child(flags: CloneFlags, cause: Cause, check: impl FnOnce() -> Result<()>) -> Result<()> {
+    require_one_thread()?;
+    let (near, far) = Channel::<(), Result<()>>::pair().step(cause, "make a channel")?;
+    let keep = [std::os::fd::AsRawFd::as_raw_fd(&far)];
+    let child = sys::fork(flags, &keep, move || {
+        i32::from(far.send(&check(), &[]).is_err())
+    })
+    .step(cause, "start a process for the check")?;
+    let answer = near.receive();
+    let _ = rustix::process::waitpid(Some(child), rustix::process::WaitOptions::empty());
+    answer.step(cause, "hear from the check")?.0
+}
+
+pub(crate) fn require_one_thread() -> Result<()> {
+    // The folder has two links of its own, and one for each thread.
+    let threads = rustix::fs::stat("/proc/self/task").step(Cause::Launcher, "read /proc")?;
+    if threads.st_nlink > 3 {
+        return Err(Cause::Launcher.error("it must start before any thread does"));
+    }
+    Ok(())
+}

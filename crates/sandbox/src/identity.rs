@@ -1,0 +1,251 @@
+//! Who a task is: its user namespace, its user on the host, and the loss of every capability.
+
+use std::fs;
+use std::io::{self, Write};
+use std::os::fd::{BorrowedFd, OwnedFd};
+
+use nix::sched::{CloneFlags, unshare};
+use rustix::fs::{Gid, Mode, OFlags, Uid, openat};
+use rustix::process::{self, DumpableBehavior, Signal, WaitOptions};
+use rustix::thread::{self, CapabilitySet, CapabilitySets};
+
+use crate::error::{Cause, Error, Result, Step};
+use crate::switches::{Guard, is_on};
+use crate::sys;
+
+/// The task's user and group id, as it sees them.
+pub(crate) const TASK_ID: u32 = 1000;
+
+/// Host ids from here up belong to tasks. The range lies above those that systemd and
+/// `/etc/subuid` hand out by default.
+const FIRST_HOST_ID: u32 = 0x7000_0000;
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Identity {
+    /// Root started Stockade, and the task runs as this user and group, which nothing else uses.
+    Dedicated(u32),
+    /// An ordinary user started Stockade, and the task runs as that user.
+    Caller(Uid, Gid),
+}
+
+impl Identity {
+    /// A keeper outlives its tasks, so its pid makes an id that no other live task has.
+    pub(crate) fn for_this_keeper() -> Self {
+        match process::geteuid() {
+            user if user.is_root() => Self::Dedicated(FIRST_HOST_ID + std::process::id()),
+            user => Self::Caller(user, process::getegid()),
+        }
+    }
+
+    /// The namespaces that PID 1 is born in. Root builds the file system with its own privileges
+    /// and enters the user namespace last; an ordinary user needs that namespace first.
+    pub(crate) fn first_namespaces(self) -> CloneFlags {
+        let mut flags = CloneFlags::CLONE_NEWNS;
+        flags.set(CloneFlags::CLONE_NEWPID, is_on(Guard::PidNamespace));
+        flags.set(CloneFlags::CLONE_NEWUSER, matches!(self, Self::Caller(..)));
+        flags
+    }
+
+    /// PID 1's first step.
+    pub(crate) fn begin(self) -> Result<()> {
+        match self {
+            Self::Dedicated(_) => Ok(()),
+            Self::Caller(user, group) => map_to_task(user.as_raw(), group.as_raw()),
+        }
+    }
+
+    /// The owner to give a new file so that it is the task's. `None` if it is so already.
+    pub(crate) fn owner(self) -> Option<(Uid, Gid)> {
+        match self {
+            Self::Dedicated(id) => Some((Uid::from_raw(id), Gid::from_raw(id))),
+            Self::Caller(..) => None,
+        }
+    }
+
+    /// Becomes the task's user, with no capabilities and no way to gain any.
+    pub(crate) fn drop_privileges(self) -> Result<()> {
+        if let Self::Dedicated(id) = self {
+            become_user(id)
+                .step(Cause::Namespaces, "switch to the task's user")
+                .map_err(|error| {
+                    error.hint("As root, Stockade needs the host's whole range of user ids.")
+                })?;
+            if is_on(Guard::UserNamespace) {
+                unshare(CloneFlags::CLONE_NEWUSER)
+                    .step(Cause::Namespaces, "create a user namespace")
+                    .map_err(with_namespace_hint)?;
+                map_to_task(id, id)?;
+            }
+        }
+        drop_capabilities().step(Cause::Namespaces, "drop capabilities")
+    }
+}
+
+/// Changes user but keeps the capabilities, so that the user namespace made next belongs to the
+/// task's user, and counts against that user's quotas and not root's.
+fn become_user(id: u32) -> rustix::io::Result<()> {
+    let (user, group) = (Uid::from_raw(id), Gid::from_raw(id));
+    thread::set_keep_capabilities(true)?;
+    thread::set_thread_groups(&[])?;
+    thread::set_thread_res_gid(group, group, group)?;
+    thread::set_thread_res_uid(user, user, user)?;
+    let held = thread::capabilities(None)?;
+    thread::set_capabilities(
+        None,
+        CapabilitySets {
+            effective: held.permitted,
+            ..held
+        },
+    )
+}
+
+fn map_to_task(user: u32, group: u32) -> Result<()> {
+    let map = || -> io::Result<()> {
+        // A process's own files in /proc are root's unless it is dumpable.
+        process::set_dumpable_behavior(DumpableBehavior::Dumpable)?;
+        fs::write("/proc/self/setgroups", "deny")?;
+        fs::write("/proc/self/uid_map", format!("{TASK_ID} {user} 1"))?;
+        fs::write("/proc/self/gid_map", format!("{TASK_ID} {group} 1"))
+    };
+    map()
+        .step(Cause::Namespaces, "map the task's user")
+        .map_err(with_namespace_hint)
+}
+
+fn drop_capabilities() -> rustix::io::Result<()> {
+    for bit in 0..u64::BITS {
+        let capability = CapabilitySet::from_bits_retain(1 << bit);
+        match thread::remove_capability_from_bounding_set(capability) {
+            Err(rustix::io::Errno::INVAL) => break,
+            other => other?,
+        }
+    }
+    let none = CapabilitySet::empty();
+    thread::set_capabilities(
+        None,
+        CapabilitySets {
+            effective: none,
+            permitted: none,
+            inheritable: none,
+        },
+    )?;
+    thread::set_no_new_privs(true)?;
+    // PID 1 shares the task's user. This keeps the task out of its memory and descriptors.
+    process::set_dumpable_behavior(DumpableBehavior::NotDumpable)
+}
+
+/// A user namespace for a mount on which `owner`'s files are the task's and the rest are unchanged.
+/// `proc` is a proc file system of this PID namespace.
+pub(crate) fn idmap(proc: BorrowedFd<'_>, owner: (u32, u32), task: u32) -> io::Result<OwnedFd> {
+    let holder = sys::fork(CloneFlags::CLONE_NEWUSER, &[], || {
+        let _ = process::set_parent_process_death_signal(Some(Signal::KILL));
+        nix::unistd::pause();
+        0
+    })?;
+    let open = |name: &str, flags| {
+        openat(
+            proc,
+            format!("{}/{name}", holder.as_raw_nonzero()),
+            flags,
+            Mode::empty(),
+        )
+    };
+    let namespace = [("uid_map", owner.0), ("gid_map", owner.1)]
+        .into_iter()
+        .try_for_each(|(name, id)| {
+            fs::File::from(open(name, OFlags::WRONLY)?).write_all(id_map(id, task).as_bytes())
+        })
+        .and_then(|()| Ok(open("ns/user", OFlags::RDONLY | OFlags::CLOEXEC)?));
+    process::kill_process(holder, Signal::KILL)?;
+    process::waitpid(Some(holder), WaitOptions::empty())?;
+    namespace
+}
+
+fn id_map(owner: u32, task: u32) -> String {
+    let below = owner.min(FIRST_HOST_ID);
+    let above = owner.saturating_add(1);
+    [
+        (0, 0, below),
+        (owner, task, 1),
+        (above, above, FIRST_HOST_ID.saturating_sub(above)),
+    ]
+    .into_iter()
+    .filter(|(.., count)| *count > 0)
+    .map(|(on_disk, seen, count)| format!("{on_disk} {seen} {count}\n"))
+    .collect()
+}
+
+/// Adds the fix for whichever setting keeps this user from making namespaces.
+pub(crate) fn with_namespace_hint(error: Error) -> Error {
+    let setting = |name: &str| fs::read_to_string(format!("/proc/sys/{name}")).ok();
+    let program = std::env::current_exe().unwrap_or_else(|_| "/usr/bin/stockade".into());
+    error.hint(namespace_hint(setting, &program.to_string_lossy()))
+}
+
+fn namespace_hint(setting: impl Fn(&str) -> Option<String>, program: &str) -> String {
+    let is = |name: &str, value: &str| setting(name).is_some_and(|found| found.trim() == value);
+    if let Some(kind) = ["user", "mnt", "pid"]
+        .into_iter()
+        .find(|kind| is(&format!("user/max_{kind}_namespaces"), "0"))
+    {
+        format!("Run `sudo sysctl -w user.max_{kind}_namespaces=65536`.")
+    } else if is("kernel/unprivileged_userns_clone", "0") {
+        "Run `sudo sysctl -w kernel.unprivileged_userns_clone=1`.".to_owned()
+    } else if is("kernel/apparmor_restrict_unprivileged_userns", "1") {
+        format!(
+            "AppArmor limits user namespaces (kernel.apparmor_restrict_unprivileged_userns). \
+             Write `abi <abi/4.0>, profile stockade \"{program}\" flags=(unconfined) {{ userns, }}` \
+             to /etc/apparmor.d/stockade, then run `sudo apparmor_parser -r /etc/apparmor.d/stockade`."
+        )
+    } else {
+        "In a container, Stockade needs the right to create namespaces: run it privileged."
+            .to_owned()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_id_map_moves_only_the_owner() {
+        let task = FIRST_HOST_ID + 7;
+        assert_eq!(
+            id_map(0, task),
+            format!("0 {task} 1\n1 1 {}\n", FIRST_HOST_ID - 1)
+        );
+        assert_eq!(
+            id_map(5, task),
+            format!("0 0 5\n5 {task} 1\n6 6 {}\n", FIRST_HOST_ID - 6)
+        );
+    }
+
+    #[test]
+    fn the_hint_names_the_setting_in_the_way() {
+        for (name, value, expected) in [
+            (
+                "user/max_user_namespaces",
+                "0\n",
+                "user.max_user_namespaces=65536",
+            ),
+            (
+                "kernel/unprivileged_userns_clone",
+                "0\n",
+                "unprivileged_userns_clone=1",
+            ),
+            (
+                "kernel/apparmor_restrict_unprivileged_userns",
+                "1\n",
+                "stockade \"/opt/s\"",
+            ),
+            (
+                "kernel/apparmor_restrict_unprivileged_userns",
+                "0\n",
+                "container",
+            ),
+        ] {
+            let hint = namespace_hint(|asked| (asked == name).then(|| value.to_owned()), "/opt/s");
+            assert!(hint.contains(expected), "{name}: {hint}");
+        }
+    }
+}

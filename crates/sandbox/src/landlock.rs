@@ -1,0 +1,145 @@
+//! Landlock: a second wall behind the mounts, built from the same layout.
+//!
+//! Landlock only adds rights going down a tree, so lesser rights inside a grant are the mounts' job.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
+
+use landlock::{
+    ABI, Access as _, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset,
+    RulesetAttr, RulesetCreated, RulesetCreatedAttr, RulesetStatus, Scope,
+};
+use rustix::fs::FileType;
+
+use crate::error::{Cause, Error, Result};
+use crate::mounts::{Entry, Kind, Layout};
+use crate::spec::Access;
+use crate::switches::{Guard, is_on};
+use crate::sys;
+
+/// ABI 1 cannot allow a rename across folders.
+const MINIMUM_ABI: u32 = 2;
+/// From here on, Landlock refuses connections to unix sockets made outside the sandbox.
+const UNIX_SOCKET_ABI: u32 = 9;
+
+/// The kernel's ABI version, if it is new enough.
+pub(crate) fn abi() -> Result<u32> {
+    judge(sys::landlock_abi())
+}
+
+fn judge(answer: io::Result<u32>) -> Result<u32> {
+    let upgrade = "Use Linux 5.19 or later, built with CONFIG_SECURITY_LANDLOCK.";
+    match answer {
+        Ok(abi) if abi >= MINIMUM_ABI => Ok(abi),
+        Ok(abi) => Err(failure(format_args!("ABI {abi} is too old")).hint(upgrade)),
+        Err(error) if error.raw_os_error() == Some(libc::EOPNOTSUPP) => Err(failure(
+            "it is switched off in this kernel",
+        )
+        .hint("Add `landlock` to the list in the kernel's `lsm=` boot parameter, and reboot.")),
+        Err(error) => Err(failure(format_args!("this kernel lacks it: {error}")).hint(upgrade)),
+    }
+}
+
+/// Whether the layer will keep a task from the host's unix sockets.
+pub(crate) fn guards_unix_sockets() -> bool {
+    is_on(Guard::Landlock) && abi().is_ok_and(|abi| abi >= UNIX_SOCKET_ABI)
+}
+
+/// Rules that are ready to be enforced.
+pub(crate) struct Layer {
+    rules: RulesetCreated,
+    abi: ABI,
+}
+
+impl Layer {
+    /// Call this in the new root.
+    pub(crate) fn prepare(layout: &Layout, readable: &[OwnedFd]) -> Result<Self> {
+        // Later versions add nothing for files, and are untested here.
+        let abi = ABI::from(abi()?.min(UNIX_SOCKET_ABI) as i32);
+        let mut ruleset = Ruleset::default()
+            .set_compatibility(CompatLevel::HardRequirement)
+            .handle_access(AccessFs::from_all(abi))
+            .map_err(failure)?;
+        if !Scope::from_all(abi).is_empty() {
+            ruleset = ruleset.scope(Scope::from_all(abi)).map_err(failure)?;
+        }
+        let mut layer = Self {
+            rules: ruleset.create().map_err(failure)?,
+            abi,
+        };
+
+        layer.allow_path(Path::new("/"), AccessFs::ReadDir.into())?;
+        for (path, node) in layout.widenings() {
+            layer.allow_path(&path, rights(&node.kind, node.access))?;
+        }
+        for folder in readable {
+            layer.allow(folder, AccessFs::ReadFile | AccessFs::ReadDir)?;
+        }
+        Ok(layer)
+    }
+
+    pub(crate) fn enforce(self) -> Result<()> {
+        if !is_on(Guard::Landlock) {
+            return Ok(());
+        }
+        match self.rules.restrict_self().map_err(failure)?.ruleset {
+            RulesetStatus::FullyEnforced => Ok(()),
+            status => Err(failure(format_args!("the rules are {status:?}"))),
+        }
+    }
+
+    /// A path that is absent or a link gets no rule, and so no rights.
+    fn allow_path(&mut self, path: &Path, rights: BitFlags<AccessFs>) -> Result<()> {
+        match Entry::open(rustix::fs::CWD, path).map_err(failure)? {
+            Some(entry) if entry.is(FileType::Directory) => self.allow(&entry, rights),
+            Some(entry) if entry.is(FileType::RegularFile) => {
+                self.allow(&entry, rights & AccessFs::from_file(self.abi))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn allow(&mut self, file: impl AsFd, rights: BitFlags<AccessFs>) -> Result<()> {
+        let rule = PathBeneath::new(file, rights & AccessFs::from_all(self.abi));
+        (&mut self.rules).add_rule(rule).map(drop).map_err(failure)
+    }
+}
+
+/// No rule grants `ResolveUnix`: sockets that the task makes itself are reachable without it.
+fn rights(kind: &Kind, access: Access) -> BitFlags<AccessFs> {
+    let read = AccessFs::ReadFile | AccessFs::ReadDir;
+    let overwrite = AccessFs::WriteFile | AccessFs::Truncate;
+    match kind {
+        Kind::Proc => read | overwrite,
+        Kind::Dev => read | overwrite | AccessFs::IoctlDev,
+        Kind::Generated(_) => read,
+        Kind::Host | Kind::Scratch => {
+            let mut rights = read;
+            if access.write {
+                rights |= AccessFs::from_write(ABI::V3);
+            }
+            if access.execute {
+                rights |= AccessFs::Execute;
+            }
+            rights
+        }
+    }
+}
+
+fn failure(message: impl std::fmt::Display) -> Error {
+    Cause::Landlock.error(message)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_old_kernel_is_refused_with_its_fix() {
+        assert_eq!(judge(Ok(2)).unwrap(), 2);
+        assert!(judge(Ok(1)).unwrap_err().hint.unwrap().contains("5.19"));
+        let off = io::Error::from_raw_os_error(libc::EOPNOTSUPP);
+        assert!(judge(Err(off)).unwrap_err().hint.unwrap().contains("lsm="));
+    }
+}

@@ -1,0 +1,75 @@
+//! The task's file system: an empty, read-only root that holds only what the grant names.
+//!
+//! `layout` decides what goes where, with no I/O. The rest mounts it: `place` walks the layout,
+//! and `host`, `scratch` and `system` each supply one kind of content.
+
+mod copy;
+mod entry;
+mod host;
+mod layout;
+mod links;
+mod mount;
+mod place;
+mod scratch;
+mod stage;
+mod system;
+mod table;
+mod workspace;
+
+use std::path::Path;
+
+use rustix::mount::{MountPropagationFlags, UnmountFlags, mount_change, unmount};
+use rustix::process::{chdir, fchdir, pivot_root};
+
+pub(crate) use entry::Entry;
+pub(crate) use layout::{Kind, Layout};
+pub(crate) use system::HOST_NAME;
+pub(crate) use table::MountTable;
+
+use crate::error::{Cause, Result, Step};
+use crate::handle::Folders;
+use crate::identity::Identity;
+use crate::spec::{Config, Spec};
+use crate::switches::{Guard, is_on};
+
+/// The file system that this process has entered.
+pub(crate) struct Root {
+    pub(crate) layout: Layout,
+    pub(crate) folders: Folders,
+}
+
+/// Builds the task's root and moves into it. Call this in a new mount namespace.
+pub(crate) fn enter_new_root(spec: &Spec, config: &Config, identity: Identity) -> Result<Root> {
+    mount_change(
+        "/",
+        MountPropagationFlags::PRIVATE | MountPropagationFlags::REC,
+    )
+    .step(Cause::Mounts, "separate the mounts from the host's")?;
+    let table = MountTable::read().step(Cause::Mounts, "read the mount table")?;
+    let inputs = workspace::open_inputs(&spec.inputs, config)?;
+    let host = Entry::require(rustix::fs::CWD, Path::new("/")).step(Cause::Mounts, "open /")?;
+
+    let stage = stage::Stage::mount(identity)?;
+    let mut scratch = scratch::Scratch::mount(&stage, spec.limits.disk_bytes)?;
+    let original = workspace::fill(&mut scratch, &stage, &inputs, &table, spec.keep_original)?;
+    let folders = scratch.folders(original)?;
+
+    let layout = Layout::new(spec, config, &table, |path| links::resolve(path, &scratch))?;
+    let builder = place::Builder {
+        stage: &stage,
+        scratch: &scratch,
+    };
+    let root = if is_on(Guard::Mounts) {
+        builder.build(&layout, &host)?
+    } else {
+        builder.build(&layout.unguarded(&table), &host)?
+    };
+
+    // The old root lands on top of the new one, and is then taken away with the stage.
+    fchdir(&root)
+        .and_then(|()| pivot_root(".", "."))
+        .and_then(|()| unmount(".", UnmountFlags::DETACH))
+        .and_then(|()| chdir("/"))
+        .step(Cause::Mounts, "enter the new root")?;
+    Ok(Root { layout, folders })
+}

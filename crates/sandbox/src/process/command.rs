@@ -1,0 +1,124 @@
+//! A command's process: its streams, its session, and the step into its program.
+
+use std::io::{self, Write};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
+use std::os::unix::process::CommandExt;
+
+use nix::sched::CloneFlags;
+use rustix::process::{self, Pid};
+use rustix::pty::{self, OpenptFlags};
+use rustix::termios::{Winsize, tcsetwinsize};
+
+use super::messages::{FromProcess, ToProcess};
+use crate::channel::Channel;
+use crate::error::{Cause, Result, Step};
+use crate::spec::{Builtin, Call, Command, Config, Exit, Program, TerminalSize};
+use crate::sys;
+
+type Caller = Channel<FromProcess, ToProcess>;
+
+/// Hands the caller its ends of the streams, and forks the command.
+pub(super) fn start(
+    command: &Command,
+    descriptors: Vec<OwnedFd>,
+    caller: &Caller,
+    config: &Config,
+) -> Result<Pid> {
+    // Made here, the streams belong to the task's user, who can then reopen /dev/stdout.
+    let (outer, inner) = match command.terminal {
+        Some(size) => terminal(size).step(Cause::Launcher, "open a terminal")?,
+        None => pipes().step(Cause::Launcher, "make pipes")?,
+    };
+    let outer: Vec<_> = outer.iter().map(AsFd::as_fd).collect();
+    caller
+        .send(&FromProcess::Started, &outer)
+        .step(Cause::Launcher, "hand over the streams")?;
+
+    let kept = inner.iter().chain(&descriptors).map(AsRawFd::as_raw_fd);
+    let keep: Vec<RawFd> = kept.chain([caller.as_raw_fd()]).collect();
+    sys::fork(CloneFlags::empty(), &keep, move || {
+        let exit = match (enter(command, inner), &command.program) {
+            (Err(exit), _) => exit,
+            (Ok(()), Program::File(file)) => execute(file, command),
+            (Ok(()), Program::Builtin(name)) => {
+                match config.builtins.iter().find(|(known, _)| known == name) {
+                    Some((_, builtin)) => return call(*builtin, command, descriptors),
+                    None => Exit::NotStarted(libc::ENOENT),
+                }
+            }
+        };
+        let _ = caller.send(&FromProcess::Exited(exit), &[]);
+        127
+    })
+    .step(Cause::Launcher, "fork the command")
+}
+
+/// The caller's ends, and the command's stdin, stdout and stderr.
+type Ends = (Vec<OwnedFd>, [OwnedFd; 3]);
+
+fn pipes() -> io::Result<Ends> {
+    let (stdin, stdout, stderr) = (io::pipe()?, io::pipe()?, io::pipe()?);
+    let outer = vec![stdin.1.into(), stdout.0.into(), stderr.0.into()];
+    Ok((outer, [stdin.0.into(), stdout.1.into(), stderr.1.into()]))
+}
+
+fn terminal(size: TerminalSize) -> io::Result<Ends> {
+    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+    let master = pty::openpt(flags)?;
+    pty::unlockpt(&master)?;
+    let size = Winsize {
+        ws_row: size.rows,
+        ws_col: size.cols,
+        ws_xpixel: 0,
+        ws_ypixel: 0,
+    };
+    tcsetwinsize(&master, size)?;
+    let peer = pty::ioctl_tiocgptpeer(&master, flags)?;
+    Ok((vec![master], [peer.try_clone()?, peer.try_clone()?, peer]))
+}
+
+fn enter(command: &Command, [stdin, stdout, stderr]: [OwnedFd; 3]) -> Result<(), Exit> {
+    let attach = || {
+        if command.terminal.is_some() {
+            process::setsid()?;
+            process::ioctl_tiocsctty(&stdin)?;
+        } else {
+            process::setpgid(None, None)?;
+        }
+        rustix::stdio::dup2_stdin(&stdin)?;
+        rustix::stdio::dup2_stdout(&stdout)?;
+        rustix::stdio::dup2_stderr(&stderr)
+    };
+    attach().map_err(|errno| Exit::NotStarted(errno.raw_os_error()))?;
+    process::chdir(&command.cwd).map_err(|errno| Exit::NoDirectory(errno.raw_os_error()))?;
+    sys::unblock_signals();
+    Ok(())
+}
+
+/// Returns only if the program could not be started.
+fn execute(file: &str, command: &Command) -> Exit {
+    let mut program = std::process::Command::new(file);
+    let error = program
+        .args(&command.args)
+        .env_clear()
+        .envs(&command.env)
+        .exec();
+    Exit::NotStarted(error.raw_os_error().unwrap_or(libc::EINVAL))
+}
+
+fn call(builtin: Builtin, command: &Command, descriptors: Vec<OwnedFd>) -> i32 {
+    // There is no exec to close the caller's channel.
+    sys::close_all_but(
+        &descriptors
+            .iter()
+            .map(AsRawFd::as_raw_fd)
+            .collect::<Vec<_>>(),
+    );
+    sys::set_environment(&command.env);
+    let code = builtin(Call {
+        args: command.args.clone(),
+        descriptors,
+    });
+    let _ = io::stdout().flush();
+    code
+}

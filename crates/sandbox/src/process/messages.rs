@@ -1,0 +1,53 @@
+//! What the processes say to each other. A comment names the descriptors that travel with a message.
+
+use std::net::SocketAddr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::Error;
+use crate::spec::{Command, Exit, Limits, Report, Spec};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum ToKeeper {
+    /// With PID 1's end of the caller's channel.
+    Create(Spec),
+    /// With PID 1's end of the caller's channel, then the folders to read.
+    Inspect(Limits),
+    Kill,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum FromKeeper {
+    /// With the sandbox's folders.
+    Ready,
+    Failed(Error),
+    Ended(Report),
+}
+
+/// Each comes with a channel for its answers.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum ToInit {
+    /// Also with the descriptors for a built-in.
+    Spawn(Command),
+    /// Answered with a socket, or with an `errno` alone.
+    Bind(Protocol, SocketAddr),
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub(crate) enum Protocol {
+    Tcp,
+    Udp,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum ToProcess {
+    Signal(i32),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum FromProcess {
+    /// With three pipes or one terminal.
+    Started,
+    Failed(Error),
+    Exited(Exit),
+}

@@ -1,0 +1,30 @@
+//! One module for each process, and the messages between them.
+//!
+//! ```text
+//! caller ── launcher ── keeper ── PID 1 ── command
+//!           one         one for each sandbox
+//! ```
+//!
+//! Each is forked from the one before, and each has a single thread.
+
+mod command;
+mod init;
+mod keeper;
+pub(crate) mod launcher;
+pub(crate) mod messages;
+mod reaper;
+mod watch;
+
+use std::io;
+
+use rustix::event::{PollFd, Timespec};
+
+/// Waits until a descriptor is ready or the time has passed.
+fn poll(descriptors: &mut [PollFd<'_>], timeout: Option<std::time::Duration>) -> io::Result<()> {
+    let timeout = timeout
+        .map(Timespec::try_from)
+        .transpose()
+        .map_err(io::Error::other)?;
+    rustix::io::retry_on_intr(|| rustix::event::poll(descriptors, timeout.as_ref()))?;
+    Ok(())
+}

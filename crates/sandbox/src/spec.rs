@@ -1,0 +1,249 @@
+//! What a caller asks of a sandbox, and what it hears back.
+
+use std::collections::BTreeMap;
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+/// Where a task starts, and where its inputs appear.
+pub const WORKSPACE: &str = "/workspace";
+/// Where a task leaves the files that it wants delivered.
+pub const OUTPUT: &str = "/output";
+/// A task's home folder.
+pub const HOME: &str = "/home/task";
+
+/// The launcher's own rules. They are fixed at its start, and no [`Spec`] can override them.
+#[derive(Debug, Clone, Default)]
+pub struct Config {
+    /// Host folders that no task sees, whatever its grant says.
+    pub hidden: Vec<PathBuf>,
+    /// If set, a grant may name only host paths beneath these.
+    pub grantable: Option<Vec<PathBuf>>,
+    /// If set, an input must lie beneath this folder.
+    pub inputs_beneath: Option<PathBuf>,
+    /// The functions that [`Program::Builtin`] can name.
+    pub builtins: Vec<(&'static str, Builtin)>,
+}
+
+/// A function of this program that runs as a confined process. It returns the exit code.
+pub type Builtin = fn(Call) -> i32;
+
+/// What a [`Builtin`] is given, besides its environment and standard streams.
+#[derive(Debug)]
+pub struct Call {
+    /// The command's arguments.
+    pub args: Vec<String>,
+    /// The descriptors that were passed to [`Sandbox::spawn`](crate::Sandbox::spawn).
+    pub descriptors: Vec<OwnedFd>,
+}
+
+/// Everything that one sandbox may see and use.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Spec {
+    /// Rights by path. The nearest region above a path decides; with none, there is no access.
+    pub regions: Vec<Region>,
+    /// What the sandbox may consume.
+    pub limits: Limits,
+    /// Host files and folders, with no link in their paths, that make up the workspace.
+    /// Where two hold the same name, the later folder wins, and a file wins over any folder.
+    pub inputs: Vec<PathBuf>,
+    /// Whether to provide [`Folders::original`](crate::Folders::original).
+    pub keep_original: bool,
+    /// Read-only files to add, outside the scratch folders. They replace built-in ones.
+    pub files: Vec<GeneratedFile>,
+}
+
+impl Spec {
+    /// A sandbox that holds nothing of the host.
+    pub fn empty(limits: Limits) -> Self {
+        Self {
+            regions: Vec::new(),
+            limits,
+            inputs: Vec::new(),
+            keep_original: false,
+            files: Vec::new(),
+        }
+    }
+}
+
+/// A path and all beneath it, down to the next region.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Region {
+    /// An absolute path, as the task sees it.
+    pub path: PathBuf,
+    /// Whose files these are.
+    pub source: Source,
+    /// What the task may do here.
+    pub allowed: Access,
+    /// What is expressly denied here, and so also wherever a link at this path leads.
+    pub forbidden: Access,
+}
+
+/// Where the files of a region come from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Source {
+    /// The same path on the host.
+    Host,
+    /// The task's private memory.
+    Scratch,
+}
+
+/// Rights on a path. Writing and executing count only together with reading.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Access {
+    /// Read files and list folders.
+    pub read: bool,
+    /// Create, change and remove.
+    pub write: bool,
+    /// Run programs and map libraries.
+    pub execute: bool,
+}
+
+impl Access {
+    /// No rights.
+    pub const NONE: Self = Self {
+        read: false,
+        write: false,
+        execute: false,
+    };
+    /// Reading alone.
+    pub const READ: Self = Self {
+        read: true,
+        write: false,
+        execute: false,
+    };
+    /// Every right.
+    pub const ALL: Self = Self {
+        read: true,
+        write: true,
+        execute: true,
+    };
+
+    /// The rights in `self` that are not in `other`.
+    pub(crate) fn minus(self, other: Self) -> Self {
+        Self {
+            read: self.read && !other.read,
+            write: self.write && !other.write,
+            execute: self.execute && !other.execute,
+        }
+    }
+
+    /// The rights that count: none, unless reading is among them.
+    pub(crate) fn effective(self) -> Self {
+        if self.read { self } else { Self::NONE }
+    }
+
+    pub(crate) fn exceeds(self, other: Self) -> bool {
+        self.minus(other) != Self::NONE
+    }
+}
+
+/// The limits that the kernel and the keeper enforce.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Limits {
+    /// Memory, scratch files included. There is no swap.
+    pub memory_bytes: u64,
+    /// The share of the processors, in thousandths of one.
+    pub millicpus: u64,
+    /// Processes and threads at one time.
+    pub processes: u64,
+    /// Time from when the sandbox is ready.
+    pub wall_time: Duration,
+    /// Processor time over all processes.
+    pub cpu_time: Duration,
+    /// Scratch space. It also allows one file for every 4 KiB.
+    pub disk_bytes: u64,
+}
+
+/// One of the [`Limits`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Limit {
+    /// Ends the sandbox.
+    Memory,
+    /// Slows it down.
+    Cpus,
+    /// Makes `fork` fail.
+    Processes,
+    /// Ends the sandbox.
+    WallTime,
+    /// Ends the sandbox.
+    CpuTime,
+    /// Makes writes fail.
+    Disk,
+}
+
+/// A file that exists only in the sandbox.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct GeneratedFile {
+    /// An absolute path, as the task sees it.
+    pub path: PathBuf,
+    /// Its bytes.
+    pub contents: Vec<u8>,
+}
+
+/// One process to start in a sandbox.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Command {
+    /// What to run.
+    pub program: Program,
+    /// Its arguments, without its own name.
+    pub args: Vec<String>,
+    /// Its whole environment.
+    pub env: BTreeMap<String, String>,
+    /// Its working directory.
+    pub cwd: PathBuf,
+    /// If set, its streams are a terminal of this size; otherwise they are pipes.
+    pub terminal: Option<TerminalSize>,
+    /// Whether everything in the sandbox ends when this process does.
+    pub ends_sandbox: bool,
+}
+
+/// What a [`Command`] runs.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum Program {
+    /// A file in the sandbox, by path or through the command's `PATH`.
+    File(String),
+    /// One of [`Config::builtins`], by name.
+    Builtin(String),
+}
+
+/// A terminal's size in characters.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct TerminalSize {
+    /// Its height.
+    pub rows: u16,
+    /// Its width.
+    pub cols: u16,
+}
+
+/// How a process ended.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Exit {
+    /// It exited with this code.
+    Code(i32),
+    /// This signal ended it.
+    Signal(i32),
+    /// Its program could not be started, for this `errno`.
+    NotStarted(i32),
+    /// Its working directory could not be entered, for this `errno`.
+    NoDirectory(i32),
+    /// The sandbox ended first. The [`Report`] says why.
+    SandboxEnded,
+}
+
+/// What a sandbox used. It is made once every process is dead and its cgroups are removed.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Report {
+    /// The limit that ended the sandbox, if one did.
+    pub ended_by: Option<Limit>,
+    /// Every limit that it ran into.
+    pub limits_hit: Vec<Limit>,
+    /// Time from ready to dead.
+    pub wall_time: Duration,
+    /// Processor time over all processes.
+    pub cpu_time: Duration,
+    /// The most memory that it held at once.
+    pub peak_memory_bytes: u64,
+}

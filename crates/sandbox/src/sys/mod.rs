@@ -1,0 +1,14 @@
+//! The system calls that no library wraps safely. All of Stockade's unsafe code is in this module.
+#![expect(
+    unsafe_code,
+    reason = "raw system calls; each block states its invariant"
+)]
+
+mod kernel;
+mod process;
+
+pub(crate) use kernel::{landlock_abi, raise_interface, set_mount_attributes};
+pub(crate) use process::{
+    close_all_but, erase_environment, fork, reap_children_automatically, reset_signals,
+    set_environment, signal_group, unblock_signals,
+};
