@@ -1,1 +1,4 @@
 //! Messages, signed bundles and the QUIC transport.
+
+pub mod frame;
+pub mod run;

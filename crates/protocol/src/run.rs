@@ -1,0 +1,11 @@
+//! A run as its caller sees it: the request, what flows while it lasts, and the result.
+
+mod id;
+mod request;
+mod result;
+mod stream;
+
+pub use id::{InvalidRunId, RunId};
+pub use request::{Delegate, RunRequest, TerminalSize};
+pub use result::{Enforcement, Finding, Limit, Output, RunResult, Status, Usage};
+pub use stream::{RunEvent, RunInput, StdinWindow};

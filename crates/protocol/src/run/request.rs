@@ -1,0 +1,62 @@
+//! What a caller asks for.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use stockade_policy::LimitOverrides;
+use utoipa::ToSchema;
+
+/// A request to run one task. No field of it widens a grant.
+#[derive(Clone, Debug, Default, Deserialize, Serialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct RunRequest {
+    /// The task's name in the policy folder. By default, `shell`.
+    pub task: Option<String>,
+    /// The command, for a task that does not fix its own.
+    pub argv: Vec<String>,
+    /// The values of a typed task's parameters.
+    pub params: BTreeMap<String, String>,
+    /// Variables to add to the task's environment.
+    pub env: BTreeMap<String, String>,
+    /// Limits that replace the task's. Through a control plane they can only be lower.
+    #[schema(value_type = Object)]
+    pub limits: LimitOverrides,
+    /// The folder in which the command starts. By default, `/workspace`.
+    pub cwd: Option<String>,
+    /// The whole of standard input, for callers that do not stream it.
+    pub stdin: Option<String>,
+    /// Gives the task a terminal of this size.
+    pub terminal: Option<TerminalSize>,
+    /// Labels that the node must have.
+    pub on: BTreeMap<String, String>,
+    /// The user for whom a backend with the `delegate` role asks.
+    pub on_behalf_of: Option<Delegate>,
+}
+
+impl RunRequest {
+    /// The name of the task that the request means.
+    pub fn task_name(&self) -> &str {
+        self.task.as_deref().unwrap_or("shell")
+    }
+}
+
+/// A terminal's size in characters.
+#[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct TerminalSize {
+    /// The height.
+    pub rows: u16,
+    /// The width.
+    pub cols: u16,
+}
+
+/// A backend's user. Cedar sees the name and each group behind the backend's own name and a `/`.
+#[derive(Clone, Debug, Deserialize, Serialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Delegate {
+    /// The user's name.
+    pub name: String,
+    /// The user's groups.
+    #[serde(default)]
+    pub groups: Vec<String>,
+}
