@@ -1,15 +1,26 @@
 //! Inspects what a task made: bytes in, findings out.
 //!
-//! Everything here reads hostile bytes in bounded memory, and does no I/O of its own.
+//! [`Scanner`] judges files, [`Redactor`] removes secrets from streams, and [`TerminalFilter`] and
+//! [`printable`] protect a terminal. All read hostile bytes in bounded memory and do no I/O of
+//! their own.
 
+mod container;
+mod content;
+mod detect;
+mod finding;
+mod name;
 mod printable;
 mod redactor;
+mod scanner;
 mod secret;
 mod terminal;
 #[cfg(test)]
 mod testing;
+mod utf16;
 
+pub use finding::{Finding, Kind};
 pub use printable::printable;
 pub use redactor::Redactor;
+pub use scanner::Scanner;
 pub use secret::Secrets;
 pub use terminal::TerminalFilter;

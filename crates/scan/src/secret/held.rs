@@ -4,6 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::spelling::{Comparison, Spelling};
+use crate::detect::{Detector, Marks, Window};
+use crate::finding::Kind;
 
 /// Secret values to look for: as they stand, in base64 at any alignment, in hex, URL-encoded and
 /// JSON-escaped. Cheap to clone.
@@ -70,6 +72,16 @@ impl Secrets {
         self.0.spellings.is_empty()
     }
 
+    /// The most bytes that one occurrence can take.
+    pub(crate) fn longest_spelling(&self) -> usize {
+        self.0
+            .spellings
+            .iter()
+            .map(|(_, spelling)| spelling.longest())
+            .max()
+            .unwrap_or(0)
+    }
+
     /// Searches `text` from offset `from`. With `more`, the text may go on.
     pub(crate) fn search(&self, text: &[u8], from: usize, more: bool) -> Search<'_> {
         if self.is_empty() {
@@ -128,6 +140,14 @@ impl Secrets {
             };
         }
         longest.map_or(Search::Nothing, Search::Found)
+    }
+}
+
+impl Detector for Secrets {
+    fn inspect(&mut self, window: &Window<'_>, marks: &mut Marks) {
+        if let Search::Found(hit) = self.search(window.text, window.fresh.start, false) {
+            marks.add(Kind::Secret, hit.start, hit.describe());
+        }
     }
 }
 

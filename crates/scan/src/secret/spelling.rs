@@ -74,6 +74,11 @@ impl Spelling {
         }
     }
 
+    /// The most bytes that this spelling can take, with every symbol escaped and set apart.
+    pub(super) fn longest(&self) -> usize {
+        self.symbols.len() * ("%00".len() + LONGEST_GAP)
+    }
+
     /// Compares the start of `text` with this spelling.
     ///
     /// Past the first few symbols a mismatch shows only once the whole length has been read.

@@ -1,0 +1,235 @@
+//! Script in HTML, SVG and other XML.
+
+use super::xml::{self, is};
+use super::{
+    Detector, Marks, Origin, Subject, Window, after_word, contains, first, office, split_run,
+};
+use crate::finding::Kind;
+
+/// Names that make a browser read a file as markup.
+const EXTENSIONS: [&str; 11] = [
+    "html", "htm", "shtml", "xhtml", "xht", "svg", "xml", "xsl", "xslt", "mht", "mhtml",
+];
+
+/// Source code that starts with a tag, and that no browser opens.
+const COMPONENT_EXTENSIONS: [&str; 3] = ["vue", "svelte", "astro"];
+
+/// Attributes that start with `on` and are not events.
+const NOT_EVENTS: [&str; 7] = ["once", "one", "only", "onto", "onset", "onvalue", "onion"];
+
+const URL_ATTRIBUTES: [&str; 7] = ["href", "src", "action", "formaction", "data", "to", "from"];
+
+// The states of a tokenizer within a tag, as bits.
+const TAG_NAME: u8 = 1;
+const BEFORE_NAME: u8 = 1 << 1;
+const NAME: u8 = 1 << 2;
+const AFTER_NAME: u8 = 1 << 3;
+const BEFORE_VALUE: u8 = 1 << 4;
+const DOUBLE_QUOTED: u8 = 1 << 5;
+const SINGLE_QUOTED: u8 = 1 << 6;
+const UNQUOTED: u8 = 1 << 7;
+
+/// Follows every tag that any parser could see.
+///
+/// Parsers disagree on where comments, `<style>` and foreign content end, and attacks live in
+/// those gaps. So each `<` starts a tag here, even inside another, and `states` holds the states
+/// of all of them at once.
+pub(super) struct Markup {
+    states: u8,
+    /// Whether this may be part of an Office document.
+    office: bool,
+}
+
+impl Markup {
+    pub(super) fn of(subject: Subject<'_>, head: &[u8]) -> Option<Self> {
+        let starts_with_tag = matches!(
+            head.trim_ascii_start(),
+            [b'<', b'!' | b'?' | b'a'..=b'z' | b'A'..=b'Z', ..]
+        );
+        let is_markup = subject.name.has_extension(&EXTENSIONS)
+            || (starts_with_tag && !subject.name.has_extension(&COMPONENT_EXTENSIONS));
+        is_markup.then(|| Self {
+            states: 0,
+            office: subject.origin == Origin::Zip || contains(first(head, 4096), ":office:"),
+        })
+    }
+
+    /// The next offset from `at` whose byte can change a state.
+    fn next_of_interest(&self, window: &Window<'_>, at: usize) -> Option<usize> {
+        let skipped = match self.states {
+            0 => memchr::memchr(b'<', window.from(at))?,
+            DOUBLE_QUOTED => memchr::memchr2(b'<', b'"', window.from(at))?,
+            _ => 0,
+        };
+        Some(at + skipped).filter(|at| window.fresh.contains(at))
+    }
+
+    fn step(&mut self, window: &Window<'_>, at: usize, marks: &mut Marks) {
+        let Some((&byte, rest)) = window.from(at).split_first() else {
+            return;
+        };
+        let before = self.states;
+        self.states = successors(before, byte);
+        let opens = byte == b'<'
+            && rest
+                .first()
+                .is_some_and(|&next| next.is_ascii_alphabetic() || next == b'_' || next >= 0x80);
+        if opens || (byte == b':' && before & TAG_NAME != 0) {
+            self.states |= TAG_NAME;
+            self.element(window, at + 1, marks);
+        } else if byte == b'<'
+            && let Some(detail) = active_declaration(rest)
+        {
+            marks.add(Kind::Script, at, detail);
+        }
+        if byte == b':' && before & NAME != 0 {
+            self.attribute(window, at + 1, marks);
+        } else if before & (BEFORE_NAME | AFTER_NAME) != 0 && byte.is_ascii_alphabetic() {
+            self.attribute(window, at, marks);
+        }
+    }
+
+    fn element(&self, window: &Window<'_>, at: usize, marks: &mut Marks) {
+        let (name, rest) = xml::split_name(window.from(at));
+        if is(name, "script") && !rest.starts_with(b":") && !window.before(at).ends_with(b"office:")
+        {
+            marks.add(Kind::Script, at, "a script element");
+        } else if is(name, "iframe") || is(name, "embed") || is(name, "applet") {
+            marks.add(
+                Kind::Script,
+                at,
+                "an element that embeds another page or a plug-in",
+            );
+        } else if self.office {
+            office::element(window, at, marks);
+        }
+    }
+
+    fn attribute(&self, window: &Window<'_>, at: usize, marks: &mut Marks) {
+        let (name, rest) = xml::split_name(window.from(at));
+        let Some((value, _)) = xml::value_start(rest) else {
+            return;
+        };
+        let is_script_url = if is(name, "values") {
+            let values: Vec<u8> = xml::unescape(xml::value(rest).unwrap_or_default()).collect();
+            value.is_empty()
+                || values
+                    .split(|&byte| byte == b';')
+                    .any(|url| runs_script(&[url, b"?"].concat()))
+        } else {
+            URL_ATTRIBUTES.iter().any(|known| is(name, known)) && runs_script(value)
+        };
+        if is_script_url {
+            marks.add(Kind::Script, at, "a URL that runs script");
+        } else if is_event(name) && !window.before(at).ends_with(b":") {
+            marks.add(Kind::Script, at, "an event handler attribute");
+        } else if self.office {
+            office::attribute(name, rest, at, marks);
+        }
+    }
+}
+
+impl Detector for Markup {
+    fn inspect(&mut self, window: &Window<'_>, marks: &mut Marks) {
+        let mut from = window.fresh.start;
+        while let Some(at) = self.next_of_interest(window, from) {
+            self.step(window, at, marks);
+            from = at + 1;
+        }
+    }
+}
+
+/// The states that `byte` leads to, after the tokenizer of the HTML standard.
+fn successors(states: u8, byte: u8) -> u8 {
+    let go = |from: u8, to: u8| if states & from == 0 { 0 } else { to };
+    let quoted = states & (DOUBLE_QUOTED | SINGLE_QUOTED);
+    let in_word = (states & (TAG_NAME | UNQUOTED)) | go(BEFORE_NAME | NAME | AFTER_NAME, NAME);
+    match byte {
+        b'>' => quoted,
+        b' ' | b'\t' | b'\n' | b'\r' | b'\x0c' => {
+            quoted
+                | (states & BEFORE_VALUE)
+                | go(TAG_NAME | BEFORE_NAME | UNQUOTED, BEFORE_NAME)
+                | go(NAME | AFTER_NAME, AFTER_NAME)
+        }
+        b'/' => {
+            quoted
+                | go(TAG_NAME | BEFORE_NAME | NAME | AFTER_NAME, BEFORE_NAME)
+                | go(BEFORE_VALUE | UNQUOTED, UNQUOTED)
+        }
+        b'=' => {
+            quoted
+                | (states & TAG_NAME)
+                | go(BEFORE_NAME, NAME)
+                | go(NAME | AFTER_NAME, BEFORE_VALUE)
+                | go(BEFORE_VALUE | UNQUOTED, UNQUOTED)
+        }
+        b'"' => {
+            in_word
+                | (states & SINGLE_QUOTED)
+                | go(BEFORE_VALUE, DOUBLE_QUOTED)
+                | go(DOUBLE_QUOTED, BEFORE_NAME)
+        }
+        b'\'' => {
+            in_word
+                | (states & DOUBLE_QUOTED)
+                | go(BEFORE_VALUE, SINGLE_QUOTED)
+                | go(SINGLE_QUOTED, BEFORE_NAME)
+        }
+        _ => in_word | quoted | go(BEFORE_VALUE, UNQUOTED),
+    }
+}
+
+fn is_event(name: &[u8]) -> bool {
+    after_word(name, "on")
+        .is_some_and(|event| event.len() >= 3 && event.iter().all(u8::is_ascii_alphabetic))
+        && !NOT_EVENTS.iter().any(|word| is(name, word))
+}
+
+/// Whether the URL that starts `text` runs script, or is padded until that cannot be told.
+fn runs_script(text: &[u8]) -> bool {
+    let mut url = xml::unescape(text)
+        .skip_while(|&byte| byte <= b' ')
+        .filter(|byte| !b"\t\n\r".contains(byte));
+    let mut candidates = [
+        &b"javascript:"[..],
+        b"vbscript:",
+        b"data:text/html",
+        b"data:application/xhtml",
+    ]
+    .map(Some);
+    for (index, byte) in url.by_ref().enumerate() {
+        if byte == xml::UNKNOWN_REFERENCE {
+            // A reference that is the whole start is judged where the document defines it.
+            return index > 1;
+        }
+        candidates = candidates.map(|rest| rest?.strip_prefix(&[byte.to_ascii_lowercase()]));
+        if candidates.iter().all(Option::is_none) {
+            return false;
+        }
+        if candidates.contains(&Some(&[])) {
+            break;
+        }
+    }
+    true
+}
+
+/// What a declaration in a document type does, if it can add script out of sight.
+fn active_declaration(text: &[u8]) -> Option<&'static str> {
+    if let Some(rest) = text.strip_prefix(b"!ENTITY") {
+        let (_, definition) = split_run(rest, |byte| !b"\"'<>".contains(&byte));
+        let (quote, definition) = definition
+            .split_first()
+            .filter(|(quote, _)| b"\"'".contains(quote))?;
+        let (escaped, _) = split_run(definition, |byte| byte != *quote);
+        let plain: Vec<u8> = xml::unescape(escaped).collect();
+        let hides_tag = plain.contains(&b'<') && contains(escaped, "&#");
+        return (hides_tag || (!plain.is_empty() && runs_script(escaped)))
+            .then_some("an entity that can expand to script");
+    }
+    let (attributes, _) = split_run(text.strip_prefix(b"!ATTLIST")?, |byte| byte != b'<');
+    attributes
+        .split(u8::is_ascii_whitespace)
+        .any(is_event)
+        .then_some("a default for an event handler attribute")
+}

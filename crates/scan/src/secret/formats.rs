@@ -1,0 +1,234 @@
+//! Credentials and private keys that their format gives away.
+
+use std::ops::RangeInclusive;
+use std::sync::LazyLock;
+
+use aho_corasick::{AhoCorasick, MatchKind};
+
+use crate::detect::{Detector, Marks, Window, first, split_run};
+use crate::finding::Kind;
+
+/// Nothing is read further than this past a prefix.
+const LONGEST: usize = 4096;
+
+/// Each format: the prefixes that announce it, what must follow, and what it is.
+static FORMATS: [(&[&str], Body, &str); 24] = [
+    (
+        &["PRIVATE KEY-----", "PRIVATE KEY BLOCK-----"],
+        Body::Pem,
+        "a private key",
+    ),
+    (&["Private-Lines: "], Body::Pem, "a PuTTY private key"),
+    (
+        &["AGE-SECRET-KEY-1"],
+        Body::Upper(58..=58),
+        "an age private key",
+    ),
+    (&["AKIA", "ASIA"], Body::Upper(16..=16), "an AWS access key"),
+    (
+        &["secret_access_key", "SECRET_ACCESS_KEY", "SecretAccessKey"],
+        Body::Assigned(40..=40),
+        "an AWS secret key",
+    ),
+    (
+        &["AccountKey"],
+        Body::Assigned(86..=86),
+        "an Azure storage key",
+    ),
+    (&["AIza"], Body::UrlSafe(35..=35), "a Google API key"),
+    (
+        &["GOCSPX-", "ya29."],
+        Body::UrlSafe(28..=LONGEST),
+        "a Google OAuth credential",
+    ),
+    (
+        &["ghp_", "gho_", "ghu_", "ghs_", "ghr_"],
+        Body::Alphanumeric(36..=255),
+        "a GitHub token",
+    ),
+    (&["github_pat_"], Body::UrlSafe(70..=255), "a GitHub token"),
+    (&["glpat-"], Body::UrlSafe(20..=255), "a GitLab token"),
+    (
+        &["xoxb-", "xoxp-", "xoxa-", "xapp-"],
+        Body::UrlSafe(24..=255),
+        "a Slack token",
+    ),
+    (
+        &["hooks.slack.com/services/"],
+        Body::Assigned(40..=60),
+        "a Slack webhook",
+    ),
+    (
+        &["sk_live_", "rk_live_"],
+        Body::Alphanumeric(20..=255),
+        "a Stripe key",
+    ),
+    (&["sk-ant-"], Body::UrlSafe(40..=255), "an Anthropic key"),
+    (
+        &["sk-proj-", "sk-svcacct-", "sk-admin-"],
+        Body::UrlSafe(40..=255),
+        "an OpenAI key",
+    ),
+    (
+        &["hf_"],
+        Body::Alphanumeric(34..=34),
+        "a Hugging Face token",
+    ),
+    (&["npm_"], Body::Alphanumeric(36..=36), "an npm token"),
+    (
+        &["pypi-AgE"],
+        Body::UrlSafe(50..=LONGEST),
+        "a Python package index token",
+    ),
+    (&["dckr_pat_"], Body::UrlSafe(27..=64), "a Docker token"),
+    (
+        &["dop_v1_"],
+        Body::Alphanumeric(64..=64),
+        "a DigitalOcean token",
+    ),
+    (&["hvs."], Body::UrlSafe(24..=255), "a Vault token"),
+    (
+        &["eyJhbGci", "eyJ0eXAi", "eyJraWQi"],
+        Body::Jwt,
+        "a signed JSON Web Token",
+    ),
+    (&["://"], Body::UrlPassword, "a password in a URL"),
+];
+
+/// What documentation puts where a credential would be.
+const PLACEHOLDERS: [&str; 4] = ["EXAMPLE", "example", "XXXXXX", "xxxxxx"];
+
+static PREFIXES: LazyLock<Option<AhoCorasick>> = LazyLock::new(|| {
+    let prefixes = FORMATS.iter().flat_map(|(prefixes, ..)| *prefixes);
+    AhoCorasick::builder()
+        .match_kind(MatchKind::LeftmostFirst)
+        .build(prefixes)
+        .ok()
+});
+
+/// Looks for all formats in one pass.
+pub(crate) struct CredentialFormats;
+
+enum Body {
+    Upper(RangeInclusive<usize>),
+    Alphanumeric(RangeInclusive<usize>),
+    UrlSafe(RangeInclusive<usize>),
+    /// Base64, after whatever quotes and signs assign it to a name.
+    Assigned(RangeInclusive<usize>),
+    /// Perhaps some headers, then lines of base64.
+    Pem,
+    Jwt,
+    UrlPassword,
+}
+
+impl Detector for CredentialFormats {
+    fn inspect(&mut self, window: &Window<'_>, marks: &mut Marks) {
+        let Some(prefixes) = &*PREFIXES else {
+            return marks.add(
+                Kind::Opaque,
+                0,
+                "the search for credentials could not be set up",
+            );
+        };
+        for found in prefixes.find_iter(window.from(window.fresh.start)) {
+            let at = window.fresh.start + found.start();
+            let mut formats = FORMATS
+                .iter()
+                .flat_map(|format| format.0.iter().map(move |_| format));
+            if window.fresh.contains(&at)
+                && let Some((_, body, detail)) = formats.nth(found.pattern().as_usize())
+                && body.matches(
+                    window.before(at),
+                    first(window.from(at + found.len()), LONGEST),
+                )
+            {
+                return marks.add(Kind::Secret, at, *detail);
+            }
+        }
+    }
+}
+
+impl Body {
+    fn matches(&self, before: &[u8], after: &[u8]) -> bool {
+        let token = |belongs: fn(u8) -> bool, lengths| {
+            starts_word(before) && is_token(split_run(after, belongs).0, lengths)
+        };
+        match self {
+            Self::Upper(lengths) => {
+                let (body, _) = split_run(after, is_base64);
+                starts_word(before)
+                    && is_token(body, lengths)
+                    && body
+                        .iter()
+                        .all(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit())
+            }
+            Self::Alphanumeric(lengths) => token(|byte| byte.is_ascii_alphanumeric(), lengths),
+            Self::UrlSafe(lengths) => token(is_url_safe, lengths),
+            Self::Assigned(lengths) => {
+                let (_, value) = split_run(after, |byte| b" \t\"'=:>".contains(&byte));
+                is_token(split_run(value, is_base64).0, lengths)
+            }
+            Self::Pem => is_key_block(before, after),
+            Self::Jwt => starts_word(before) && is_signed_token(after),
+            Self::UrlPassword => has_password(after),
+        }
+    }
+}
+
+fn starts_word(before: &[u8]) -> bool {
+    match before {
+        [.., b'\\', b'n' | b't'] | [.., b'%', _, _] => true,
+        [.., last] => !last.is_ascii_alphanumeric(),
+        [] => true,
+    }
+}
+
+fn is_token(body: &[u8], lengths: &RangeInclusive<usize>) -> bool {
+    lengths.contains(&body.len())
+        && !PLACEHOLDERS
+            .iter()
+            .any(|word| memchr::memmem::find(body, word.as_bytes()).is_some())
+}
+
+/// Code that reads or writes keys has the same label, but no key after it.
+fn is_key_block(before: &[u8], after: &[u8]) -> bool {
+    let (_, near) = before.split_at(before.len().saturating_sub(20));
+    let block = first(after, 300);
+    let block = first(
+        block,
+        memchr::memmem::find(block, b"-----").unwrap_or(block.len()),
+    );
+    memchr::memmem::find(near, b"--END").is_none()
+        && block
+            .split(|&byte| !is_base64(byte))
+            .any(|line| line.len() >= 40)
+}
+
+fn is_signed_token(after: &[u8]) -> bool {
+    let (token, _) = split_run(after, |byte| is_url_safe(byte) || byte == b'.');
+    let mut parts = token.split(|&byte| byte == b'.').skip(1);
+    parts.next().is_some_and(|claims| claims.starts_with(b"ey"))
+        && parts.next().is_some_and(|signature| signature.len() >= 43)
+}
+
+/// Whether the authority that starts `url` has a password that looks generated.
+fn has_password(url: &[u8]) -> bool {
+    let is_part = |byte: u8| is_url_safe(byte) || b".%+!~".contains(&byte);
+    let (_, [b':', rest @ ..]) = split_run(url, is_part) else {
+        return false;
+    };
+    let (password, [b'@', ..]) = split_run(rest, is_part) else {
+        return false;
+    };
+    is_token(password, &(12..=255))
+        && password.iter().any(u8::is_ascii_digit)
+        && password.iter().any(u8::is_ascii_alphabetic)
+}
+
+fn is_base64(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || matches!(byte, b'+' | b'/')
+}
+
+fn is_url_safe(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_')
+}
