@@ -16,8 +16,15 @@ pub struct Denial {
     pub policies: Vec<String>,
     /// Why, in one sentence.
     pub reason: String,
-    /// The `@advice` of the forbidding policies, or a permit that would allow it.
+    /// The `@advice` of the forbidding policies.
     pub advice: Option<String>,
+}
+
+impl Denial {
+    /// Whether a forbid or an evaluation error caused it, and not just the lack of a permit.
+    pub fn is_forbid(&self) -> bool {
+        !self.policies.is_empty()
+    }
 }
 
 /// Why a task gets no grant.

@@ -9,6 +9,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use crate::invalid::{Invalid, is_invisible, quote};
+use crate::mistake::Report;
+use crate::source::Place;
 
 const MAX_FILES: usize = 4096;
 const MAX_DEPTH: usize = 16;
@@ -88,6 +90,17 @@ impl PolicyFolder {
     /// Every file's bytes, by its relative path. No path leads out of the folder.
     pub fn files(&self) -> &BTreeMap<String, Vec<u8>> {
         &self.files
+    }
+
+    /// The text of each file of one kind that can be decoded.
+    pub(crate) fn texts(&self, kind: FileKind, report: &Report) -> Vec<Place> {
+        let files = self
+            .files
+            .iter()
+            .filter(|(name, _)| FileKind::of(name) == Some(kind));
+        files
+            .filter_map(|(name, bytes)| Place::of_file(name, bytes, report))
+            .collect()
     }
 
     /// The SHA-256 of all names and contents, in hex.

@@ -1,19 +1,48 @@
 //! Policy folders, their validation, and the grants and decisions that follow from them.
+//!
+//! A [`PolicyFolder`] compiles to a [`PolicySet`], which turns a [`TaskRequest`] into a [`Grant`]:
+//! a command, limits, the [`Region`]s of its file system, and a [`Decider`] for all that is asked
+//! while it runs. Only [`PolicyFolder::read`] does I/O.
 
+mod action;
+mod builtin;
+mod cedar;
+mod consistency;
+mod decider;
 mod denial;
 mod folder;
+mod grant;
 mod invalid;
 mod limits;
+mod mistake;
 mod name;
 mod party;
+mod permit;
 mod quantity;
+mod regions;
+mod set;
+mod settings;
+mod source;
+#[cfg(test)]
+mod tests;
+mod typed;
 
+pub use action::Action;
+pub use cedar::SCHEMA;
+pub use decider::{Allowed, Decider, Decision};
 pub use denial::{Denial, Refusal};
 pub use folder::PolicyFolder;
+pub use grant::{Grant, TaskRequest};
 pub use invalid::Invalid;
 pub use limits::{LimitOverrides, LimitRule, Limits};
+pub use mistake::{Excerpt, Mistake, Mistakes, Severity};
 pub use name::{
     FindingKind, HostName, PackageName, Registry, RequestPath, SandboxPath, canonical_address,
 };
 pub use party::{Caller, Node};
+pub use permit::Permit;
 pub use quantity::{ByteSize, Count, Cpus, TimeSpan};
+pub use regions::{Access, Region, Source};
+pub use set::PolicySet;
+pub use settings::{Task, Upstream};
+pub use typed::{Command, Param, ParamType};

@@ -11,6 +11,9 @@ pub use host::{HostName, canonical_address};
 pub use package::{PackageName, Registry};
 pub use path::SandboxPath;
 pub use request_path::RequestPath;
+pub(crate) use request_path::{decode_query, decode_segment};
+
+use crate::invalid::{Invalid, quote};
 
 /// Makes a name travel as its text, and be checked again when it arrives.
 macro_rules! serde_as_string {
@@ -38,3 +41,16 @@ serde_as_string!(
     RequestPath,
     SandboxPath
 );
+
+/// Checks the name of a secret, a parameter or an environment variable.
+pub(crate) fn check_variable_name(name: &str) -> Result<(), Invalid> {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || c == '_';
+    let starts_well = name.starts_with(|c: char| !c.is_ascii_digit());
+    if starts_well && name.len() <= 128 && name.chars().all(allowed) {
+        return Ok(());
+    }
+    Err(Invalid::new(
+        format!("{} cannot be the name of a variable", quote(name)),
+        "use up to 128 ASCII letters, digits and `_`, and do not start with a digit",
+    ))
+}

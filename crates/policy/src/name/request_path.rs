@@ -74,6 +74,22 @@ pub(crate) fn decode_segment(segment: &str) -> String {
     decoded
 }
 
+/// A query with its escaped letters, digits and `-._~` decoded, which changes no meaning.
+pub(crate) fn decode_query(query: &str) -> String {
+    let mut pieces = query.split('%');
+    let mut decoded = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        let escape = piece.split_at_checked(2).and_then(|(digits, rest)| {
+            let c = char::from(*hex::decode(digits).ok()?.first()?);
+            (c.is_ascii_alphanumeric() || "-._~".contains(c)).then_some((c, rest))
+        });
+        let (first, rest) = escape.unwrap_or(('%', piece));
+        decoded.push(first);
+        decoded.push_str(rest);
+    }
+    decoded
+}
+
 impl FromStr for RequestPath {
     type Err = Invalid;
 

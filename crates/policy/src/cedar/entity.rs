@@ -1,0 +1,115 @@
+//! The entity types of the schema, and the parents that follow from a name.
+
+use std::sync::LazyLock;
+
+use cedar_policy_core::FromNormalizedStr;
+use cedar_policy_core::ast::{Eid, EntityType, EntityUID, Name};
+use unicode_normalization::UnicodeNormalization;
+
+/// An entity type.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Action,
+    Caller,
+    Finding,
+    Group,
+    Host,
+    Node,
+    Package,
+    Path,
+    Registry,
+    Secret,
+    Task,
+    TaskGroup,
+}
+
+const KINDS: [(Kind, &str); 12] = [
+    (Kind::Action, "Action"),
+    (Kind::Caller, "Caller"),
+    (Kind::Finding, "Finding"),
+    (Kind::Group, "Group"),
+    (Kind::Host, "Host"),
+    (Kind::Node, "Node"),
+    (Kind::Package, "Package"),
+    (Kind::Path, "Path"),
+    (Kind::Registry, "Registry"),
+    (Kind::Secret, "Secret"),
+    (Kind::Task, "Task"),
+    (Kind::TaskGroup, "TaskGroup"),
+];
+
+/// Built without Cedar's parser, whose start-up would dominate a run under the built-in policy.
+#[expect(clippy::expect_used, reason = "the names are plain identifiers")]
+static TYPES: LazyLock<[EntityType; 12]> = LazyLock::new(|| {
+    KINDS.map(|(_, name)| {
+        Name::from_normalized_str(name)
+            .expect("an identifier")
+            .into()
+    })
+});
+
+impl Kind {
+    pub(crate) fn of(uid: &EntityUID) -> Option<Self> {
+        Self::of_type(uid.entity_type())
+    }
+
+    pub(super) fn of_type(entity_type: &EntityType) -> Option<Self> {
+        let (_, (kind, _)) = TYPES.iter().zip(KINDS).find(|(t, _)| *t == entity_type)?;
+        Some(kind)
+    }
+
+    #[expect(clippy::indexing_slicing, reason = "KINDS lists every kind, in order")]
+    pub(super) fn entity_type(self) -> EntityType {
+        TYPES[self as usize].clone()
+    }
+
+    /// The entity of this type with this name. Names that people choose are composed first.
+    pub(crate) fn uid(self, id: &str) -> EntityUID {
+        let id = match self {
+            Self::Caller | Self::Group | Self::Node | Self::Task | Self::TaskGroup => {
+                Eid::new(composed(id))
+            }
+            _ => Eid::new(id),
+        };
+        EntityUID::from_components(self.entity_type(), id, None)
+    }
+
+    /// The type of this type's parents.
+    pub(super) fn parent(self) -> Self {
+        match self {
+            Self::Caller => Self::Group,
+            Self::Task => Self::TaskGroup,
+            Self::Package => Self::Registry,
+            other => other,
+        }
+    }
+}
+
+/// Unicode's composed form (NFC), so that `é` is one name however it was typed.
+pub(crate) fn composed(name: &str) -> String {
+    name.nfc().collect()
+}
+
+pub(crate) fn id_of(uid: &EntityUID) -> &str {
+    uid.eid().as_ref()
+}
+
+/// The entities that a path, host or package lies in; `None` where the name does not tell.
+pub(super) fn ancestors(uid: &EntityUID) -> Option<Vec<EntityUID>> {
+    let id = id_of(uid);
+    let kind = Kind::of(uid)?;
+    let names: Vec<&str> = match kind {
+        Kind::Caller | Kind::Task => return None,
+        Kind::Path => {
+            let folders = std::path::Path::new(id).ancestors().skip(1);
+            folders.filter_map(|folder| folder.to_str()).collect()
+        }
+        Kind::Host if id.parse::<std::net::IpAddr>().is_err() => {
+            let dots = id.match_indices('.');
+            dots.filter_map(|(dot, _)| id.get(dot + 1..)).collect()
+        }
+        Kind::Package => id.split('/').take(1).collect(),
+        _ => Vec::new(),
+    };
+    Some(names.into_iter().map(|id| kind.parent().uid(id)).collect())
+}

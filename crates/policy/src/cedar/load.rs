@@ -1,0 +1,241 @@
+//! Policy text -> rules: parsed, strictly validated against the schema, and normalised.
+
+use std::sync::LazyLock;
+
+use cedar_policy::{
+    Policy, PolicyId, PolicySet, Schema, ValidationMode, ValidationWarning, Validator,
+};
+use cedar_policy_core::ast::{self, ActionConstraint, Effect, Expr};
+use miette::Diagnostic;
+
+use super::normalise::Normaliser;
+use super::{Rule, SCHEMA, id_of, statements};
+use crate::Action;
+use crate::invalid::{Invalid, nearest, printable, quote};
+use crate::mistake::Report;
+use crate::source::Place;
+
+const MAX_POLICIES: usize = 20_000;
+const MAX_ID_BYTES: usize = 200;
+const MAX_ADVICE_BYTES: usize = 2000;
+
+/// Cedar's messages name the policy by this id, which is then cut out of them.
+const PARSED_ID: &str = "this";
+
+const SHAPE_HINT: &str = "a policy reads `permit (principal, action, resource) when { ... };`";
+
+#[expect(
+    clippy::expect_used,
+    reason = "the schema is built in, and tests load it"
+)]
+static VALIDATOR: LazyLock<Validator> = LazyLock::new(|| {
+    let (schema, _) = Schema::from_cedarschema_str(SCHEMA).expect("a valid schema");
+    Validator::new(schema)
+});
+
+/// The rules of these files. What is wrong with them goes to `report`.
+pub(crate) fn load_rules(files: &[Place], report: &Report) -> Vec<Rule> {
+    let all = files.iter().flat_map(|file| statements(file, report));
+    let all: Vec<_> = all.take(MAX_POLICIES + 1).collect();
+    if let Some(excess) = all.get(MAX_POLICIES) {
+        let message = format!("the folder has more than {MAX_POLICIES} policies");
+        report.error(
+            excess,
+            Invalid::new(message, "merge policies with sets and task groups"),
+        );
+        return Vec::new();
+    }
+    let wanted = all.iter().take_while(|_| !report.is_full());
+    wanted
+        .filter_map(|statement| load(statement, report))
+        .collect()
+}
+
+fn load(statement: &Place, report: &Report) -> Option<Rule> {
+    let before = report.error_count();
+    let policy = parse(statement, report)?;
+    let impossible = validate(&policy, statement, report);
+    let rule = build(policy.as_ref(), statement, report);
+    if impossible && report.error_count() == before {
+        report.error(statement, rule.never_matches());
+    }
+    (report.error_count() == before).then_some(rule)
+}
+
+fn parse(statement: &Place, report: &Report) -> Option<Policy> {
+    let parsed = Policy::parse(Some(PolicyId::new(PARSED_ID)), statement.text());
+    let errors = match parsed {
+        Ok(policy) => return Some(policy),
+        Err(errors) => errors,
+    };
+    // Errors after the first mostly follow from it.
+    let first = errors
+        .iter()
+        .next()
+        .map_or(&errors as &dyn Diagnostic, |first| first);
+    let (place, problem) = locate(first, statement, SHAPE_HINT);
+    let expected = first
+        .labels()
+        .and_then(|mut labels| Some(labels.next()?.label()?.to_owned()));
+    let problem = match expected {
+        Some(expected) => Invalid {
+            message: format!("{}: {expected}", problem.message),
+            ..problem
+        },
+        None => problem,
+    };
+    report.error(&place, place.typographic_cause().unwrap_or(problem));
+    None
+}
+
+/// Reports what Cedar's validator finds. True if it sees that the policy can never match.
+fn validate(policy: &Policy, statement: &Place, report: &Report) -> bool {
+    let hint =
+        "`stockade policy init` writes stockade.cedarschema, which lists all that a policy can use";
+    let Ok(alone) = PolicySet::from_policies([policy.clone()]) else {
+        report.error(
+            statement,
+            Invalid::new("this is not a plain policy", SHAPE_HINT),
+        );
+        return false;
+    };
+    let result = VALIDATOR.validate(&alone, ValidationMode::Strict);
+    for error in result.validation_errors() {
+        let (place, problem) = locate(error, statement, hint);
+        report.error(&place, problem);
+    }
+    let mut impossible = false;
+    for warning in result.validation_warnings() {
+        match warning {
+            ValidationWarning::ImpossiblePolicy(_)
+            | ValidationWarning::InvalidActionApplication(_) => {
+                impossible = true;
+            }
+            _ => {
+                let (place, problem) =
+                    locate(warning, statement, "check that it says what it seems to");
+                report.warn(&place, problem);
+            }
+        }
+    }
+    impossible
+}
+
+fn locate(diagnostic: &dyn Diagnostic, statement: &Place, default_hint: &str) -> (Place, Invalid) {
+    let label = diagnostic.labels().and_then(|mut labels| labels.next());
+    let place = label.map(|label| statement.part(label.offset()..label.offset() + label.len()));
+    let message = diagnostic
+        .to_string()
+        .replace(&format!("for policy `{PARSED_ID}`, "), "");
+    let hint = diagnostic.help().map(|help| help.to_string());
+    let short = |text: &str| text.chars().take(500).collect::<String>();
+    (
+        place.unwrap_or_else(|| statement.clone()),
+        Invalid::new(
+            short(&message),
+            short(hint.as_deref().unwrap_or(default_hint)),
+        ),
+    )
+}
+
+fn build(policy: &ast::Policy, statement: &Place, report: &Report) -> Rule {
+    let actions = actions(policy, statement, report);
+    let mut normaliser = Normaliser {
+        statement,
+        actions: &actions,
+        report,
+        named: Vec::new(),
+    };
+    let parts = [
+        Some(policy.principal_constraint().as_expr()),
+        Some(policy.resource_constraint().as_expr()),
+        policy.non_scope_constraints().cloned(),
+    ];
+    let written = parts.into_iter().flatten().fold(Expr::val(true), Expr::and);
+    let condition = normaliser.expr(&written, policy.effect() == Effect::Permit);
+    let named = normaliser.named;
+    let (id, advice) = annotations(policy, statement, report);
+    Rule {
+        advice,
+        named,
+        place: Some(statement.clone()),
+        ..Rule::new(
+            id.unwrap_or_else(|| statement.to_string()),
+            policy.effect(),
+            actions,
+            condition,
+        )
+    }
+}
+
+fn actions(policy: &ast::Policy, statement: &Place, report: &Report) -> Vec<Action> {
+    let constraint = policy.action_constraint();
+    if *constraint != ActionConstraint::Any {
+        let named = |action: &Action| {
+            constraint
+                .iter_euids()
+                .any(|uid| id_of(uid) == action.as_str())
+        };
+        return Action::ALL.into_iter().filter(named).collect();
+    }
+    if policy.effect() == Effect::Permit {
+        let problem = Invalid::new(
+            "a permit must name its actions",
+            "write `action == Action::\"read\"` or `action in [Action::\"read\", Action::\"execute\"]`",
+        );
+        report.error(statement, problem);
+    }
+    Action::ALL.into()
+}
+
+/// The policy's `@id` and `@advice`.
+fn annotations(
+    policy: &ast::Policy,
+    statement: &Place,
+    report: &Report,
+) -> (Option<String>, Option<String>) {
+    let (mut id, mut advice) = (None, None);
+    for (key, annotation) in policy.annotations() {
+        let (slot, most) = match key.as_ref() {
+            "id" => (&mut id, MAX_ID_BYTES),
+            "advice" => (&mut advice, MAX_ADVICE_BYTES),
+            other => {
+                if let Some(meant) = nearest(other, ["id", "advice"]) {
+                    let message = format!("the annotation {} has no effect", quote(other));
+                    report.warn(
+                        statement,
+                        Invalid::new(message, format!("did you mean `@{meant}`?")),
+                    );
+                }
+                continue;
+            }
+        };
+        let words: Vec<_> = annotation.val.split_whitespace().collect();
+        if words.is_empty() || annotation.val.len() > most {
+            let message = format!("this `@{key}` is empty or too long");
+            report.error(
+                statement,
+                Invalid::new(message, format!("give it 1 to {most} bytes")),
+            );
+        }
+        *slot = Some(printable(&words.join(" ")));
+    }
+    (id, advice)
+}
+
+impl Rule {
+    /// The mistake of a policy that no request can match.
+    pub(crate) fn never_matches(&self) -> Invalid {
+        let effect = if self.is_permit() {
+            "allows"
+        } else {
+            "protects"
+        };
+        Invalid::new(
+            format!("this policy can never match, so it {effect} nothing"),
+            "look for conditions that exclude each other, or a type that does not fit the action: \
+             `run` has a Caller as principal and a Task as resource; every other action has a Task \
+             as principal, and the caller as `context.caller`",
+        )
+    }
+}

@@ -1,0 +1,305 @@
+//! One question for Cedar, whole or with parts left open.
+
+use std::collections::{BTreeMap, HashSet};
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use cedar_policy_core::FromNormalizedStr;
+use cedar_policy_core::ast::{
+    Context, Entity, EntityUID, EntityUIDEntry, Expr, Name, PartialValue, Request, RestrictedExpr,
+    SlotEnv, Type, Unknown, Value,
+};
+use cedar_policy_core::entities::{Entities, NoEntitiesSchema, TCComputation};
+use cedar_policy_core::evaluator::{Evaluator, RestrictedEvaluator};
+use cedar_policy_core::extensions::Extensions;
+
+use super::entity::ancestors;
+use super::formula::Reducer;
+use super::{Conditions, Formula, Kind, Rule};
+use crate::invalid::printable;
+use crate::{Action, Caller, Limits, Node, Task};
+
+/// A request. What is `None`, and each key that the context lacks, is left open.
+#[derive(Clone)]
+pub(crate) struct Query<'a> {
+    pub action: Action,
+    pub task: Option<&'a Task>,
+    pub caller: Option<&'a Caller>,
+    pub node: Option<&'a Node>,
+    /// Not used for `run`, whose resource is the task.
+    pub resource: Option<EntityUID>,
+    context: Vec<(&'static str, Value)>,
+}
+
+/// The rules that bear on a whole request.
+#[derive(Default)]
+pub(crate) struct Verdict<'r> {
+    pub permits: Vec<&'r Rule>,
+    pub forbids: Vec<&'r Rule>,
+    /// Rules that ended in an error, with its text. Cedar would skip them; here they deny.
+    pub failures: Vec<(&'r Rule, String)>,
+}
+
+impl Verdict<'_> {
+    pub(crate) fn is_forbidden(&self) -> bool {
+        !self.forbids.is_empty() || !self.failures.is_empty()
+    }
+
+    pub(crate) fn is_allowed(&self) -> bool {
+        !self.permits.is_empty() && !self.is_forbidden()
+    }
+
+    /// The ids of the rules that settle it: those that deny it, or else those that permit it.
+    pub(crate) fn deciding(&self) -> Vec<String> {
+        let failed = self.failures.iter().map(|(rule, _)| rule);
+        let mut ids: Vec<_> = match self.is_forbidden() {
+            true => self
+                .forbids
+                .iter()
+                .chain(failed)
+                .map(|rule| rule.id.clone())
+                .collect(),
+            false => self.permits.iter().map(|rule| rule.id.clone()).collect(),
+        };
+        ids.sort();
+        ids.dedup();
+        ids
+    }
+}
+
+impl<'a> Query<'a> {
+    /// A request of which only the action and perhaps the task are known.
+    pub(crate) fn new(action: Action, task: Option<&'a Task>) -> Self {
+        Self {
+            action,
+            task,
+            caller: None,
+            node: None,
+            resource: None,
+            context: Vec::new(),
+        }
+    }
+
+    pub(crate) fn on(mut self, kind: Kind, id: &str) -> Self {
+        self.resource = Some(kind.uid(id));
+        self
+    }
+
+    pub(crate) fn with(mut self, key: &'static str, value: impl Into<Value>) -> Self {
+        self.context.push((key, value.into()));
+        self
+    }
+
+    pub(crate) fn with_port(self, port: u16) -> Self {
+        self.with("port", i64::from(port))
+    }
+
+    pub(crate) fn with_limits(self, limits: &Limits) -> Self {
+        let fields = [
+            ("memory_bytes", limits.memory_bytes),
+            ("millicpus", limits.millicpus),
+            ("processes", limits.processes),
+            ("wall_ms", limits.wall_ms),
+            ("cpu_ms", limits.cpu_ms),
+            ("disk_bytes", limits.disk_bytes),
+            ("output_bytes", limits.output_bytes),
+            ("network_bytes", limits.network_bytes),
+        ];
+        let fields = fields.map(|(key, value)| (key, i64::try_from(value).unwrap_or(i64::MAX)));
+        self.with("limits", Value::record(fields, None))
+    }
+
+    /// Should Cedar not take the address, it stays open, and a rule that tests it fails and denies.
+    pub(crate) fn with_address(self, address: IpAddr) -> Self {
+        let value = Name::from_normalized_str("ip").ok().and_then(|ip| {
+            let call =
+                RestrictedExpr::call_extension_fn(ip, [RestrictedExpr::val(address.to_string())]);
+            let evaluator = RestrictedEvaluator::new(Extensions::all_available());
+            evaluator.interpret(call.as_borrowed()).ok()
+        });
+        match value {
+            Some(value) => self.with("address", value),
+            None => self,
+        }
+    }
+
+    /// Evaluates each rule. One that needs an open part counts as failed.
+    pub(crate) fn verdict<'r>(&self, rules: &[&'r Rule]) -> Verdict<'r> {
+        let mut verdict = Verdict::default();
+        self.for_each(rules, |rule, evaluator| {
+            match evaluator.interpret(&rule.condition, &SlotEnv::new()) {
+                Ok(value) if value == false.into() => {}
+                Ok(_) if rule.is_permit() => verdict.permits.push(rule),
+                Ok(_) => verdict.forbids.push(rule),
+                Err(error) => verdict.failures.push((rule, printable(&error.to_string()))),
+            }
+        });
+        verdict
+    }
+
+    /// What each rule still demands of the open parts.
+    pub(crate) fn conditions<'r>(&self, rules: &[&'r Rule]) -> Conditions<'r> {
+        let mut conditions = Conditions::default();
+        self.for_each(rules, |rule, evaluator| {
+            let reducer = Reducer {
+                evaluator,
+                task: self.task,
+            };
+            let (matches, fails) = reducer.reduce(&rule.condition);
+            if rule.is_permit() {
+                conditions.permits.push((rule, matches));
+                conditions.blocks.push((rule, fails));
+            } else {
+                conditions
+                    .blocks
+                    .push((rule, Formula::any([matches, fails])));
+            }
+        });
+        conditions
+            .permits
+            .retain(|(_, formula)| *formula != Formula::FALSE);
+        conditions
+            .blocks
+            .retain(|(_, formula)| *formula != Formula::FALSE);
+        conditions
+    }
+
+    fn for_each<'r>(&self, rules: &[&'r Rule], mut visit: impl FnMut(&'r Rule, &Evaluator<'_>)) {
+        if rules.is_empty() {
+            return;
+        }
+        // Loading the extensions starts Cedar's parser, which most runs never need.
+        let extensions = match rules.iter().any(|rule| rule.uses_extensions) {
+            true => Extensions::all_available(),
+            false => Extensions::none(),
+        };
+        let Some(entities) = self.entities() else {
+            // With no rule visited, nothing is permitted.
+            return;
+        };
+        let evaluator = Evaluator::new(self.request(), &entities, extensions);
+        for rule in rules {
+            rule.with_stack(|| visit(rule, &evaluator));
+        }
+    }
+
+    fn request(&self) -> Request {
+        let entry = |uid: Option<EntityUID>, kind: Kind| match uid {
+            Some(uid) => EntityUIDEntry::known(uid, None),
+            None => EntityUIDEntry::unknown_with_type(kind.entity_type(), None),
+        };
+        let task = entry(self.task.map(|task| Kind::Task.uid(&task.name)), Kind::Task);
+        let action = entry(Some(Kind::Action.uid(self.action.as_str())), Kind::Action);
+        let resource = |kind| entry(self.resource.clone(), kind);
+        let (principal, resource) = match self.action {
+            Action::Run => (entry(self.caller_uid(), Kind::Caller), task),
+            Action::Read | Action::Write | Action::Execute => (task, resource(Kind::Path)),
+            Action::Connect | Action::Request | Action::ReachPrivate => {
+                (task, resource(Kind::Host))
+            }
+            Action::UseSecret => (task, resource(Kind::Secret)),
+            Action::Install => (task, resource(Kind::Package)),
+            Action::Release => (task, resource(Kind::Finding)),
+        };
+        Request::new_unchecked(principal, action, resource, Some(self.context()))
+    }
+
+    fn caller_uid(&self) -> Option<EntityUID> {
+        self.caller.map(|caller| Kind::Caller.uid(&caller.name))
+    }
+
+    fn context(&self) -> Context {
+        let mut keys = vec!["node"];
+        keys.extend((self.action != Action::Run).then_some("caller"));
+        keys.extend(self.action.context_keys());
+        let value = |key: &str| match key {
+            "node" => self.node.map(|node| Kind::Node.uid(&node.name).into()),
+            "caller" => self.caller_uid().map(Value::from),
+            _ => Some(
+                self.context
+                    .iter()
+                    .find(|(known, _)| *known == key)?
+                    .1
+                    .clone(),
+            ),
+        };
+        let whole = keys.iter().map(|key| Some(((*key).into(), value(key)?)));
+        if let Some(whole) = whole.collect::<Option<BTreeMap<_, _>>>() {
+            return Context::Value(Arc::new(whole));
+        }
+        let partial = keys.iter().map(|key| {
+            (
+                (*key).into(),
+                value(key).map_or_else(|| open(key), Expr::from),
+            )
+        });
+        Context::RestrictedResidual(Arc::new(partial.collect()))
+    }
+
+    fn entities(&self) -> Option<Entities> {
+        let mut entities = Vec::new();
+        let mut add = |uid, parents: Vec<EntityUID>, typed: Option<bool>, node: Option<&Node>| {
+            let attributes =
+                typed.map(|typed| ("typed".into(), PartialValue::from(Value::from(typed))));
+            let labels = node.into_iter().flat_map(|node| &node.labels);
+            let tags = labels.map(|(key, value)| (key.into(), Value::from(value.as_str()).into()));
+            let parents = parents.into_iter().collect();
+            entities.push(Entity::new_with_attr_partial_value(
+                uid,
+                attributes,
+                HashSet::new(),
+                parents,
+                tags,
+            ));
+        };
+        let groups =
+            |kind: Kind, names: &[String]| names.iter().map(|name| kind.uid(name)).collect();
+        if let Some(task) = self.task {
+            add(
+                Kind::Task.uid(&task.name),
+                groups(Kind::TaskGroup, &task.groups),
+                Some(task.is_typed()),
+                None,
+            );
+        }
+        if let Some(caller) = self.caller {
+            add(
+                Kind::Caller.uid(&caller.name),
+                groups(Kind::Group, &caller.groups),
+                None,
+                None,
+            );
+        }
+        if let Some(node) = self.node {
+            add(Kind::Node.uid(&node.name), Vec::new(), None, Some(node));
+        }
+        let in_context = self
+            .context
+            .iter()
+            .flat_map(|(_, value)| value.all_literal_uids());
+        for uid in self.resource.clone().into_iter().chain(in_context) {
+            let parents = ancestors(&uid).unwrap_or_default();
+            add(uid, parents, None, None);
+        }
+        let closure = TCComputation::AssumeAlreadyComputed;
+        Entities::from_entities(
+            entities,
+            None::<&NoEntitiesSchema>,
+            closure,
+            Extensions::none(),
+        )
+        .ok()
+    }
+}
+
+/// Stands for a context value that is left open.
+fn open(key: &str) -> Expr {
+    let kind = match key {
+        "caller" => Kind::Caller,
+        "node" => Kind::Node,
+        "host" => Kind::Host,
+        _ => return Expr::unknown(Unknown::new_untyped(key)),
+    };
+    let ty = kind.entity_type();
+    Expr::unknown(Unknown::new_with_type(key, Type::Entity { ty }))
+}

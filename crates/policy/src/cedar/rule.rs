@@ -1,0 +1,222 @@
+//! One policy, validated and in normal form.
+
+use cedar_policy_core::ast::{BinaryOp, Effect, EntityUID, Expr, ExprKind, Literal, UnaryOp, Var};
+
+use super::{Kind, id_of};
+use crate::source::Place;
+use crate::{Action, SandboxPath};
+
+/// One policy.
+#[derive(Debug)]
+pub(crate) struct Rule {
+    /// Its `@id`, or its file and line.
+    pub id: String,
+    pub effect: Effect,
+    pub advice: Option<String>,
+    /// Its text; `None` for a rule that Stockade adds.
+    pub place: Option<Place>,
+    pub actions: Vec<Action>,
+    /// Its scope and conditions as one expression, apart from the actions.
+    pub condition: Expr,
+    /// The entities in its text.
+    pub named: Vec<Named>,
+    /// Whether it is a built-in permit that passes over the host's paths beneath `/tmp`.
+    pub scratch_only: bool,
+    /// The depth of `condition`.
+    pub(super) depth: usize,
+    pub(super) uses_extensions: bool,
+}
+
+/// An entity that a rule mentions.
+#[derive(Clone, Debug)]
+pub(crate) struct Named {
+    pub uid: EntityUID,
+    /// Whether matching it allows more: it stands in a permit, or in a forbid's exception.
+    pub allows: bool,
+    /// Whether it is another Unicode spelling of a path, and not what the author wrote.
+    pub respelt: bool,
+    pub place: Option<Place>,
+}
+
+/// What a permit that Stockade adds applies to. It becomes a syntax tree, never policy text.
+#[derive(Default)]
+pub(crate) struct Scope {
+    /// `principal in ...`
+    pub principal: Option<EntityUID>,
+    /// `resource in ...`
+    pub within: Option<EntityUID>,
+    /// `resource == ...`
+    pub exactly: Option<EntityUID>,
+    /// `[...].contains(context.port)`, unless empty.
+    pub ports: Vec<u16>,
+}
+
+impl Rule {
+    pub(super) fn new(id: String, effect: Effect, actions: Vec<Action>, condition: Expr) -> Self {
+        let calls = |e: &Expr| matches!(e.expr_kind(), ExprKind::ExtensionFunctionApp { .. });
+        let uses_extensions = condition.subexpressions().any(calls);
+        Self {
+            id,
+            effect,
+            advice: None,
+            place: None,
+            actions,
+            named: Vec::new(),
+            scratch_only: false,
+            depth: depth(&condition),
+            uses_extensions,
+            condition,
+        }
+    }
+
+    /// A permit that Stockade adds: built in, or from a flag.
+    pub(crate) fn permit(id: &str, actions: &[Action], scope: Scope) -> Self {
+        let port = Expr::get_attr(Expr::var(Var::Context), "port".into());
+        let ports = scope.ports.iter().map(|port| Expr::val(i64::from(*port)));
+        let test = |op, var, uid: &Option<EntityUID>| {
+            Some(Expr::binary_app(
+                op,
+                Expr::var(var),
+                Expr::val(uid.clone()?),
+            ))
+        };
+        let tests = [
+            test(BinaryOp::In, Var::Principal, &scope.principal),
+            test(BinaryOp::In, Var::Resource, &scope.within),
+            test(BinaryOp::Eq, Var::Resource, &scope.exactly),
+            (!scope.ports.is_empty()).then(|| Expr::contains(Expr::set(ports), port)),
+        ];
+        let condition = tests.into_iter().flatten().reduce(Expr::and);
+        let named = [scope.within, scope.exactly]
+            .into_iter()
+            .flatten()
+            .map(|uid| Named {
+                uid,
+                allows: true,
+                respelt: false,
+                place: None,
+            });
+        let condition = condition.unwrap_or_else(|| Expr::val(true));
+        Self {
+            named: named.collect(),
+            ..Self::new(id.into(), Effect::Permit, actions.to_vec(), condition)
+        }
+    }
+
+    pub(crate) fn is_permit(&self) -> bool {
+        self.effect == Effect::Permit
+    }
+
+    pub(crate) fn named(&self, kind: Kind) -> impl Iterator<Item = &Named> {
+        let of_kind = move |named: &&Named| Kind::of(&named.uid) == Some(kind);
+        self.named.iter().filter(of_kind)
+    }
+
+    pub(crate) fn paths(&self) -> impl Iterator<Item = (SandboxPath, &Named)> {
+        self.named(Kind::Path)
+            .filter_map(|named| Some((id_of(&named.uid).parse().ok()?, named)))
+    }
+
+    /// The integers in its text that could be ports.
+    pub(crate) fn ports(&self) -> impl Iterator<Item = u16> {
+        self.condition
+            .subexpressions()
+            .filter_map(|e| match e.expr_kind() {
+                ExprKind::Lit(Literal::Long(number)) => {
+                    u16::try_from(*number).ok().filter(|n| *n > 0)
+                }
+                _ => None,
+            })
+    }
+
+    /// The tasks and task groups outside which it neither matches nor fails for `action`;
+    /// `None` if it may concern any task.
+    pub(crate) fn anchors(&self, action: Action) -> Option<Vec<&EntityUID>> {
+        let task = if action == Action::Run {
+            Var::Resource
+        } else {
+            Var::Principal
+        };
+        let mut pending = vec![&self.condition];
+        while let Some(next) = pending.pop() {
+            match next.expr_kind() {
+                ExprKind::And { left, right } => pending.extend([&**right, &**left]),
+                ExprKind::BinaryApp {
+                    op: BinaryOp::Eq | BinaryOp::In,
+                    arg1,
+                    arg2,
+                } if is_var(arg1, task) && entities(arg2).is_some() => {
+                    return entities(arg2);
+                }
+                _ if can_fail(next) => return None,
+                _ => {}
+            }
+        }
+        None
+    }
+
+    /// Runs `work` with stack enough to evaluate this rule, whatever thread asks.
+    pub(super) fn with_stack<T>(&self, work: impl FnOnce() -> T) -> T {
+        let needed = (256 << 10) + self.depth * (64 << 10);
+        stacker::maybe_grow(needed, 2 * needed, work)
+    }
+}
+
+pub(super) fn is_var(expr: &Expr, var: Var) -> bool {
+    matches!(expr.expr_kind(), ExprKind::Var(found) if *found == var)
+}
+
+/// The members of a set literal, or the expression alone.
+pub(super) fn members(expr: &Expr) -> &[Expr] {
+    match expr.expr_kind() {
+        ExprKind::Set(members) => members,
+        _ => std::slice::from_ref(expr),
+    }
+}
+
+pub(super) fn entity(expr: &Expr) -> Option<&EntityUID> {
+    match expr.expr_kind() {
+        ExprKind::Lit(Literal::EntityUID(uid)) => Some(uid),
+        _ => None,
+    }
+}
+
+fn entities(expr: &Expr) -> Option<Vec<&EntityUID>> {
+    members(expr).iter().map(entity).collect()
+}
+
+/// Whether a validated expression can end in an error. Only arithmetic can, by overflowing.
+pub(super) fn can_fail(expr: &Expr) -> bool {
+    expr.subexpressions().any(|e| match e.expr_kind() {
+        ExprKind::BinaryApp { op, .. } => {
+            matches!(op, BinaryOp::Add | BinaryOp::Sub | BinaryOp::Mul)
+        }
+        ExprKind::UnaryApp { op, .. } => *op == UnaryOp::Neg,
+        ExprKind::ExtensionFunctionApp { fn_name, .. } => {
+            ["offset", "durationSince", "toDate"].contains(&fn_name.basename().as_ref())
+        }
+        _ => false,
+    })
+}
+
+fn depth(expr: &Expr) -> usize {
+    let children: Vec<&Expr> = match expr.expr_kind() {
+        ExprKind::If {
+            test_expr,
+            then_expr,
+            else_expr,
+        } => vec![test_expr, then_expr, else_expr],
+        ExprKind::And { left, right } | ExprKind::Or { left, right } => vec![left, right],
+        ExprKind::BinaryApp { arg1, arg2, .. } => vec![arg1, arg2],
+        ExprKind::UnaryApp { arg: expr, .. }
+        | ExprKind::GetAttr { expr, .. }
+        | ExprKind::HasAttr { expr, .. }
+        | ExprKind::ExtHasAttr { expr, .. }
+        | ExprKind::Like { expr, .. }
+        | ExprKind::Is { expr, .. } => vec![expr],
+        ExprKind::Set(args) | ExprKind::ExtensionFunctionApp { args, .. } => args.iter().collect(),
+        ExprKind::Record(fields) => fields.values().collect(),
+        _ => Vec::new(),
+    };
+    1 + children.into_iter().map(depth).max().unwrap_or(0)
+}

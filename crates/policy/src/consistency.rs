@@ -1,0 +1,191 @@
+//! What Stockade asks of a policy beyond Cedar's own validation.
+
+use std::collections::{BTreeSet, HashMap};
+
+use crate::cedar::{Formula, Kind, Named, Query, Rule, id_of};
+use crate::invalid::{Invalid, choices, quote};
+use crate::mistake::Report;
+use crate::regions::NOWHERE;
+use crate::settings::Settings;
+use crate::source::Place;
+use crate::{Action, Permit, Registry, SandboxPath};
+
+/// Reports the rules that cannot do what they say. Names are looked up in `settings`, if given.
+pub(crate) fn check(
+    rules: &[Rule],
+    settings: Option<&Settings>,
+    permits: &[Permit],
+    report: &Report,
+) {
+    let defined = settings.map(|settings| Defined::new(settings, permits));
+    let mut ids = HashMap::new();
+    for rule in rules.iter().take_while(|_| !report.is_full()) {
+        let Some(place) = &rule.place else { continue };
+        if let Some(first) = ids
+            .insert(&rule.id, place)
+            .filter(|_| rule.id != place.to_string())
+        {
+            let message = format!("the id {} is already used at {first}", quote(&rule.id));
+            report.error(
+                place,
+                Invalid::new(message, "give each policy an `@id` of its own"),
+            );
+        }
+        check_can_match(rule, place, report);
+        report.accept(place, check_constrained(rule));
+        for (path, named) in rule.paths() {
+            check_path(rule, &path, named, report);
+        }
+        defined
+            .iter()
+            .for_each(|defined| defined.check(rule, report));
+    }
+}
+
+/// Refuses a permit for the host's `/proc`, `/sys` or `/dev`.
+pub(crate) fn check_exposable(path: &SandboxPath) -> Result<(), Invalid> {
+    match kernel_folder(path) {
+        None => Ok(()),
+        Some(folder) => Err(Invalid::new(
+            format!("no policy can expose {}", quote(path.as_str())),
+            format!(
+                "the host's {folder} is never shown; each task has a /proc and a minimal /dev of its own"
+            ),
+        )),
+    }
+}
+
+pub(crate) fn kernel_folder(path: &SandboxPath) -> Option<&'static str> {
+    let holds = |folder: &&str| path.is_within(folder) && !path.is_within("/dev/shm");
+    ["/proc", "/sys", "/dev"].into_iter().find(holds)
+}
+
+fn check_path(rule: &Rule, path: &SandboxPath, named: &Named, report: &Report) {
+    let Some(place) = &named.place else { return };
+    if rule.is_permit() && named.allows {
+        report.accept(place, check_exposable(path));
+    } else if let Some(folder @ ("/proc" | "/dev")) = kernel_folder(path) {
+        let problem = Invalid::new(
+            format!("this does not take away the task's own {folder}"),
+            format!("the host's {folder} is never exposed, so it needs no forbid"),
+        );
+        report.warn(place, problem);
+    }
+}
+
+/// When a rule has any effect on requests like `query`.
+fn applies(rule: &Rule, query: &Query<'_>) -> Formula {
+    let conditions = query.conditions(&[rule]);
+    Formula::any([conditions.permitted(), conditions.blocked()])
+}
+
+fn check_can_match(rule: &Rule, place: &Place, report: &Report) {
+    let matchable = |action: &Action| applies(rule, &Query::new(*action, None)).may_hold();
+    let missed = match rule.actions == Action::ALL {
+        true => rule.actions.iter().any(matchable).then(Vec::new),
+        false => Some(
+            rule.actions
+                .iter()
+                .filter(|action| !matchable(action))
+                .collect(),
+        ),
+    };
+    match missed.filter(|missed| missed.len() < rule.actions.len()) {
+        None => report.error(place, rule.never_matches()),
+        Some(missed) => {
+            for action in missed {
+                let message = format!("this policy can never match the action `{action}`");
+                report.warn(
+                    place,
+                    Invalid {
+                        message,
+                        ..rule.never_matches()
+                    },
+                );
+            }
+        }
+    }
+}
+
+fn check_constrained(rule: &Rule) -> Result<(), Invalid> {
+    let cases = [
+        (Action::Write, Kind::Path, "resource in Path::\"/srv/out\""),
+        (
+            Action::UseSecret,
+            Kind::Secret,
+            "resource == Secret::\"NAME\"",
+        ),
+    ];
+    for (action, kind, example) in cases {
+        let unnamed = Query::new(action, None).on(kind, NOWHERE);
+        if rule.actions.contains(&action) && unnamed.conditions(&[rule]).permitted().may_hold() {
+            return Err(Invalid::new(
+                format!("a permit for `{action}` must constrain its resource"),
+                format!("name what it covers, as in `{example}`"),
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// The names that the folder's TOML files define.
+struct Defined<'a> {
+    tasks: BTreeSet<&'a str>,
+    groups: BTreeSet<&'a str>,
+    registries: BTreeSet<&'a str>,
+}
+
+impl<'a> Defined<'a> {
+    fn new(settings: &'a Settings, permits: &[Permit]) -> Self {
+        let from_flags = permits.iter().filter_map(|permit| match permit {
+            Permit::Registry { registry, .. } => Some(*registry),
+            _ => None,
+        });
+        let groups = settings.tasks.values().flat_map(|task| &task.groups);
+        Self {
+            tasks: settings.tasks.keys().map(String::as_str).collect(),
+            groups: groups.map(String::as_str).collect(),
+            registries: settings
+                .registries
+                .keys()
+                .copied()
+                .chain(from_flags)
+                .map(Registry::as_str)
+                .collect(),
+        }
+    }
+
+    fn check(&self, rule: &Rule, report: &Report) {
+        for named in &rule.named {
+            let (id, Some(place)) = (id_of(&named.uid), &named.place) else {
+                continue;
+            };
+            let (noun, plural, name, known) = match Kind::of(&named.uid) {
+                Some(Kind::Task) => ("task", "tasks", id, &self.tasks),
+                Some(Kind::TaskGroup) => ("task group", "task groups", id, &self.groups),
+                Some(Kind::Registry | Kind::Package) => (
+                    "registry",
+                    "[registries]",
+                    id.split('/').next().unwrap_or(id),
+                    &self.registries,
+                ),
+                _ => continue,
+            };
+            if known.contains(name) || report.is_full() {
+                continue;
+            }
+            let problem = Invalid::new(
+                format!("the {noun} {} is not defined", quote(name)),
+                format!(
+                    "define it in a .toml file of the folder; {}",
+                    choices(name, plural, known.iter().copied())
+                ),
+            );
+            // A forbid still binds a registry that `--allow-registry` adds.
+            match noun == "registry" && !rule.is_permit() {
+                true => report.warn(place, problem),
+                false => report.error(place, problem),
+            }
+        }
+    }
+}

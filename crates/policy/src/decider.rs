@@ -1,0 +1,414 @@
+//! The decisions that are made while a task runs.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+use std::sync::{Arc, OnceLock};
+
+use crate::cedar::{Formula, Kind, Query, Rule, Verdict, composed, id_of};
+use crate::invalid::printable;
+use crate::name::decode_query;
+use crate::permit::WEB_PORTS;
+use crate::regions::PathRules;
+use crate::set::Slice;
+use crate::{
+    Action, Caller, Denial, FindingKind, HostName, Limits, Node, PackageName, Region, Registry,
+    RequestPath, SandboxPath, Task, Upstream, canonical_address,
+};
+
+/// A decision to allow.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Allowed {
+    /// The ids of the permits that matched.
+    pub policies: Vec<String>,
+}
+
+/// The answer to one question.
+pub type Decision = Result<Allowed, Denial>;
+
+/// Answers questions for one task, caller and node under one policy set. It is cheap to clone.
+///
+/// The `may_` questions leave part of a request open. They say no only when no request of that
+/// kind could be allowed, and never replace the decision on the request itself.
+#[derive(Clone, Debug)]
+pub struct Decider(Arc<Bound>);
+
+#[derive(Debug)]
+struct Bound {
+    slice: Slice,
+    caller: Caller,
+    node: Node,
+    regions: OnceLock<Arc<[Region]>>,
+}
+
+impl Decider {
+    pub(crate) fn new(slice: Slice, caller: &Caller, node: &Node) -> Self {
+        Self(Arc::new(Bound {
+            slice,
+            caller: caller.clone(),
+            node: node.clone(),
+            regions: OnceLock::new(),
+        }))
+    }
+
+    /// The task's definition.
+    pub fn task(&self) -> &Task {
+        &self.0.slice.task
+    }
+
+    /// Whether the caller may start the task with these limits.
+    pub fn run(&self, limits: &Limits) -> Decision {
+        let query = self.query(Action::Run).with_limits(limits);
+        self.decide(&query, &self.task().name)
+            .map_err(|mut denial| {
+                if denial.policies.is_empty() {
+                    denial.reason = format!(
+                        "no policy permits the caller `{}` to run it",
+                        printable(&self.0.caller.name)
+                    );
+                }
+                denial
+            })
+    }
+
+    /// The task's file system, parents first, starting with `/`.
+    pub fn regions(&self) -> Arc<[Region]> {
+        let divide = || {
+            PathRules::new(&self.0.slice)
+                .regions(|action| self.query(action))
+                .into()
+        };
+        Arc::clone(self.0.regions.get_or_init(divide))
+    }
+
+    /// Whether the task may read, write or execute `path`. The last two need `read` as well.
+    pub fn access(&self, action: Action, path: &SandboxPath) -> Decision {
+        let rules = PathRules::new(&self.0.slice);
+        let decide = |action| {
+            let verdict = self
+                .query(action)
+                .on(Kind::Path, path.as_str())
+                .verdict(&rules.at(action, path));
+            decision(action, path.as_str(), &verdict)
+        };
+        let allowed = decide(action)?;
+        decide(Action::Read)
+            .map(|_| allowed)
+            .map_err(|denial| Denial {
+                action: action.to_string(),
+                reason: format!("it needs `read` too, and {}", denial.reason),
+                ..denial
+            })
+    }
+
+    /// Whether any bytes may go to this host and port.
+    pub fn connect(&self, host: &HostName, port: u16) -> Decision {
+        self.decide(&self.to(Action::Connect, host, port), &host.with_port(port))
+    }
+
+    /// The denial, if a `connect` forbid matches. It bars everything to that host and port.
+    pub fn connect_forbidden(&self, host: &HostName, port: u16) -> Option<Denial> {
+        self.connect(host, port).err().filter(Denial::is_forbid)
+    }
+
+    /// Whether `connect`, or some request, is allowed there. Ask before resolving the name.
+    pub fn may_reach(&self, host: &HostName, port: u16) -> Result<(), Denial> {
+        match self.connect(host, port) {
+            Err(denial) if denial.is_forbid() => Err(denial),
+            Err(denial) => self
+                .may(&self.to(Action::Request, host, port), &denial.resource)
+                .map_err(|request| if request.is_forbid() { request } else { denial }),
+            Ok(_) => Ok(()),
+        }
+    }
+
+    /// Whether bytes may pass unread: `connect` is allowed, no secret may be used there, and no
+    /// `request` forbid can match there.
+    pub fn may_tunnel(&self, host: &HostName, port: u16) -> bool {
+        let requests = self
+            .to(Action::Request, host, port)
+            .conditions(&self.rules(Action::Request));
+        self.connect(host, port).is_ok()
+            && !requests.blocked().may_hold()
+            && !self.may_use_secret_at(host, port)
+    }
+
+    /// Whether one HTTP request may be made. It needs a `request` or a `connect` permit, and no
+    /// forbid of either. `query` has no leading `?`.
+    pub fn request(
+        &self,
+        host: &HostName,
+        port: u16,
+        method: &str,
+        path: &RequestPath,
+        query: &str,
+    ) -> Decision {
+        let connection = match self.connect(host, port) {
+            Err(denial) if denial.is_forbid() => return Err(denial),
+            other => other.ok(),
+        };
+        let method = method.to_ascii_uppercase();
+        let resource = format!("{method} {}{path}", host.with_port(port));
+        let query = self
+            .to(Action::Request, host, port)
+            .with("method", method)
+            .with("query", decode_query(query));
+        self.decide_with_path(query, path, &resource, connection)
+    }
+
+    /// Whether the host may be reached at a private or loopback address.
+    pub fn reach_private(&self, host: &HostName, port: u16, address: IpAddr) -> Decision {
+        let query = self
+            .to(Action::ReachPrivate, host, port)
+            .with_address(canonical_address(address));
+        self.decide(&query, &host.with_port(port))
+    }
+
+    /// Whether the proxy may put the secret `name` into this request.
+    pub fn use_secret(
+        &self,
+        name: &str,
+        host: &HostName,
+        port: u16,
+        method: &str,
+        path: &RequestPath,
+    ) -> Decision {
+        let query = self
+            .secret_at(host, port)
+            .on(Kind::Secret, name)
+            .with("method", method.to_ascii_uppercase());
+        self.decide_with_path(
+            query,
+            path,
+            &format!("{name}@{}", host.with_port(port)),
+            None,
+        )
+    }
+
+    /// Whether some secret may go into some request to this host and port.
+    pub fn may_use_secret_at(&self, host: &HostName, port: u16) -> bool {
+        self.allowed_when(&self.secret_at(host, port)).may_hold()
+    }
+
+    /// The names of the secrets that the task may use somewhere.
+    pub fn secrets(&self) -> Vec<String> {
+        let usable = |name: &&str| {
+            self.allowed_when(&self.query(Action::UseSecret).on(Kind::Secret, name))
+                .may_hold()
+        };
+        self.named(&[Action::UseSecret], Kind::Secret)
+            .into_iter()
+            .filter(usable)
+            .map(Into::into)
+            .collect()
+    }
+
+    /// Whether one artifact may be fetched. `binary` is false if it runs code while it installs.
+    pub fn install(&self, package: &PackageName, version: &str, binary: bool) -> Decision {
+        let query = self
+            .query(Action::Install)
+            .on(Kind::Package, &package.to_string());
+        let query = query.with("version", version).with("binary", binary);
+        self.decide(&query, &format!("{package}@{version}"))
+            .map_err(|mut denial| {
+                if !binary {
+                    denial.reason.push_str(" (it runs code while it installs)");
+                }
+                denial
+            })
+    }
+
+    /// Whether some version of the package may be fetched. Ask before naming it to the upstream.
+    pub fn may_install(&self, package: &PackageName) -> Result<(), Denial> {
+        let name = package.to_string();
+        self.may(&self.query(Action::Install).on(Kind::Package, &name), &name)
+    }
+
+    /// Whether an output with this finding may leave. `path` is relative to the output folder.
+    pub fn release(&self, kind: FindingKind, path: &str) -> Decision {
+        let query = self
+            .query(Action::Release)
+            .on(Kind::Finding, kind.as_str())
+            .with("path", composed(path));
+        self.decide(&query, kind.as_str())
+    }
+
+    /// Whether any connection, request or package may be allowed.
+    pub fn has_network(&self) -> bool {
+        let actions = [Action::Connect, Action::Request, Action::Install];
+        actions
+            .into_iter()
+            .any(|action| self.allowed_when(&self.query(action)).may_hold())
+    }
+
+    /// 80, 443, and the numbers in the task's `connect` and `request` permits.
+    pub fn candidate_ports(&self) -> Vec<u16> {
+        let rules = [Action::Connect, Action::Request]
+            .into_iter()
+            .flat_map(|action| self.rules(action));
+        let named = rules.filter(|rule| rule.is_permit()).flat_map(Rule::ports);
+        named
+            .chain(WEB_PORTS)
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .collect()
+    }
+
+    /// The hosts that the task's network permits name.
+    pub fn named_hosts(&self) -> Vec<HostName> {
+        let names = self.named(
+            &[Action::Connect, Action::Request, Action::ReachPrivate],
+            Kind::Host,
+        );
+        names
+            .into_iter()
+            .filter_map(|name| name.parse().ok())
+            .collect()
+    }
+
+    /// The `[hosts]` table. A pinned name still needs its permits.
+    pub fn pinned_hosts(&self) -> &BTreeMap<HostName, IpAddr> {
+        &self.0.slice.settings.hosts
+    }
+
+    /// The registries that the task may install something from.
+    pub fn registries(&self) -> BTreeMap<Registry, Upstream> {
+        let named = self.named(&[Action::Install], Kind::Package);
+        let usable = |registry: &Registry| {
+            let unnamed = format!("{registry}/");
+            let mut packages = named
+                .iter()
+                .copied()
+                .filter(|name| name.starts_with(&unnamed))
+                .chain([&*unnamed]);
+            packages.any(|name| {
+                self.allowed_when(&self.query(Action::Install).on(Kind::Package, name))
+                    .may_hold()
+            })
+        };
+        let all = self.0.slice.settings.registries.iter();
+        all.filter(|(registry, _)| usable(registry))
+            .map(|(registry, upstream)| (*registry, upstream.clone()))
+            .collect()
+    }
+
+    pub(crate) fn query(&self, action: Action) -> Query<'_> {
+        let mut query = Query::new(action, Some(self.task()));
+        (query.caller, query.node) = (Some(&self.0.caller), Some(&self.0.node));
+        query
+    }
+
+    fn to(&self, action: Action, host: &HostName, port: u16) -> Query<'_> {
+        self.query(action)
+            .on(Kind::Host, host.as_str())
+            .with_port(port)
+    }
+
+    fn secret_at(&self, host: &HostName, port: u16) -> Query<'_> {
+        self.query(Action::UseSecret)
+            .with("host", Kind::Host.uid(host.as_str()))
+            .with_port(port)
+    }
+
+    fn rules(&self, action: Action) -> Vec<&Rule> {
+        self.0.slice.rules(action)
+    }
+
+    fn named(&self, actions: &[Action], kind: Kind) -> BTreeSet<&str> {
+        let rules = actions.iter().flat_map(|action| self.rules(*action));
+        let named = rules
+            .filter(|rule| rule.is_permit())
+            .flat_map(|rule| rule.named(kind));
+        named.map(|named| id_of(&named.uid)).collect()
+    }
+
+    fn decide(&self, query: &Query<'_>, resource: &str) -> Decision {
+        decision(
+            query.action,
+            resource,
+            &query.verdict(&self.rules(query.action)),
+        )
+    }
+
+    /// Decides a request that lacks only its path. `otherwise` allows it where no permit does.
+    fn decide_with_path(
+        &self,
+        query: Query<'_>,
+        path: &RequestPath,
+        resource: &str,
+        otherwise: Option<Allowed>,
+    ) -> Decision {
+        let allowed = match self.decide(&query.clone().with("path", path.decoded()), resource) {
+            Err(denial) if !denial.is_forbid() => otherwise.clone().ok_or(denial),
+            decided => decided,
+        }?;
+        if path.is_ambiguous() {
+            let any_path = query.conditions(&self.rules(query.action));
+            let permitted =
+                Formula::any([any_path.permitted(), Formula::Constant(otherwise.is_some())]);
+            if Formula::any([permitted.not(), any_path.blocked()]).may_hold() {
+                let reason = "a rule about paths applies, and servers disagree on what this path \
+                              means: it holds an encoded separator, a backslash or `;`";
+                return Err(Denial {
+                    reason: reason.into(),
+                    ..denial(query.action, resource, &Verdict::default())
+                });
+            }
+        }
+        Ok(allowed)
+    }
+
+    fn allowed_when(&self, query: &Query<'_>) -> Formula {
+        query.conditions(&self.rules(query.action)).allowed()
+    }
+
+    fn may(&self, query: &Query<'_>, resource: &str) -> Result<(), Denial> {
+        let conditions = query.conditions(&self.rules(query.action));
+        if conditions.allowed().may_hold() {
+            return Ok(());
+        }
+        let permitted = conditions.permitted().may_hold();
+        let blocks = conditions
+            .blocks
+            .iter()
+            .filter(|(_, when)| permitted || *when == Formula::TRUE);
+        let forbids = blocks.map(|(rule, _)| *rule).collect();
+        Err(denial(
+            query.action,
+            resource,
+            &Verdict {
+                forbids,
+                ..Verdict::default()
+            },
+        ))
+    }
+}
+
+fn decision(action: Action, resource: &str, verdict: &Verdict<'_>) -> Decision {
+    match verdict.is_allowed() {
+        true => Ok(Allowed {
+            policies: verdict.deciding(),
+        }),
+        false => Err(denial(action, resource, verdict)),
+    }
+}
+
+fn denial(action: Action, resource: &str, verdict: &Verdict<'_>) -> Denial {
+    let policies = verdict.deciding();
+    let reason = match verdict.failures.first() {
+        Some((rule, error)) => format!("the policy `{}` ended in an error: {error}", rule.id),
+        None if policies.is_empty() => "no policy permits it".into(),
+        None => format!("it is forbidden by `{}`", policies.join("`, `")),
+    };
+    let advice: Vec<_> = verdict
+        .forbids
+        .iter()
+        .filter_map(|rule| rule.advice.as_deref())
+        .collect();
+    Denial {
+        action: action.to_string(),
+        resource: printable(resource),
+        policies,
+        reason,
+        advice: (!advice.is_empty()).then(|| advice.join(" ")),
+    }
+}

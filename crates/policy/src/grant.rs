@@ -1,0 +1,153 @@
+//! A request -> all that its task gets.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::invalid::{Invalid, quote};
+use crate::typed::Bound;
+use crate::{
+    Caller, Decider, LimitOverrides, LimitRule, Limits, Node, PolicySet, Refusal, Region, Task,
+};
+
+/// The kernel's limit on one argument or variable.
+const MAX_STRING_BYTES: usize = (128 << 10) - 1;
+/// Arguments and variables together, each with its pointer: half of what a default stack admits.
+const MAX_TOTAL_BYTES: usize = 1 << 20;
+
+/// What a caller asks for.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct TaskRequest {
+    /// The task; `None` means `shell`.
+    pub task: Option<String>,
+    /// The command, for a task that does not fix one.
+    pub argv: Vec<String>,
+    /// The values of the parameters, for a task that does.
+    pub params: BTreeMap<String, String>,
+    /// Variables to add, for a task that does not fix its command.
+    pub env: BTreeMap<String, String>,
+    /// Changes to the task's limits.
+    pub limits: LimitOverrides,
+    /// Whether those may raise a limit.
+    pub limit_rule: LimitRule,
+}
+
+/// All that one run gets.
+#[derive(Clone, Debug)]
+pub struct Grant {
+    /// The task's name.
+    pub task: String,
+    /// The command. It is never empty.
+    pub argv: Vec<String>,
+    /// Whether the task fixes the command. It must then start in `/workspace`.
+    pub fixed_command: bool,
+    /// The task's variables with the caller's over them. The sandbox adds `PATH`, `HOME` and the like.
+    pub env: BTreeMap<String, String>,
+    /// The limits.
+    pub limits: Limits,
+    /// The file system, parents first, starting with `/`.
+    pub regions: Arc<[Region]>,
+    /// Each `path` parameter with its value, relative to `/workspace` and free of `..`. Whoever
+    /// starts the command must check that no link leads it out.
+    pub workspace_paths: Vec<(String, String)>,
+    /// Answers the questions that come up while it runs.
+    pub decider: Decider,
+}
+
+impl PolicySet {
+    /// Decides whether `caller` may make this run on `node`, and what it gets.
+    pub fn grant(
+        &self,
+        request: &TaskRequest,
+        caller: &Caller,
+        node: &Node,
+    ) -> Result<Grant, Refusal> {
+        let decider = self.decider(request.task.as_deref(), caller, node)?;
+        let task = decider.task();
+        let limits = task.limits.with(&request.limits, request.limit_rule)?;
+        decider.run(&limits)?;
+        let Bound {
+            argv,
+            workspace_paths,
+        } = command(task, request)?;
+        let mut env = task.env.clone();
+        env.extend(request.env.clone());
+        check_sizes(&argv, &env)?;
+        Ok(Grant {
+            task: task.name.clone(),
+            fixed_command: task.command.is_some(),
+            regions: decider.regions(),
+            argv,
+            env,
+            limits,
+            workspace_paths,
+            decider,
+        })
+    }
+}
+
+fn command(task: &Task, request: &TaskRequest) -> Result<Bound, Invalid> {
+    let refuse = |problem: &str, hint: &str| {
+        Err(Invalid::new(
+            format!("the task {} {problem}", quote(&task.name)),
+            hint,
+        ))
+    };
+    let params_only = "it takes only --param NAME=VALUE";
+    match (&task.command, request.params.keys().next()) {
+        (Some(_), _) if !request.argv.is_empty() => refuse(
+            "fixes its command, so a caller cannot give one",
+            params_only,
+        ),
+        (Some(_), _) if !request.env.is_empty() => refuse(
+            "fixes its command, so a caller cannot set --env",
+            params_only,
+        ),
+        (Some(command), _) => command.bind(&request.params),
+        (None, Some(name)) => refuse(
+            &format!("has no parameter {}", quote(name)),
+            "give it a command after `--`",
+        ),
+        (None, None) if request.argv.first().is_none_or(String::is_empty) => refuse(
+            "needs a command",
+            "give one after `--`, as in `stockade run -- echo hello`",
+        ),
+        (None, None) => Ok(Bound {
+            argv: request.argv.clone(),
+            workspace_paths: Vec::new(),
+        }),
+    }
+}
+
+fn check_sizes(argv: &[String], env: &BTreeMap<String, String>) -> Result<(), Invalid> {
+    env.iter()
+        .try_for_each(|(name, value)| check_variable(name, value))?;
+    if argv.iter().any(|argument| argument.contains('\0')) {
+        return Err(Invalid::new(
+            "an argument holds a NUL character",
+            "pass binary data on stdin or as a file",
+        ));
+    }
+    let variables = env.iter().map(|(name, value)| name.len() + 1 + value.len());
+    let lengths = argv.iter().map(String::len).chain(variables);
+    let total: usize = lengths.clone().map(|length| length + 9).sum();
+    if total > MAX_TOTAL_BYTES || lengths.max() > Some(MAX_STRING_BYTES) {
+        return Err(Invalid::new(
+            "the command and its variables are too long",
+            "each must be under 128KiB, and all together under 1MiB; pass more on stdin or as a file",
+        ));
+    }
+    Ok(())
+}
+
+pub(crate) fn check_variable(name: &str, value: &str) -> Result<(), Invalid> {
+    if name.is_empty()
+        || name.contains(|c: char| c == '=' || c.is_control())
+        || value.contains('\0')
+    {
+        return Err(Invalid::new(
+            format!("the variable {} cannot be set", quote(name)),
+            "a name is not empty and has no `=` or control character, and a value has no NUL",
+        ));
+    }
+    Ok(())
+}

@@ -1,0 +1,132 @@
+//! The permits that the flags of a local run add.
+
+use std::fmt;
+
+use url::Url;
+
+use crate::cedar::{Kind, Rule, Scope};
+use crate::consistency::check_exposable;
+use crate::mistake::Report;
+use crate::settings::{Settings, Upstream};
+use crate::source::Place;
+use crate::{Action, FindingKind, HostName, Registry, SandboxPath};
+
+/// The ports that `--allow-host` permits when it is given none.
+pub(crate) const WEB_PORTS: [u16; 2] = [80, 443];
+
+/// A permit for whichever task runs. A `forbid` still wins.
+#[derive(Clone, PartialEq, Eq)]
+pub enum Permit {
+    /// `--read`
+    Read(SandboxPath),
+    /// `--write`, which includes reading.
+    Write(SandboxPath),
+    /// `--exec`, which includes reading.
+    Execute(SandboxPath),
+    /// `--allow-host`: any bytes to exactly this host. It may have a private address only if it
+    /// is itself an address or `localhost`.
+    Host {
+        /// The host, without its subdomains.
+        host: HostName,
+        /// The port; `None` means 80 and 443.
+        port: Option<u16>,
+    },
+    /// `--allow-registry`: every package of a registry.
+    Registry {
+        /// Which one.
+        registry: Registry,
+        /// Its upstream, unless the folder defines one. It may hold a user name and password.
+        url: Url,
+    },
+    /// `--release`
+    Release(FindingKind),
+}
+
+pub(crate) fn add(
+    permits: &[Permit],
+    settings: &mut Settings,
+    rules: &mut Vec<Rule>,
+    report: &Report,
+) {
+    for permit in permits {
+        match permit {
+            Permit::Read(path) | Permit::Write(path) | Permit::Execute(path) => {
+                report.accept(
+                    &Place::of_text("command line", permit.to_string()),
+                    check_exposable(path),
+                );
+            }
+            Permit::Registry { registry, url } => {
+                let upstream = Upstream {
+                    url: url.clone(),
+                    secret: None,
+                };
+                settings.registries.entry(*registry).or_insert(upstream);
+            }
+            Permit::Host { .. } | Permit::Release(_) => {}
+        }
+        rules.push(permit.rule());
+    }
+}
+
+impl Permit {
+    fn rule(&self) -> Rule {
+        let within = |kind: Kind, id| Scope {
+            within: Some(kind.uid(id)),
+            ..Scope::default()
+        };
+        let (actions, scope): (&[Action], _) = match self {
+            Self::Read(path) => (&[Action::Read], within(Kind::Path, path.as_str())),
+            Self::Write(path) => (
+                &[Action::Read, Action::Write],
+                within(Kind::Path, path.as_str()),
+            ),
+            Self::Execute(path) => (
+                &[Action::Read, Action::Execute],
+                within(Kind::Path, path.as_str()),
+            ),
+            Self::Host { host, port } => {
+                let scope = Scope {
+                    exactly: Some(Kind::Host.uid(host.as_str())),
+                    ports: port.map_or(WEB_PORTS.into(), |port| vec![port]),
+                    ..Scope::default()
+                };
+                match host.address().is_some() || host.as_str() == "localhost" {
+                    true => (&[Action::Connect, Action::ReachPrivate], scope),
+                    false => (&[Action::Connect], scope),
+                }
+            }
+            Self::Registry { registry, .. } => (
+                &[Action::Install],
+                within(Kind::Registry, registry.as_str()),
+            ),
+            Self::Release(kind) => (&[Action::Release], within(Kind::Finding, kind.as_str())),
+        };
+        Rule::permit(&self.to_string(), actions, scope)
+    }
+}
+
+/// The flag, which is also the permit's id in decisions.
+impl fmt::Display for Permit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Read(path) => write!(f, "--read {path}"),
+            Self::Write(path) => write!(f, "--write {path}"),
+            Self::Execute(path) => write!(f, "--exec {path}"),
+            Self::Host { host, port: None } => write!(f, "--allow-host {host}"),
+            Self::Host {
+                host,
+                port: Some(port),
+            } => write!(f, "--allow-host {}", host.with_port(*port)),
+            Self::Registry { registry, .. } => write!(f, "--allow-registry {registry}"),
+            Self::Release(kind) => write!(f, "--release {kind}"),
+        }
+    }
+}
+
+/// Shows the flag, and so no credential.
+impl fmt::Debug for Permit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}

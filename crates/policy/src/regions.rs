@@ -1,0 +1,187 @@
+//! From Cedar's yes-or-no answers to the kernel's list of rules.
+//!
+//! A policy can only ask whether a path lies in one that it names. So all paths whose nearest
+//! named ancestor is the same get the same answers, and one question settles that whole region.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::cedar::{Kind, Query, Rule, id_of};
+use crate::set::Slice;
+use crate::{Action, SandboxPath};
+
+/// A name that no policy can hold, and that lies in nothing.
+pub(crate) const NOWHERE: &str = "";
+
+/// A path and all beneath it, down to the next regions.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Region {
+    /// Its top.
+    pub path: SandboxPath,
+    /// Whose files these are.
+    pub source: Source,
+    /// What the task may do. It has `write` and `execute` only with `read`.
+    pub allowed: Access,
+    /// What a forbid or an evaluation error denies, as opposed to being merely not permitted.
+    pub forbidden: Access,
+    /// The ids of the policies that allow or forbid something here.
+    pub policies: Vec<String>,
+    /// Whether no policy writes this path: it is another Unicode spelling of a denied one, and
+    /// most likely does not exist.
+    pub respelt: bool,
+}
+
+/// Whose files a region holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Source {
+    /// The host's.
+    Host,
+    /// The task's own.
+    Scratch,
+}
+
+/// A choice among the actions on paths.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Access {
+    /// `read`
+    pub read: bool,
+    /// `write`
+    pub write: bool,
+    /// `execute`
+    pub execute: bool,
+}
+
+impl Access {
+    /// The chosen actions.
+    pub fn actions(self) -> impl Iterator<Item = Action> {
+        let chosen = Action::ON_PATHS
+            .into_iter()
+            .zip([self.read, self.write, self.execute]);
+        chosen.filter_map(|(action, chosen)| chosen.then_some(action))
+    }
+}
+
+/// `read, write`, or `none`.
+impl fmt::Display for Access {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names: Vec<_> = self.actions().map(Action::as_str).collect();
+        f.pad(&if names.is_empty() {
+            "none".into()
+        } else {
+            names.join(", ")
+        })
+    }
+}
+
+/// A task's rules about paths, arranged so that a question meets only those that can answer it.
+pub(crate) struct PathRules<'r> {
+    /// `/` and each named path, with whether it is only a respelling.
+    pub named: BTreeMap<SandboxPath, bool>,
+    /// The paths that a permit names strictly beneath `/tmp`.
+    from_host: Vec<SandboxPath>,
+    /// For each action and path the rules that name it; under [`NOWHERE`], those that can apply
+    /// outside the paths that they name.
+    by_path: HashMap<(Action, &'r str), Vec<&'r Rule>>,
+}
+
+impl<'r> PathRules<'r> {
+    pub(crate) fn new(slice: &'r Slice) -> Self {
+        let mut this = Self {
+            named: BTreeMap::from([(SandboxPath::root(), false)]),
+            from_host: Vec::new(),
+            by_path: HashMap::new(),
+        };
+        for action in Action::ON_PATHS {
+            let rules = slice.rules(action);
+            let outside = Query::new(action, Some(&slice.task))
+                .on(Kind::Path, NOWHERE)
+                .conditions(&rules);
+            let open = outside
+                .permits
+                .iter()
+                .chain(&outside.blocks)
+                .map(|(rule, _)| *rule);
+            this.by_path.insert((action, NOWHERE), open.collect());
+            rules.into_iter().for_each(|rule| this.add(action, rule));
+        }
+        this
+    }
+
+    fn add(&mut self, action: Action, rule: &'r Rule) {
+        for (path, named) in rule.paths() {
+            self.by_path
+                .entry((action, id_of(&named.uid)))
+                .or_default()
+                .push(rule);
+            if rule.is_permit() && named.allows && path.is_within("/tmp") && path.as_str() != "/tmp"
+            {
+                self.from_host.push(path.clone());
+            }
+            *self.named.entry(path).or_insert(true) &= named.respelt;
+        }
+    }
+
+    pub(crate) fn source(&self, path: &SandboxPath) -> Source {
+        let private = SandboxPath::SCRATCH
+            .iter()
+            .any(|folder| path.is_within(folder));
+        match private && !self.from_host.iter().any(|folder| path.is_within(folder)) {
+            true => Source::Scratch,
+            false => Source::Host,
+        }
+    }
+
+    /// The rules that can apply to `action` on `path`.
+    pub(crate) fn at(&self, action: Action, path: &SandboxPath) -> Vec<&'r Rule> {
+        let by_path: &HashMap<(Action, &str), _> = &self.by_path;
+        let lists = path
+            .ancestors()
+            .chain([NOWHERE])
+            .filter_map(|name| by_path.get(&(action, name)));
+        let mut seen = std::collections::HashSet::new();
+        let mut rules: Vec<&Rule> = lists.flatten().copied().collect();
+        rules.retain(|rule| seen.insert(std::ptr::from_ref(*rule)));
+        rules.retain(|rule| !rule.scratch_only || self.source(path) == Source::Scratch);
+        rules
+    }
+
+    /// Every region, parents first. `query` makes a request that lacks only its path.
+    pub(crate) fn regions<'q>(&self, query: impl Fn(Action) -> Query<'q>) -> Vec<Region> {
+        let region = |(path, respelt): (&SandboxPath, &bool)| {
+            let verdict = |action| {
+                query(action)
+                    .on(Kind::Path, path.as_str())
+                    .verdict(&self.at(action, path))
+            };
+            let verdicts = Action::ON_PATHS.map(verdict);
+            let [read, write, execute] = &verdicts;
+            let readable = read.is_allowed();
+            let telling = verdicts
+                .iter()
+                .filter(|verdict| readable || verdict.is_forbidden());
+            let mut policies: Vec<_> = telling.flat_map(|verdict| verdict.deciding()).collect();
+            policies.sort();
+            policies.dedup();
+            Region {
+                path: path.clone(),
+                source: self.source(path),
+                allowed: Access {
+                    read: readable,
+                    write: readable && write.is_allowed(),
+                    execute: readable && execute.is_allowed(),
+                },
+                forbidden: Access {
+                    read: read.is_forbidden(),
+                    write: write.is_forbidden(),
+                    execute: execute.is_forbidden(),
+                },
+                policies,
+                respelt: *respelt,
+            }
+        };
+        self.named.iter().map(region).collect()
+    }
+}

@@ -1,0 +1,189 @@
+//! A validated policy folder, indexed by task and action.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use crate::cedar::{Kind, Rule, Uid, composed, load_rules, with_deep_stack};
+use crate::folder::FileKind;
+use crate::invalid::{Invalid, choices, quote};
+use crate::mistake::Report;
+use crate::settings::Settings;
+use crate::source::Place;
+use crate::{Action, Caller, Decider, Mistake, Mistakes, Node, Permit, PolicyFolder, Task};
+use crate::{builtin, consistency, permit};
+
+/// Deciders kept for reuse. When there are this many, all are dropped.
+const MAX_CACHED: usize = 1024;
+
+/// Policies and tasks that passed validation.
+#[derive(Debug)]
+pub struct PolicySet {
+    pub(crate) settings: Arc<Settings>,
+    pub(crate) rules: Vec<Arc<Rule>>,
+    /// What validation noticed and let pass.
+    pub(crate) remarks: Vec<Mistake>,
+    /// The rules for each action that concern one task or task group, or any (`None`).
+    index: HashMap<(Action, Option<Uid>), Vec<usize>>,
+    deciders: Mutex<HashMap<(String, Caller, Node), Decider>>,
+}
+
+impl PolicySet {
+    /// The task that a request means when it names none.
+    pub const DEFAULT_TASK: &str = "shell";
+
+    /// Validates a folder strictly. Its `tests/` play no part.
+    pub fn compile(folder: &PolicyFolder) -> Result<Self, Mistakes> {
+        Self::for_local_run(Some(folder), &[])
+    }
+
+    /// The policy that applies when no folder is given.
+    pub fn builtin() -> Self {
+        let (settings, rules) = builtin::load(&Report::default());
+        Self::new(settings, rules, Vec::new())
+    }
+
+    /// A folder, or the built-in policy, with the permits of a local run's flags added.
+    pub fn for_local_run(
+        folder: Option<&PolicyFolder>,
+        permits: &[Permit],
+    ) -> Result<Self, Mistakes> {
+        let report = Report::default();
+        let (mut settings, mut rules) = match folder {
+            Some(folder) => with_deep_stack(|| load(folder, permits, &report)),
+            None => builtin::load(&report),
+        };
+        permit::add(permits, &mut settings, &mut rules, &report);
+        Ok(Self::new(settings, rules, report.finish()?))
+    }
+
+    /// Every task, in the order of their names.
+    pub fn tasks(&self) -> impl Iterator<Item = &Task> {
+        self.settings.tasks.values().map(|task| &**task)
+    }
+
+    /// The task with this name; `None` means the default task.
+    pub fn task(&self, name: Option<&str>) -> Result<&Arc<Task>, Invalid> {
+        let name = name.unwrap_or(Self::DEFAULT_TASK);
+        let tasks = &self.settings.tasks;
+        tasks.get(&composed(name)).ok_or_else(|| {
+            let known = choices(name, "tasks", tasks.keys().map(String::as_str));
+            Invalid::new(
+                format!("the policy has no task {}", quote(name)),
+                format!("name one with --task; {known}"),
+            )
+        })
+    }
+
+    /// The decisions for one task, caller and node. It does not ask whether the caller may run the
+    /// task: [`PolicySet::grant`] does.
+    pub fn decider(
+        &self,
+        task: Option<&str>,
+        caller: &Caller,
+        node: &Node,
+    ) -> Result<Decider, Invalid> {
+        let task = self.task(task)?;
+        let key = (task.name.clone(), caller.clone(), node.clone());
+        let mut deciders = self.deciders.lock().unwrap_or_else(PoisonError::into_inner);
+        if deciders.len() >= MAX_CACHED {
+            deciders.clear();
+        }
+        let decider = deciders
+            .entry(key)
+            .or_insert_with(|| Decider::new(self.slice(task), caller, node));
+        Ok(decider.clone())
+    }
+
+    /// The rules that can concern `task`.
+    pub(crate) fn slice(&self, task: &Arc<Task>) -> Slice {
+        let groups = task
+            .groups
+            .iter()
+            .map(|group| Some(Kind::TaskGroup.uid(group)));
+        let anchors: Vec<_> = groups
+            .chain([Some(Kind::Task.uid(&task.name)), None])
+            .collect();
+        let for_action = |action| {
+            let lists = anchors
+                .iter()
+                .filter_map(|anchor| self.index.get(&(action, anchor.clone())));
+            let mut found: Vec<usize> = lists.flatten().copied().collect();
+            found.sort_unstable();
+            found.dedup();
+            (
+                action,
+                found
+                    .into_iter()
+                    .filter_map(|nth| self.rules.get(nth).cloned())
+                    .collect(),
+            )
+        };
+        Slice {
+            task: Arc::clone(task),
+            settings: Arc::clone(&self.settings),
+            rules: Action::ALL.map(for_action).into(),
+        }
+    }
+
+    fn new(settings: Settings, rules: Vec<Rule>, remarks: Vec<Mistake>) -> Self {
+        let rules: Vec<_> = rules
+            .into_iter()
+            .chain(builtin::scratch_rules())
+            .map(Arc::new)
+            .collect();
+        let mut index: HashMap<_, Vec<_>> = HashMap::new();
+        for (nth, rule) in rules.iter().enumerate() {
+            for &action in &rule.actions {
+                let anchors = rule
+                    .anchors(action)
+                    .map(|uids| uids.into_iter().cloned().map(Some).collect());
+                for anchor in anchors.unwrap_or_else(|| vec![None]) {
+                    index.entry((action, anchor)).or_default().push(nth);
+                }
+            }
+        }
+        Self {
+            settings: Arc::new(settings),
+            rules,
+            remarks,
+            index,
+            deciders: Mutex::default(),
+        }
+    }
+}
+
+/// The part of a policy set that can concern one task.
+#[derive(Debug)]
+pub(crate) struct Slice {
+    pub task: Arc<Task>,
+    pub settings: Arc<Settings>,
+    rules: HashMap<Action, Vec<Arc<Rule>>>,
+}
+
+impl Slice {
+    pub(crate) fn rules(&self, action: Action) -> Vec<&Rule> {
+        let rules = self.rules.get(&action).into_iter().flatten();
+        rules.map(|rule| &**rule).collect()
+    }
+}
+
+fn load(folder: &PolicyFolder, permits: &[Permit], report: &Report) -> (Settings, Vec<Rule>) {
+    if !folder
+        .files()
+        .keys()
+        .any(|name| FileKind::of(name) == Some(FileKind::Policies))
+    {
+        let problem = Invalid::new(
+            "the folder has no .cedar file",
+            "`stockade policy init DIR` writes a working folder",
+        );
+        report.error(&Place::of_text(".", String::new()), problem);
+    }
+    let settings = Settings::load(&folder.texts(FileKind::Settings, report), report);
+    // Where a definition could not be read, its name would wrongly seem undefined.
+    let definitions =
+        (report.error_count() == 0 || !settings.tasks.is_empty()).then_some(&settings);
+    let rules = load_rules(&folder.texts(FileKind::Policies, report), report);
+    consistency::check(&rules, definitions, permits, report);
+    (settings, rules)
+}

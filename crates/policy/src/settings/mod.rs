@@ -1,0 +1,162 @@
+//! The TOML files at the top of a policy folder: tasks, registries and pinned hosts.
+
+mod table;
+mod task;
+
+use std::collections::{BTreeMap, btree_map};
+use std::fmt::Display;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+pub(crate) use table::{Entry, Table};
+pub use task::Task;
+use url::Url;
+
+use crate::cedar::composed;
+use crate::invalid::{Invalid, quote};
+use crate::mistake::Report;
+use crate::name::check_variable_name;
+use crate::source::Place;
+use crate::{HostName, Registry};
+
+/// Where the gateway fetches a registry's packages.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Upstream {
+    /// An `http` or `https` address. Only one from a flag can hold a user name and password.
+    pub url: Url,
+    /// The name of the secret that is its credential.
+    pub secret: Option<String>,
+}
+
+/// Leaves out the address's user name and password.
+impl std::fmt::Debug for Upstream {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(
+            f,
+            "{}{}",
+            self.url.origin().ascii_serialization(),
+            self.url.path()
+        )?;
+        self.secret
+            .iter()
+            .try_for_each(|secret| write!(f, " with the secret {secret}"))
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Settings {
+    pub tasks: BTreeMap<String, Arc<Task>>,
+    pub registries: BTreeMap<Registry, Upstream>,
+    pub hosts: BTreeMap<HostName, IpAddr>,
+}
+
+impl Settings {
+    pub(crate) fn load(files: &[Place], report: &Report) -> Self {
+        let mut settings = Self::default();
+        for mut top in files.iter().filter_map(|file| Table::parse(file, report)) {
+            for entry in top.named("tasks") {
+                let (name, place) = (composed(&entry.key), entry.key_place.clone());
+                let task = entry
+                    .table()
+                    .map(|table| Arc::new(Task::read(name.clone(), table)));
+                define(&mut settings.tasks, Some(name).zip(task), &place, report);
+            }
+            for entry in top.named("registries") {
+                let place = entry.key_place.clone();
+                let registry = report.accept(&place, entry.key.parse());
+                let upstream = entry.table().and_then(read_upstream);
+                define(
+                    &mut settings.registries,
+                    registry.zip(upstream),
+                    &place,
+                    report,
+                );
+            }
+            for entry in top.named("hosts") {
+                define(
+                    &mut settings.hosts,
+                    read_pin(&entry, report),
+                    &entry.key_place,
+                    report,
+                );
+            }
+            top.finish();
+        }
+        settings
+    }
+}
+
+fn define<K: Ord + Display, V>(
+    map: &mut BTreeMap<K, V>,
+    new: Option<(K, V)>,
+    place: &Place,
+    report: &Report,
+) {
+    let Some((key, value)) = new else { return };
+    match map.entry(key) {
+        btree_map::Entry::Vacant(slot) => _ = slot.insert(value),
+        btree_map::Entry::Occupied(taken) => {
+            let message = format!("{} is defined twice", quote(&taken.key().to_string()));
+            report.error(
+                place,
+                Invalid::new(
+                    message,
+                    "keep one definition among the folder's .toml files",
+                ),
+            );
+        }
+    }
+}
+
+fn read_upstream(mut table: Table<'_>) -> Option<Upstream> {
+    let report = table.report;
+    let url = table.require(
+        "url",
+        "give the registry's address, as url = \"https://...\"",
+    );
+    let url =
+        url.and_then(|entry| report.accept(&entry.place, upstream_url(&entry.value::<String>()?)));
+    let secret = table.entry("secret").and_then(|entry| {
+        let name: String = entry.value()?;
+        report.accept(&entry.place, check_variable_name(&name).map(|()| name))
+    });
+    table.finish();
+    Some(Upstream { url: url?, secret })
+}
+
+fn upstream_url(text: &str) -> Result<Url, Invalid> {
+    let url = Url::parse(text.strip_prefix("sparse+").unwrap_or(text)).ok();
+    let url = url.filter(|url| matches!(url.scheme(), "http" | "https") && url.query().is_none());
+    let url = url.ok_or_else(|| {
+        Invalid::new(
+            "this is not a registry's address",
+            "write an http:// or https:// address without a query",
+        )
+    })?;
+    if !url.username().is_empty() || url.password().is_some() {
+        return Err(Invalid::new(
+            "a registry's address must not hold a credential, since every node gets the folder",
+            "name the credential with secret = \"NAME\"",
+        ));
+    }
+    Ok(url)
+}
+
+fn read_pin(entry: &Entry<'_>, report: &Report) -> Option<(HostName, IpAddr)> {
+    let hint = "pin a name, in quotes, to an address: \"api.internal\" = \"10.0.0.5\"";
+    let name: HostName = report.accept(&entry.key_place, entry.key.parse())?;
+    let address = entry
+        .place
+        .text()
+        .starts_with(['"', '\''])
+        .then(|| entry.value::<String>())
+        .flatten();
+    let address = address.and_then(|text| text.parse::<HostName>().ok()?.address());
+    let pin = address
+        .filter(|_| name.address().is_none())
+        .map(|address| (name, address));
+    report.accept(
+        &entry.place,
+        pin.ok_or_else(|| Invalid::new("this does not pin a name to an address", hint)),
+    )
+}

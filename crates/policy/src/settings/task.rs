@@ -1,0 +1,105 @@
+//! A task's definition.
+
+use std::collections::BTreeMap;
+
+use super::{Entry, Table};
+use crate::cedar::composed;
+use crate::invalid::{Invalid, is_invisible, quote};
+use crate::source::Place;
+use crate::typed::Command;
+use crate::{LimitOverrides, LimitRule, Limits};
+
+const MAX_NAME_BYTES: usize = 128;
+
+/// A `[tasks.NAME]` table.
+#[derive(Debug)]
+pub struct Task {
+    /// The name that callers and policies use.
+    pub name: String,
+    /// What it is for.
+    pub description: Option<String>,
+    /// The task groups that it is in.
+    pub groups: Vec<String>,
+    /// Variables of its environment.
+    pub env: BTreeMap<String, String>,
+    /// Its limits, with the defaults filled in.
+    pub limits: Limits,
+    /// Its fixed command, if it has one.
+    pub command: Option<Command>,
+    /// Whether that command interprets its input.
+    pub runs_code: bool,
+    pub(crate) place: Place,
+}
+
+impl Task {
+    /// Whether it fixes its command and does not declare `runs_code`.
+    pub fn is_typed(&self) -> bool {
+        self.command.is_some() && !self.runs_code
+    }
+
+    pub(super) fn read(name: String, mut table: Table<'_>) -> Self {
+        let report = table.report;
+        report.accept(&table.place, check_name(&name));
+        let groups = table.entry("groups").map(Entry::items).unwrap_or_default();
+        let groups = groups.iter().filter_map(|entry| {
+            let group = composed(&entry.value::<String>()?);
+            report.accept(&entry.place, check_name(&group).map(|()| group))
+        });
+        let env = table.named("env").into_iter().filter_map(|entry| {
+            let value = entry.text()?;
+            report.accept(
+                &entry.key_place,
+                crate::grant::check_variable(&entry.key, &value),
+            )?;
+            Some((entry.key, value))
+        });
+        let runs_code = table.take("runs_code").unwrap_or(false);
+        let task = Self {
+            name,
+            groups: groups.collect(),
+            env: env.collect(),
+            description: table.take("description"),
+            limits: table
+                .entry("limits")
+                .and_then(Entry::table)
+                .map(read_limits)
+                .unwrap_or_default(),
+            command: Command::read(&mut table, runs_code),
+            runs_code,
+            place: table.place.clone(),
+        };
+        table.finish();
+        task
+    }
+}
+
+fn check_name(name: &str) -> Result<(), Invalid> {
+    let odd = name.contains(|c| c == '*' || is_invisible(c)) || name.trim() != name;
+    if odd || !(1..=MAX_NAME_BYTES).contains(&name.len()) {
+        return Err(Invalid::new(
+            format!("{} cannot be the name of a task or task group", quote(name)),
+            format!(
+                "use 1 to {MAX_NAME_BYTES} bytes, with no `*`, control character or outer space"
+            ),
+        ));
+    }
+    Ok(())
+}
+
+fn read_limits(mut table: Table<'_>) -> Limits {
+    let mut limits = Limits::default();
+    macro_rules! read {
+        ($($key:ident),*) => {$(
+            if let Some(entry) = table.entry(stringify!($key)) {
+                let one = LimitOverrides { $key: entry.value(), ..LimitOverrides::default() };
+                let changed = limits.with(&one, LimitRule::Set);
+                limits = table.report.accept(&entry.place, changed).unwrap_or(limits);
+            }
+        )*};
+    }
+    read!(
+        memory, cpus, processes, wall_time, cpu_time, disk, output, network
+    );
+    table.finish();
+    limits
+}

@@ -1,0 +1,163 @@
+//! The text of a policy file, however an editor saved it, and places in that text.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::invalid::{Invalid, is_invisible, printable};
+use crate::mistake::{Excerpt, Mistake, Report, Severity};
+
+/// Characters of a long line that an excerpt shows on each side of a mistake's start.
+const EXCERPT_REACH: usize = 120;
+
+#[derive(Debug)]
+struct SourceFile {
+    name: String,
+    text: String,
+    line_starts: Vec<usize>,
+}
+
+/// A stretch of a file's text.
+#[derive(Clone)]
+pub(crate) struct Place {
+    file: Arc<SourceFile>,
+    span: Range<usize>,
+}
+
+impl Place {
+    /// A whole file, decoded from UTF-8 or UTF-16, without a byte-order mark, with `\n` line ends.
+    pub(crate) fn of_file(name: &str, bytes: &[u8], report: &Report) -> Option<Self> {
+        let decoded = decode(bytes);
+        let (Ok(text) | Err(text)) = &decoded;
+        let text = text
+            .trim_start_matches('\u{feff}')
+            .trim_end_matches('\u{1a}');
+        let whole = Self::of_text(name, text.replace("\r\n", "\n").replace('\r', "\n"));
+        if decoded.is_ok() {
+            return Some(whole);
+        }
+        let start = whole.text().find(['\u{fffd}', '\0']).unwrap_or(0);
+        let problem = Invalid::new(
+            "this file is not text in the UTF-8 or UTF-16 encoding",
+            "save it as UTF-8; in another encoding, a name with accents would match nothing",
+        );
+        report.error(&whole.part(start..start), problem);
+        None
+    }
+
+    pub(crate) fn of_text(name: &str, text: String) -> Self {
+        let breaks = text.match_indices('\n').map(|(at, _)| at + 1);
+        Self {
+            span: 0..text.len(),
+            file: Arc::new(SourceFile {
+                name: name.into(),
+                line_starts: std::iter::once(0).chain(breaks).collect(),
+                text,
+            }),
+        }
+    }
+
+    /// A stretch given relative to this one.
+    pub(crate) fn part(&self, span: Range<usize>) -> Self {
+        let at = |offset: usize| self.file.text.floor_char_boundary(self.span.start + offset);
+        Self {
+            file: Arc::clone(&self.file),
+            span: at(span.start)..at(span.end.max(span.start)),
+        }
+    }
+
+    pub(crate) fn text(&self) -> &str {
+        self.file.text.get(self.span.clone()).unwrap_or_default()
+    }
+
+    /// The number of the first line, from 1.
+    pub(crate) fn line(&self) -> usize {
+        let starts = &self.file.line_starts;
+        starts.partition_point(|start| *start <= self.span.start)
+    }
+
+    /// The first line, split where this place starts.
+    fn split_line(&self) -> (&str, &str) {
+        let (before, after) = self.file.text.split_at(self.span.start);
+        (
+            before.rsplit('\n').next().unwrap_or_default(),
+            after.split('\n').next().unwrap_or_default(),
+        )
+    }
+
+    /// Explains a syntax error here by a character that a word processor or web page put in.
+    pub(crate) fn typographic_cause(&self) -> Option<Invalid> {
+        let (before, after) = self.split_line();
+        let curly = |c| matches!(c, '\u{2018}'..='\u{201f}' | '«' | '»');
+        if before.contains(curly) || after.contains(curly) {
+            return Some(Invalid::new(
+                "this line has curly quotes",
+                "replace them with straight quotes (\")",
+            ));
+        }
+        let odd = |c: &char| !c.is_ascii() && (c.is_whitespace() || is_invisible(*c));
+        let c = after.chars().next().filter(odd)?;
+        Some(Invalid::new(
+            format!(
+                "there is an invisible character here, U+{:04X}",
+                u32::from(c)
+            ),
+            "delete it, or replace it with a plain space",
+        ))
+    }
+
+    pub(crate) fn mistake(&self, severity: Severity, problem: Invalid) -> Mistake {
+        let (before, after) = self.split_line();
+        let shown = |text: &str| printable(&text.replace('\t', "    "));
+        let lead = before.ceil_char_boundary(before.len().saturating_sub(EXCERPT_REACH));
+        let lead = shown(before.split_at(lead).1);
+        let after = after.split_at(after.floor_char_boundary(EXCERPT_REACH)).0;
+        let (marked, trail) = after.split_at(after.floor_char_boundary(self.span.len()));
+        let marked = shown(marked);
+        Mistake {
+            severity,
+            file: self.file.name.clone(),
+            line: self.line(),
+            column: before.chars().count() + 1,
+            message: printable(&problem.message),
+            hint: problem.hint.as_deref().map(printable),
+            excerpt: Excerpt {
+                start: lead.len(),
+                end: lead.len() + marked.len(),
+                text: format!("{lead}{marked}{}", shown(trail)),
+            },
+        }
+    }
+}
+
+/// `file:line`.
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.file.name, self.line())
+    }
+}
+
+impl fmt::Debug for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// The text, or on failure a version of it with replacement characters.
+pub(crate) fn decode(bytes: &[u8]) -> Result<String, String> {
+    let from_pair: fn([u8; 2]) -> u16 = match bytes {
+        [0xff, 0xfe, ..] | [1..=255, 0, ..] => u16::from_le_bytes,
+        [0xfe, 0xff, ..] | [0, 1..=255, ..] => u16::from_be_bytes,
+        _ => {
+            let text = String::from_utf8(bytes.to_vec())
+                .ok()
+                .filter(|text| !text.contains('\0'));
+            return text.ok_or_else(|| String::from_utf8_lossy(bytes).into_owned());
+        }
+    };
+    let (pairs, odd_byte) = bytes.as_chunks();
+    let units: Vec<u16> = pairs.iter().copied().map(from_pair).collect();
+    let text = String::from_utf16(&units).ok();
+    text.filter(|text| odd_byte.is_empty() && !text.contains('\0'))
+        .ok_or_else(|| String::from_utf16_lossy(&units))
+}
