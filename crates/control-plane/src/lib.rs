@@ -1,1 +1,26 @@
-//! Stores policies, pushes them to nodes and serves the HTTP API.
+//! Stores policies, pushes them to nodes and serves the HTTP API; and that API's client.
+//!
+//! A request enters in `api`, which checks its caller's role. It is carried out by `policy`,
+//! `nodes`, `runs` or `auth`, over the `store` and the `state` that all replicas share.
+
+mod api;
+mod auth;
+mod client;
+mod data_folder;
+mod error;
+mod events;
+mod nodes;
+mod plane;
+mod policy;
+mod runs;
+mod server;
+mod state;
+mod store;
+mod tls;
+mod upkeep;
+pub mod wire;
+
+pub use client::{Client, ClientSettings};
+pub use error::Error;
+pub use server::{Server, ServerConfig, ServerLimits};
+pub use store::{Location, backup, restore};

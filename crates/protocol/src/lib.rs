@@ -1,4 +1,12 @@
 //! Messages, signed bundles and the QUIC transport.
 
+mod blob;
+pub mod bundle;
 pub mod frame;
+pub mod link;
+pub mod pki;
+pub mod quic;
 pub mod run;
+pub mod sync;
+
+pub use blob::Blob;

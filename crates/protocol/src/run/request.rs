@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use stockade_policy::LimitOverrides;
+use stockade_policy::{LimitOverrides, LimitRule, TaskRequest};
 use utoipa::ToSchema;
 
 /// A request to run one task. No field of it widens a grant.
@@ -34,6 +34,18 @@ pub struct RunRequest {
 }
 
 impl RunRequest {
+    /// The part of the request that policy decides.
+    pub fn task_request(&self, limit_rule: LimitRule) -> TaskRequest {
+        TaskRequest {
+            task: self.task.clone(),
+            argv: self.argv.clone(),
+            params: self.params.clone(),
+            env: self.env.clone(),
+            limits: self.limits,
+            limit_rule,
+        }
+    }
+
     /// The name of the task that the request means.
     pub fn task_name(&self) -> &str {
         self.task.as_deref().unwrap_or("shell")

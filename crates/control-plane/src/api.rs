@@ -1,0 +1,232 @@
+//! The HTTP API: its routes, and the roles that each needs.
+
+mod admin;
+mod fleet;
+mod http;
+mod policy;
+mod runs;
+
+use std::{net::SocketAddr, sync::Arc};
+
+use axum::{
+    Json, Router,
+    extract::{DefaultBodyLimit, Request, State},
+    http::{HeaderValue, StatusCode, header},
+    middleware::{self, Next},
+    response::{IntoResponse, Response},
+    routing::{self, MethodRouter},
+};
+use utoipa::{
+    OpenApi,
+    openapi::{
+        self, Ref, ResponseBuilder,
+        security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme},
+    },
+};
+
+pub(crate) use self::http::serve;
+use crate::{
+    auth,
+    error::{Error, Result},
+    plane::Plane,
+    wire::{
+        Principal,
+        Role::{self, Admin, Author, Delegate, Run, View},
+        RunMode,
+    },
+};
+
+const MAX_BODY_BYTES: usize = 2 << 20;
+/// The largest policy folder, in base64, with its names.
+const MAX_PUSH_BYTES: usize = 20 << 20;
+
+type Shared = State<Arc<Plane>>;
+
+/// Declares each route once, for the router and the OpenAPI document. A caller needs one of the
+/// roles; a route with none is open to anyone.
+macro_rules! routes {
+    ($($method:ident $module:ident::$handler:ident [$($role:ident),*] $(body $limit:ident)?;)*) => {
+        #[derive(OpenApi)]
+        #[openapi(
+            info(title = "Stockade", description = "Runs untrusted code under Cedar policies."),
+            paths($($module::$handler),*),
+            components(schemas(Error, RunMode)),
+        )]
+        struct Annotations;
+
+        fn routes() -> Vec<Route> {
+            vec![$(Route {
+                operation: stringify!($handler),
+                roles: &[$($role),*],
+                handler: routing::$method($module::$handler)$(.layer(DefaultBodyLimit::max($limit)))?,
+            }),*]
+        }
+    };
+}
+
+routes! {
+    get admin::live [];
+    get admin::ready [];
+    get admin::describe_api [];
+    get admin::show_caller [Admin, Author, Run, View, Delegate];
+    post admin::create_token [Admin];
+    get admin::list_tokens [Admin];
+    delete admin::revoke_token [Admin];
+    get admin::list_events [Admin, View];
+    get admin::download_backup [Admin];
+
+    post runs::start_run [Run, Delegate];
+    get runs::list_runs [Run, Delegate, View, Admin];
+    get runs::show_run [Run, Delegate, View, Admin];
+    get runs::await_result [Run, Delegate];
+    get runs::follow_run [Run, Delegate];
+    post runs::send_input [Run, Delegate];
+    post runs::cancel_run [Run, Delegate, Admin];
+
+    post policy::push_policy [Author] body MAX_PUSH_BYTES;
+    post policy::roll_back_policy [Author];
+    get policy::list_revisions [Author, View];
+    get policy::show_revision [Author, View];
+    get policy::pull_revision [Author, View];
+    post policy::rotate_signing_key [Admin];
+
+    get fleet::list_nodes [Admin, View];
+    post fleet::drain_node [Admin];
+    post fleet::resume_node [Admin];
+    post fleet::revoke_node [Admin];
+    post fleet::invite_node [Admin];
+    delete fleet::withdraw_invitation [Admin];
+    get fleet::list_blocks [Admin, View];
+    post fleet::add_block [Admin];
+    post fleet::lift_block [Admin];
+}
+
+struct Route {
+    operation: &'static str,
+    roles: &'static [Role],
+    handler: MethodRouter<Arc<Plane>>,
+}
+
+/// The operations under one path of the document.
+fn operations(item: &mut openapi::PathItem) -> impl Iterator<Item = &mut openapi::path::Operation> {
+    [
+        &mut item.get,
+        &mut item.post,
+        &mut item.put,
+        &mut item.delete,
+    ]
+    .into_iter()
+    .flatten()
+}
+
+fn router(plane: &Arc<Plane>) -> Router {
+    let mut router = Router::new();
+    let mut routes = routes();
+    for (path, item) in &mut Annotations::openapi().paths.paths {
+        for operation in operations(item) {
+            let is_it =
+                |route: &mut Route| operation.operation_id.as_deref() == Some(route.operation);
+            for Route { roles, handler, .. } in routes.extract_if(.., is_it) {
+                let guard = middleware::from_fn_with_state((Arc::clone(plane), roles), guard);
+                router = router.route(path, handler.route_layer(guard));
+            }
+        }
+    }
+    router
+        .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
+        .layer(middleware::map_response(finish))
+        .with_state(Arc::clone(plane))
+}
+
+/// The handlers' annotations, with what all routes share.
+fn document() -> openapi::OpenApi {
+    let (mut document, routes) = (Annotations::openapi(), routes());
+    let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
+    document
+        .components
+        .get_or_insert_default()
+        .add_security_scheme("token", bearer);
+    let error = openapi::Content::new(Some(Ref::from_schema_name("Error")));
+    let error = ResponseBuilder::new()
+        .description("An error")
+        .content("application/json", error)
+        .build();
+    for operation in document.paths.paths.values_mut().flat_map(operations) {
+        operation
+            .responses
+            .responses
+            .insert("default".into(), error.clone().into());
+        let route = routes
+            .iter()
+            .find(|route| operation.operation_id.as_deref() == Some(route.operation));
+        let any_role = route.into_iter().flat_map(|route| route.roles);
+        operation.security = Some(
+            any_role
+                .map(|role| SecurityRequirement::new("token", [role.to_string()]))
+                .collect(),
+        );
+    }
+    document
+}
+
+async fn guard(
+    State((plane, roles)): State<(Arc<Plane>, &'static [Role])>,
+    mut request: Request,
+    next: Next,
+) -> Result<Response> {
+    if roles.is_empty() {
+        return Ok(next.run(request).await);
+    }
+    let action = format!("{} {}", request.method(), request.uri().path());
+    let (actor, refusal) = match auth::authenticate(&plane, request.headers()).await {
+        Ok(principal) if roles.iter().any(|role| principal.roles.contains(role)) => {
+            plane.gate.throttle(&principal)?;
+            request.extensions_mut().insert(principal);
+            return Ok(next.run(request).await);
+        }
+        Ok(Principal { name, .. }) => {
+            let roles: Vec<_> = roles.iter().map(|role| format!("`{role}`")).collect();
+            let message = format!("`{name}` needs the role {}", roles.join(" or "));
+            (name, Error::new(StatusCode::FORBIDDEN, message))
+        }
+        Err(error) => {
+            let peer = request.extensions().get::<SocketAddr>();
+            (peer.map(SocketAddr::to_string).unwrap_or_default(), error)
+        }
+    };
+    if refusal.status.is_client_error() {
+        plane
+            .record_refusal("caller_refused", actor, format!("{refusal}: {action}"))
+            .await;
+    }
+    Err(refusal)
+}
+
+/// Gives the framework's own refusals the API's error body, and keeps every answer out of caches.
+async fn finish(response: Response) -> Response {
+    let (mut head, mut body) = response.into_parts();
+    let is_json = head
+        .headers
+        .get(header::CONTENT_TYPE)
+        .is_some_and(|kind| kind == "application/json");
+    if head.status.is_client_error() && !is_json {
+        let text = axum::body::to_bytes(body, 4096).await.unwrap_or_default();
+        let error = match text.is_empty() {
+            true => Error::new(head.status, head.status),
+            false => Error::new(head.status, String::from_utf8_lossy(&text)),
+        };
+        body = Json(error).into_response().into_body();
+        head.headers.remove(header::CONTENT_LENGTH);
+        head.headers.insert(
+            header::CONTENT_TYPE,
+            HeaderValue::from_static("application/json"),
+        );
+    }
+    head.headers
+        .insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    head.headers.insert(
+        header::X_CONTENT_TYPE_OPTIONS,
+        HeaderValue::from_static("nosniff"),
+    );
+    Response::from_parts(head, body)
+}

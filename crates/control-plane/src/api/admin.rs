@@ -1,0 +1,122 @@
+//! Routes for health, tokens, events and backups.
+
+use std::io::Seek;
+
+use axum::{
+    Extension, Json,
+    body::Body,
+    extract::{Path, Query, State},
+    http::{StatusCode, header},
+    response::IntoResponse,
+};
+use tokio_util::io::ReaderStream;
+
+use super::Shared;
+use crate::{
+    auth::token,
+    error::{Context, Error, Result},
+    events,
+    wire::{Event, Issued, NewToken, Page, Principal, Token},
+};
+
+/// Whether the process serves.
+#[utoipa::path(get, path = "/healthz", responses((status = 204, description = "It does")))]
+pub(super) async fn live() -> StatusCode {
+    StatusCode::NO_CONTENT
+}
+
+/// Whether the replica can reach its store.
+#[utoipa::path(get, path = "/readyz", responses((status = 204, description = "It can")))]
+pub(super) async fn ready(State(plane): Shared) -> Result<StatusCode> {
+    plane
+        .refresh()
+        .await
+        .or(Err(Error::unavailable("the store cannot be reached")))?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// This document.
+#[utoipa::path(get, path = "/openapi.json", responses((status = 200, description = "The document", body = Object)))]
+pub(super) async fn describe_api() -> Json<utoipa::openapi::OpenApi> {
+    Json(super::document())
+}
+
+/// The caller's own name, groups and roles.
+#[utoipa::path(get, path = "/v1/caller", responses((status = 200, description = "The caller", body = Principal)))]
+pub(super) async fn show_caller(Extension(principal): Extension<Principal>) -> Json<Principal> {
+    Json(principal)
+}
+
+/// Makes an API token.
+#[utoipa::path(post, path = "/v1/tokens", request_body = NewToken, responses((status = 200, description = "The token", body = Issued)))]
+pub(super) async fn create_token(
+    State(plane): Shared,
+    Extension(admin): Extension<Principal>,
+    Json(new): Json<NewToken>,
+) -> Result<Json<Issued>> {
+    let roles: Vec<_> = new.roles.iter().map(ToString::to_string).collect();
+    let holder = format!("{} ({})", new.name, roles.join(", "));
+    let issued = token::create(&plane.store, new).await?;
+    plane
+        .record(
+            "token_created",
+            admin.name,
+            format!("{} for {holder}", issued.id),
+        )
+        .await;
+    Ok(Json(issued))
+}
+
+/// The API tokens, without their secrets.
+#[utoipa::path(get, path = "/v1/tokens", responses((status = 200, description = "The tokens", body = Vec<Token>)))]
+pub(super) async fn list_tokens(State(plane): Shared) -> Result<Json<Vec<Token>>> {
+    token::list(&plane.store).await.map(Json)
+}
+
+/// Revokes the token with this id, or all tokens with this name.
+#[utoipa::path(delete, path = "/v1/tokens/{id}", params(("id" = String, Path)), responses((status = 200, description = "The revoked tokens", body = Vec<Token>)))]
+pub(super) async fn revoke_token(
+    State(plane): Shared,
+    Extension(admin): Extension<Principal>,
+    Path(id): Path<String>,
+) -> Result<Json<Vec<Token>>> {
+    let revoked = token::remove(&plane.store, |token| {
+        token.id == id || token.principal.name == id
+    })
+    .await?;
+    if revoked.is_empty() {
+        return Err(
+            Error::not_found("no token has this id or name").hint("see `stockade token list`")
+        );
+    }
+    plane.record("token_revoked", admin.name, id).await;
+    Ok(Json(revoked))
+}
+
+/// Administrative actions and refusals, newest first.
+#[utoipa::path(get, path = "/v1/events", params(Page), responses((status = 200, description = "The events", body = Vec<Event>)))]
+pub(super) async fn list_events(
+    State(plane): Shared,
+    Query(page): Query<Page>,
+) -> Result<Json<Vec<Event>>> {
+    events::list(&plane, &page).await.map(Json)
+}
+
+/// A backup of the store. It holds the fleet's private keys.
+#[utoipa::path(get, path = "/v1/backup", responses((status = 200, description = "The backup", content_type = "application/jsonl")))]
+pub(super) async fn download_backup(
+    State(plane): Shared,
+    Extension(admin): Extension<Principal>,
+) -> Result<impl IntoResponse> {
+    // Through a file, so that a slow download does not hold the store.
+    let spooling = "cannot spool the backup";
+    let mut spool = tempfile::tempfile_in(&plane.config.data).context(spooling)?;
+    plane
+        .store
+        .write_backup(spool.try_clone().context(spooling)?)
+        .await?;
+    spool.rewind().context(spooling)?;
+    plane.record("backup_taken", admin.name, "").await;
+    let body = Body::from_stream(ReaderStream::new(tokio::fs::File::from_std(spool)));
+    Ok(([(header::CONTENT_TYPE, "application/jsonl")], body))
+}

@@ -1,0 +1,125 @@
+//! Routes for nodes, invitations and blocks.
+
+use axum::{
+    Extension, Json,
+    extract::{Path, State},
+    http::StatusCode,
+};
+use stockade_protocol::link::Block;
+
+use super::Shared;
+use crate::{
+    error::Result,
+    nodes,
+    plane::Plane,
+    wire::{Issued, NewInvitation, NodeSummary, Principal, Reach},
+};
+
+type Admin = Extension<Principal>;
+
+/// The enrolled nodes.
+#[utoipa::path(get, path = "/v1/nodes", responses((status = 200, description = "The nodes", body = Vec<NodeSummary>)))]
+pub(super) async fn list_nodes(State(plane): Shared) -> Result<Json<Vec<NodeSummary>>> {
+    nodes::list(&plane).await.map(Json)
+}
+
+/// Lets a node finish its tasks, and gives it no new ones.
+#[utoipa::path(post, path = "/v1/nodes/{id}/drain", params(("id" = String, Path)), responses((status = 204, description = "Done")))]
+pub(super) async fn drain_node(
+    State(plane): Shared,
+    admin: Admin,
+    Path(id): Path<String>,
+) -> Result<StatusCode> {
+    nodes::set_drained(&plane, &id, true).await?;
+    done(&plane, "node_drained", admin, id).await
+}
+
+/// Gives a drained node tasks again.
+#[utoipa::path(post, path = "/v1/nodes/{id}/resume", params(("id" = String, Path)), responses((status = 204, description = "Done")))]
+pub(super) async fn resume_node(
+    State(plane): Shared,
+    admin: Admin,
+    Path(id): Path<String>,
+) -> Result<StatusCode> {
+    nodes::set_drained(&plane, &id, false).await?;
+    done(&plane, "node_resumed", admin, id).await
+}
+
+/// Cuts a node off for good.
+#[utoipa::path(post, path = "/v1/nodes/{id}/revoke", params(("id" = String, Path)), responses((status = 204, description = "Done")))]
+pub(super) async fn revoke_node(
+    State(plane): Shared,
+    admin: Admin,
+    Path(id): Path<String>,
+) -> Result<StatusCode> {
+    nodes::revoke(&plane, &id).await?;
+    done(&plane, "node_revoked", admin, id).await
+}
+
+/// Makes a join token.
+#[utoipa::path(post, path = "/v1/invitations", request_body = NewInvitation, responses((status = 200, description = "The join token", body = Issued)))]
+pub(super) async fn invite_node(
+    State(plane): Shared,
+    admin: Admin,
+    Json(new): Json<NewInvitation>,
+) -> Result<Json<Issued>> {
+    let issued = nodes::invite(&plane, new).await?;
+    plane
+        .record("invitation_created", &admin.name, &issued.id)
+        .await;
+    Ok(Json(issued))
+}
+
+/// Makes a join token useless. Nodes that have joined with it stay.
+#[utoipa::path(delete, path = "/v1/invitations/{id}", params(("id" = String, Path)), responses((status = 204, description = "Done")))]
+pub(super) async fn withdraw_invitation(
+    State(plane): Shared,
+    admin: Admin,
+    Path(id): Path<String>,
+) -> Result<StatusCode> {
+    nodes::withdraw_invitation(&plane, &id).await?;
+    done(&plane, "invitation_withdrawn", admin, id).await
+}
+
+/// The blocks in force.
+#[utoipa::path(get, path = "/v1/blocks", responses((status = 200, description = "The blocks", body = Vec<Block>)))]
+pub(super) async fn list_blocks(State(plane): Shared) -> Result<Json<Vec<Block>>> {
+    Ok(Json(
+        plane
+            .refresh()
+            .await?
+            .state
+            .blocks
+            .iter()
+            .cloned()
+            .collect(),
+    ))
+}
+
+/// Ends a caller's or a task's runs, and refuses new ones.
+#[utoipa::path(post, path = "/v1/blocks", request_body = Block, responses((status = 200, description = "The nodes that it reached", body = Reach)))]
+pub(super) async fn add_block(
+    State(plane): Shared,
+    admin: Admin,
+    Json(block): Json<Block>,
+) -> Result<Json<Reach>> {
+    let reach = nodes::block(&plane, &block).await?;
+    plane.record("blocked", &admin.name, block).await;
+    Ok(Json(reach))
+}
+
+/// Lifts a block.
+#[utoipa::path(post, path = "/v1/blocks/lift", request_body = Block, responses((status = 204, description = "Done")))]
+pub(super) async fn lift_block(
+    State(plane): Shared,
+    admin: Admin,
+    Json(block): Json<Block>,
+) -> Result<StatusCode> {
+    nodes::unblock(&plane, &block).await?;
+    done(&plane, "unblocked", admin, block.to_string()).await
+}
+
+async fn done(plane: &Plane, event: &str, admin: Admin, subject: String) -> Result<StatusCode> {
+    plane.record(event, &admin.name, subject).await;
+    Ok(StatusCode::NO_CONTENT)
+}

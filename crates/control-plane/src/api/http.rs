@@ -1,0 +1,102 @@
+//! The API's connections.
+
+use std::{net::SocketAddr, sync::Arc, time::Duration};
+
+use axum::{Router, http::Request};
+use hyper::{
+    body::Incoming,
+    service::{Service, service_fn},
+};
+use hyper_util::{
+    rt::{TokioExecutor, TokioIo, TokioTimer},
+    server::conn::auto,
+    service::TowerToHyperService,
+};
+use socket2::{SockRef, TcpKeepalive};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::{TcpListener, TcpStream},
+    task::JoinSet,
+    time::timeout,
+};
+use tokio_rustls::TlsAcceptor;
+
+use crate::plane::Plane;
+
+const MAX_CONNECTIONS: usize = 10_000;
+/// For a TLS handshake, and for a request's headers.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// Serves callers until the future is dropped.
+pub(crate) async fn serve(plane: Arc<Plane>, listener: TcpListener, tls: Option<TlsAcceptor>) {
+    let router = super::router(&plane);
+    let mut connections = JoinSet::new();
+    loop {
+        while connections.try_join_next().is_some() {}
+        if connections.len() >= MAX_CONNECTIONS {
+            connections.join_next().await;
+        }
+        match listener.accept().await {
+            Ok((stream, peer)) => {
+                drop(connections.spawn(connect(stream, peer, router.clone(), tls.clone())))
+            }
+            Err(error) => {
+                tracing::warn!(%error, "cannot accept a connection");
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+        }
+    }
+}
+
+async fn connect(
+    stream: TcpStream,
+    peer: SocketAddr,
+    router: Router,
+    tls: Option<TlsAcceptor>,
+) -> Option<()> {
+    stream.set_nodelay(true).ok()?;
+    // Finds a caller that has vanished while its task is silent.
+    let keepalive = TcpKeepalive::new()
+        .with_time(PATIENCE)
+        .with_interval(PATIENCE / 6);
+    SockRef::from(&stream).set_tcp_keepalive(&keepalive).ok()?;
+    match tls {
+        Some(tls) => {
+            let stream = timeout(PATIENCE, tls.accept(stream)).await.ok()?.ok()?;
+            let http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
+            converse(stream, peer, router, http2).await
+        }
+        None => converse(stream, peer, router, false).await,
+    }
+}
+
+async fn converse(
+    stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    peer: SocketAddr,
+    router: Router,
+    http2: bool,
+) -> Option<()> {
+    let mut builder = auto::Builder::new(TokioExecutor::new());
+    builder
+        .http1()
+        .timer(TokioTimer::new())
+        .header_read_timeout(PATIENCE);
+    builder
+        .http2()
+        .timer(TokioTimer::new())
+        .keep_alive_interval(PATIENCE);
+    let builder = if http2 {
+        builder.http2_only()
+    } else {
+        builder.http1_only()
+    };
+    let router = TowerToHyperService::new(router);
+    let service = service_fn(|mut request: Request<Incoming>| {
+        request.extensions_mut().insert(peer);
+        router.call(request)
+    });
+    builder
+        .serve_connection(TokioIo::new(stream), service)
+        .await
+        .ok()
+}

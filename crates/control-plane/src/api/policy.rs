@@ -1,0 +1,74 @@
+//! Routes for revisions.
+
+use axum::{
+    Extension, Json,
+    extract::{Path, Query, State},
+};
+use stockade_policy::PolicyFolder;
+
+use super::Shared;
+use crate::{
+    error::Result,
+    policy::{self, Content},
+    wire::{Page, Principal, Progress, Push, Revision, Rollback},
+};
+
+/// Validates a policy folder and makes it the next revision.
+#[utoipa::path(post, path = "/v1/revisions", request_body = Push, responses((status = 200, description = "The revision, which is on disk", body = Revision)))]
+pub(super) async fn push_policy(
+    State(plane): Shared,
+    Extension(author): Extension<Principal>,
+    Json(push): Json<Push>,
+) -> Result<Json<Revision>> {
+    policy::push(&plane, &author.name, push).await.map(Json)
+}
+
+/// Makes an earlier revision's content the next revision, and stops any canary.
+#[utoipa::path(post, path = "/v1/rollback", request_body = Rollback, responses((status = 200, description = "The new revision", body = Revision)))]
+pub(super) async fn roll_back_policy(
+    State(plane): Shared,
+    Extension(author): Extension<Principal>,
+    Json(Rollback { to }): Json<Rollback>,
+) -> Result<Json<Revision>> {
+    policy::roll_back(&plane, &author.name, to).await.map(Json)
+}
+
+/// The history, newest first.
+#[utoipa::path(get, path = "/v1/revisions", params(Page), responses((status = 200, description = "The revisions", body = Vec<Revision>)))]
+pub(super) async fn list_revisions(
+    State(plane): Shared,
+    Query(page): Query<Page>,
+) -> Result<Json<Vec<Revision>>> {
+    policy::history(&plane, &page).await.map(Json)
+}
+
+/// One revision, and how far it has got.
+#[utoipa::path(get, path = "/v1/revisions/{number}", params(("number" = u64, Path)), responses((status = 200, description = "Its progress", body = Progress)))]
+pub(super) async fn show_revision(
+    State(plane): Shared,
+    Path(number): Path<u64>,
+) -> Result<Json<Progress>> {
+    policy::progress(&plane, number).await.map(Json)
+}
+
+/// A revision's files.
+#[utoipa::path(get, path = "/v1/revisions/{number}/folder", params(("number" = u64, Path)), responses((status = 200, description = "Each path with its bytes in base64", body = BTreeMap<String, String>)))]
+pub(super) async fn pull_revision(
+    State(plane): Shared,
+    Path(number): Path<u64>,
+) -> Result<Json<PolicyFolder>> {
+    let revision = policy::revision(&plane, number).await?;
+    Content::load(&plane.store, &revision.digest)
+        .await?
+        .folder()
+        .map(Json)
+}
+
+/// Replaces the key that signs revisions.
+#[utoipa::path(post, path = "/v1/signing-key", responses((status = 200, description = "The first revision under the new key", body = Revision)))]
+pub(super) async fn rotate_signing_key(
+    State(plane): Shared,
+    Extension(admin): Extension<Principal>,
+) -> Result<Json<Revision>> {
+    policy::rotate_key(&plane, &admin.name).await.map(Json)
+}

@@ -1,0 +1,198 @@
+//! Routes for runs.
+
+use axum::{
+    Extension, Json,
+    body::Body,
+    extract::{Path, Query, State},
+    http::{HeaderMap, StatusCode, header},
+    response::{IntoResponse, Response},
+};
+use futures_util::{StreamExt, TryStreamExt};
+use serde::Deserialize;
+use stockade_protocol::{
+    frame,
+    link::RunFrame,
+    run::{RunEvent, RunId, RunRequest, RunResult},
+};
+use tokio_util::io::StreamReader;
+use utoipa::IntoParams;
+
+use super::Shared;
+use crate::{
+    error::{Error, Result},
+    plane::Plane,
+    runs::{self, RunStream},
+    wire::{FRAMES, IDEMPOTENCY_KEY, Page, Principal, Role, Run, RunMode},
+};
+
+/// The most bytes of each of stdout and stderr in a result. They are held in memory until the end.
+const MAX_BUFFERED_BYTES: usize = 8 << 20;
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+pub(super) struct RunOptions {
+    /// How to answer. By default, with the result.
+    mode: Option<RunMode>,
+}
+
+/// Runs a task.
+#[utoipa::path(
+    post,
+    path = "/v1/runs",
+    params(RunOptions, ("Idempotency-Key" = Option<String>, Header, description = "A retry with the same key gets the first run's result")),
+    request_body = RunRequest,
+    responses(
+        (status = 200, description = "The result, whatever its status; or frames", content((RunResult = "application/json"), ("application/vnd.stockade.frames"))),
+        (status = 202, description = "The run, in the background", body = Run),
+    ),
+)]
+pub(super) async fn start_run(
+    State(plane): Shared,
+    Extension(principal): Extension<Principal>,
+    Query(options): Query<RunOptions>,
+    headers: HeaderMap,
+    Json(request): Json<RunRequest>,
+) -> Result<Response> {
+    let key = headers
+        .get(IDEMPOTENCY_KEY)
+        .map(|key| key.to_str())
+        .transpose();
+    let key = key.or(Err(Error::invalid("an Idempotency-Key must be ASCII")))?;
+    let mode = options.mode.unwrap_or_default();
+    let stream = runs::start(plane.clone(), principal.clone(), request, mode, key).await?;
+    Ok(match mode {
+        RunMode::Wait => collect(stream).await?.into_response(),
+        RunMode::Stream => frames(stream),
+        RunMode::Background => {
+            let RunStream { id, frames } = stream;
+            drop(frames);
+            (
+                StatusCode::ACCEPTED,
+                Json(visible(&plane, &principal, id, &[]).await?),
+            )
+                .into_response()
+        }
+    })
+}
+
+/// The caller's own runs, newest first; with the role `view` or `admin`, everyone's.
+#[utoipa::path(get, path = "/v1/runs", params(Page), responses((status = 200, description = "The runs", body = Vec<Run>)))]
+pub(super) async fn list_runs(
+    State(plane): Shared,
+    Extension(principal): Extension<Principal>,
+    Query(page): Query<Page>,
+) -> Result<Json<Vec<Run>>> {
+    let sees_all = principal.roles.contains(&Role::View) || principal.roles.contains(&Role::Admin);
+    let owner = (!sees_all).then_some(principal.name.as_str());
+    runs::list(&plane, owner, &page).await.map(Json)
+}
+
+/// One run, without its output.
+#[utoipa::path(get, path = "/v1/runs/{id}", params(("id" = String, Path)), responses((status = 200, description = "The run", body = Run)))]
+pub(super) async fn show_run(
+    State(plane): Shared,
+    Extension(principal): Extension<Principal>,
+    Path(id): Path<RunId>,
+) -> Result<Json<Run>> {
+    visible(&plane, &principal, id, &[Role::View, Role::Admin])
+        .await
+        .map(Json)
+}
+
+/// Waits for one of the caller's runs, and returns its result with the output that its node kept.
+#[utoipa::path(get, path = "/v1/runs/{id}/result", params(("id" = String, Path)), responses((status = 200, description = "The result", body = RunResult)))]
+pub(super) async fn await_result(
+    State(plane): Shared,
+    Extension(principal): Extension<Principal>,
+    Path(id): Path<RunId>,
+) -> Result<Json<RunResult>> {
+    visible(&plane, &principal, id, &[]).await?;
+    collect(runs::follow(plane, id)).await
+}
+
+/// Streams one of the caller's runs, starting with the output that its node kept.
+#[utoipa::path(get, path = "/v1/runs/{id}/stream", params(("id" = String, Path)), responses((status = 200, description = "Frames", content_type = "application/vnd.stockade.frames")))]
+pub(super) async fn follow_run(
+    State(plane): Shared,
+    Extension(principal): Extension<Principal>,
+    Path(id): Path<RunId>,
+) -> Result<Response> {
+    visible(&plane, &principal, id, &[]).await?;
+    Ok(frames(runs::follow(plane, id)))
+}
+
+/// Sends frames of input, signals or terminal sizes to one of the caller's runs.
+#[utoipa::path(post, path = "/v1/runs/{id}/input", params(("id" = String, Path)), request_body(content_type = "application/vnd.stockade.frames"), responses((status = 204, description = "The node has them, or the run is over")))]
+pub(super) async fn send_input(
+    State(plane): Shared,
+    Extension(principal): Extension<Principal>,
+    Path(id): Path<RunId>,
+    body: Body,
+) -> Result<StatusCode> {
+    let run = visible(&plane, &principal, id, &[]).await?;
+    let input = StreamReader::new(body.into_data_stream().map_err(std::io::Error::other));
+    runs::forward_input(&plane, &run, input).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Ends one of the caller's runs; with the role `admin`, anyone's.
+#[utoipa::path(post, path = "/v1/runs/{id}/cancel", params(("id" = String, Path)), responses((status = 204, description = "The node has been told, or the run is over")))]
+pub(super) async fn cancel_run(
+    State(plane): Shared,
+    Extension(principal): Extension<Principal>,
+    Path(id): Path<RunId>,
+) -> Result<StatusCode> {
+    let run = visible(&plane, &principal, id, &[Role::Admin]).await?;
+    runs::cancel(&plane, &run, format!("cancelled by `{}`", principal.name)).await?;
+    if run.caller.owner() != principal.name {
+        plane.record("run_cancelled", principal.name, id).await;
+    }
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// A run of the caller's, or with one of `overseers` anyone's. Any other seems not to exist.
+async fn visible(
+    plane: &Plane,
+    principal: &Principal,
+    id: RunId,
+    overseers: &[Role],
+) -> Result<Run> {
+    let oversees = overseers.iter().any(|role| principal.roles.contains(role));
+    let run = runs::find(plane, id).await?;
+    run.filter(|run| oversees || run.caller.owner() == principal.name)
+        .ok_or_else(|| Error::not_found(format_args!("`{}` has no run {id}", principal.name)))
+}
+
+fn frames(mut stream: RunStream) -> Response {
+    let frames = futures_util::stream::poll_fn(move |context| stream.frames.poll_recv(context));
+    // The second header stops nginx from holding output back.
+    let headers = [
+        (header::CONTENT_TYPE.as_str(), FRAMES),
+        ("x-accel-buffering", "no"),
+    ];
+    (headers, Body::from_stream(frames.map(frame::encode))).into_response()
+}
+
+async fn collect(mut stream: RunStream) -> Result<Json<RunResult>> {
+    let (mut stdout, mut stderr, mut truncated) = (Vec::new(), Vec::new(), false);
+    while let Some(frame) = stream.frames.recv().await {
+        let (buffer, mut bytes) = match frame {
+            RunFrame::Event(RunEvent::Stdout(bytes)) => (&mut stdout, bytes),
+            RunFrame::Event(RunEvent::Stderr(bytes)) => (&mut stderr, bytes),
+            RunFrame::Finished(mut result) => {
+                result.truncated |= truncated;
+                return Ok(Json(result.with_streams(stdout, stderr)));
+            }
+            _ => continue,
+        };
+        let room = MAX_BUFFERED_BYTES - buffer.len();
+        truncated |= bytes.len() > room;
+        bytes.truncate(room);
+        buffer.extend_from_slice(&bytes);
+    }
+    Err(Error::unavailable(format_args!(
+        "the result of run {} could not be read",
+        stream.id
+    )))
+}

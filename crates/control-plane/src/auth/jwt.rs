@@ -1,0 +1,249 @@
+//! Callers from an identity provider: JWTs, checked against the issuer's published keys.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+    time::{Duration, Instant},
+};
+
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
+use jsonwebtoken::{
+    DecodingKey, Validation,
+    errors::ErrorKind,
+    jwk::{AlgorithmParameters, Jwk},
+};
+use serde::Deserialize;
+use serde_json::Value;
+use tokio::sync::Mutex;
+
+use super::{check_caller, unauthorized};
+use crate::{
+    error::{Context, Error, Result},
+    tls,
+    wire::{Principal, Role},
+};
+
+const REFRESH_AFTER: Duration = Duration::from_secs(300);
+/// A token with an unknown key id causes a fetch, but no more often than this.
+const RETRY_AFTER: Duration = Duration::from_secs(10);
+/// While the issuer cannot be reached, its keys stay trusted for this long.
+const TRUST_FOR: Duration = Duration::from_secs(3600);
+const FETCH_TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_KEY_SET_BYTES: usize = 1 << 20;
+const LEEWAY_SECONDS: u64 = 30;
+
+#[derive(Default)]
+pub(super) struct Issuers(Vec<Issuer>);
+
+struct Issuer {
+    alias: String,
+    settings: Settings,
+    http: reqwest::Client,
+    keys: Mutex<KeyCache>,
+}
+
+/// One table of the issuers file, whose name is the alias.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Settings {
+    issuer: String,
+    audience: String,
+    jwks_url: String,
+    name_claim: Option<String>,
+    groups_claim: Option<String>,
+    /// The groups that have each role; `*` is every caller of this issuer.
+    roles: BTreeMap<Role, BTreeSet<String>>,
+}
+
+#[derive(Default)]
+struct KeyCache {
+    keys: Vec<Jwk>,
+    fetched: Option<Instant>,
+    attempted: Option<Instant>,
+}
+
+impl Issuers {
+    pub(super) fn read(file: &Path) -> Result<Self> {
+        let reading = format!("cannot read the issuers in {}", file.display());
+        let text = std::fs::read_to_string(file).context(&reading)?;
+        let tables: BTreeMap<String, Settings> = toml::from_str(&text).context(&reading)?;
+        let mut seen = BTreeSet::new();
+        let issuers = tables.into_iter().map(|(alias, settings)| {
+            if !seen.insert(settings.issuer.clone()) {
+                return Err(Error::invalid(format_args!(
+                    "{reading}: `{alias}` repeats an issuer"
+                )));
+            }
+            Issuer::new(alias, settings)
+        });
+        issuers.collect::<Result<_>>().map(Self)
+    }
+
+    pub(super) async fn check(&self, jwt: &str) -> Result<Principal> {
+        // The unverified claim only chooses whose keys must have signed it.
+        let claimed = claimed_issuer(jwt).ok_or_else(|| unauthorized("the token is malformed"))?;
+        let issuer = self
+            .0
+            .iter()
+            .find(|issuer| issuer.settings.issuer == claimed);
+        let issuer = issuer.ok_or_else(|| unauthorized("the JWT's issuer is not trusted"))?;
+        issuer.principal(&issuer.verify(jwt).await?)
+    }
+}
+
+fn claimed_issuer(jwt: &str) -> Option<String> {
+    let payload = BASE64_URL_SAFE_NO_PAD.decode(jwt.split('.').nth(1)?).ok()?;
+    let claims: Value = serde_json::from_slice(&payload).ok()?;
+    Some(claims.get("iss")?.as_str()?.to_owned())
+}
+
+impl Issuer {
+    fn new(alias: String, settings: Settings) -> Result<Self> {
+        if alias.is_empty()
+            || !alias
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
+        {
+            return Err(Error::invalid(
+                "an issuer's alias can have only letters, digits, `-` and `_`",
+            ));
+        }
+        let url = settings
+            .jwks_url
+            .parse()
+            .context(format_args!("the `jwks_url` of `{alias}`"))?;
+        Ok(Self {
+            http: tls::http_client(&url, None)?,
+            alias,
+            settings,
+            keys: Mutex::default(),
+        })
+    }
+
+    async fn verify(&self, jwt: &str) -> Result<Value> {
+        let refused = |error: jsonwebtoken::errors::Error| {
+            unauthorized(match error.kind() {
+                ErrorKind::ExpiredSignature => "the JWT has expired".into(),
+                ErrorKind::ImmatureSignature => "the JWT is not valid yet".into(),
+                ErrorKind::InvalidAudience => "the JWT is for another audience".into(),
+                ErrorKind::MissingRequiredClaim(claim) => format!("the JWT has no `{claim}`"),
+                _ => "the JWT is not correctly signed".into(),
+            })
+        };
+        let header = jsonwebtoken::decode_header(jwt).map_err(refused)?;
+        let key =
+            DecodingKey::from_jwk(&self.key(header.kid.as_deref()).await?).map_err(refused)?;
+        // The library refuses an algorithm of another family than the key's, and no key is symmetric.
+        let mut validation = Validation::new(header.alg);
+        validation.set_required_spec_claims(&["exp", "iss", "aud"]);
+        validation.set_issuer(&[&self.settings.issuer]);
+        validation.set_audience(&[&self.settings.audience]);
+        validation.validate_nbf = true;
+        validation.leeway = LEEWAY_SECONDS;
+        Ok(jsonwebtoken::decode(jwt, &key, &validation)
+            .map_err(refused)?
+            .claims)
+    }
+
+    async fn key(&self, id: Option<&str>) -> Result<Jwk> {
+        let within = |time: Option<Instant>, limit| time.is_some_and(|time| time.elapsed() < limit);
+        let mut cache = self.keys.lock().await;
+        let fresh = within(cache.fetched, REFRESH_AFTER) && cache.find(id).is_some();
+        if !fresh && !within(cache.attempted, RETRY_AFTER) {
+            match self.fetch().await {
+                Ok(keys) => (cache.keys, cache.fetched) = (keys, Some(Instant::now())),
+                Err(error) => tracing::warn!(%error),
+            }
+            cache.attempted = Some(Instant::now());
+        }
+        if !within(cache.fetched, TRUST_FOR) {
+            return Err(Error::unavailable(format_args!(
+                "the keys of `{}` cannot be fetched",
+                self.alias
+            )));
+        }
+        cache
+            .find(id)
+            .cloned()
+            .ok_or_else(|| unauthorized("the JWT's key is not one of its issuer's"))
+    }
+
+    async fn fetch(&self) -> Result<Vec<Jwk>> {
+        #[derive(Deserialize)]
+        struct KeySet {
+            keys: Vec<Value>,
+        }
+        let fetching = format!("cannot fetch the keys of `{}`", self.alias);
+        let response = self
+            .http
+            .get(&self.settings.jwks_url)
+            .timeout(FETCH_TIMEOUT)
+            .send()
+            .await;
+        let mut response = response
+            .and_then(reqwest::Response::error_for_status)
+            .context(&fetching)?;
+        let mut body = Vec::new();
+        while let Some(chunk) = response.chunk().await.context(&fetching)? {
+            body.extend(chunk);
+            if body.len() > MAX_KEY_SET_BYTES {
+                return Err(Error::unavailable(format_args!(
+                    "{fetching}: they exceed 1 MiB"
+                )));
+            }
+        }
+        // A set may also hold keys of kinds that are of no use here.
+        let keys = serde_json::from_slice::<KeySet>(&body)
+            .context(&fetching)?
+            .keys
+            .into_iter();
+        let keys = keys.filter_map(|key| serde_json::from_value::<Jwk>(key).ok());
+        Ok(keys
+            .filter(|key| !matches!(key.algorithm, AlgorithmParameters::OctetKey(_)))
+            .collect())
+    }
+
+    fn principal(&self, claims: &Value) -> Result<Principal> {
+        let name_claim = self.settings.name_claim.as_deref().unwrap_or("sub");
+        let name = claims
+            .get(name_claim)
+            .and_then(Value::as_str)
+            .filter(|name| !name.is_empty());
+        let name =
+            name.ok_or_else(|| unauthorized(format_args!("the JWT has no `{name_claim}`")))?;
+        // A group that is dropped could be one that a `forbid` names, so nothing is skipped.
+        let groups: Vec<String> =
+            match claims.get(self.settings.groups_claim.as_deref().unwrap_or("groups")) {
+                None | Some(Value::Null) => Vec::new(),
+                Some(Value::String(group)) => vec![group.clone()],
+                Some(groups) => Vec::deserialize(groups)
+                    .or(Err(unauthorized("the JWT's groups are not text")))?,
+            };
+        let holds = |members: &BTreeSet<String>| {
+            members.contains("*") || groups.iter().any(|group| members.contains(group))
+        };
+        let roles = self
+            .settings
+            .roles
+            .iter()
+            .filter(|(_, members)| holds(members));
+        let qualified = |name: &str| format!("{}:{name}", self.alias);
+        let principal = Principal {
+            name: qualified(name),
+            groups: groups.iter().map(|group| qualified(group)).collect(),
+            roles: roles.map(|(role, _)| *role).collect(),
+        };
+        check_caller(&principal.name, &principal.groups).map_err(unauthorized)?;
+        Ok(principal)
+    }
+}
+
+impl KeyCache {
+    fn find(&self, id: Option<&str>) -> Option<&Jwk> {
+        match (id, self.keys.as_slice()) {
+            (None, [only]) => Some(only),
+            (None, _) => None,
+            (id, keys) => keys.iter().find(|key| key.common.key_id.as_deref() == id),
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! API tokens. The store holds only their digests.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use stockade_protocol::Blob;
+
+use super::{check_caller, expiry, unauthorized};
+use crate::{
+    error::{Error, Result},
+    store::{Range, Store},
+    wire::{Issued, NewToken, Principal, Token},
+};
+
+pub(super) const PREFIX: &str = "stockade_";
+const KIND: &str = "token";
+
+#[derive(Deserialize, Serialize)]
+struct Stored {
+    token: Token,
+    digest: Blob,
+}
+
+/// A new secret of 256 bits.
+pub(crate) fn random_secret() -> Blob {
+    Blob(rand::random::<[u8; 32]>().to_vec())
+}
+
+/// The public name of the secret that has this digest.
+pub(crate) fn public_id(kind: &str, digest: &Blob) -> String {
+    format!("{kind}-{:.16}", digest.hex())
+}
+
+pub(crate) async fn create(store: &Store, new: NewToken) -> Result<Issued> {
+    check_caller(&new.name, &new.groups)?;
+    // `:` marks the callers of an issuer, and `/` those of a delegate.
+    if !new
+        .name
+        .chars()
+        .all(|c| c.is_ascii_alphanumeric() || "-_.@".contains(c))
+    {
+        return Err(Error::invalid(
+            "a token's name can have only letters, digits and `-_.@`",
+        ));
+    }
+    if new.roles.is_empty() {
+        return Err(Error::invalid("a token needs at least one role"));
+    }
+    let secret = format!("{PREFIX}{}", random_secret().hex());
+    let digest = Blob::sha256(secret.as_bytes());
+    let issued = Issued {
+        id: public_id(KIND, &digest),
+        token: secret,
+        expires: expiry(new.lifetime_seconds)?,
+    };
+    let token = Token {
+        id: issued.id.clone(),
+        principal: Principal {
+            name: new.name,
+            groups: new.groups,
+            roles: new.roles,
+        },
+        expires: issued.expires,
+    };
+    let mut transaction = store.begin();
+    transaction.put(&key(&issued.id), &Stored { token, digest })?;
+    transaction.commit().await?;
+    Ok(issued)
+}
+
+pub(crate) async fn check(store: &Store, secret: &str) -> Result<Token> {
+    let digest = Blob::sha256(secret.as_bytes());
+    let stored = store.get::<Stored>(&key(&public_id(KIND, &digest))).await?;
+    match stored.filter(|stored| stored.digest == digest) {
+        Some(Stored { token, .. }) if Timestamp::now() < token.expires => Ok(token),
+        Some(Stored { token, .. }) => Err(unauthorized(format_args!("{} has expired", token.id))),
+        None => Err(unauthorized("the token is unknown, or has been revoked")),
+    }
+}
+
+pub(crate) async fn list(store: &Store) -> Result<Vec<Token>> {
+    let stored = store.list::<Stored>(&Range::of(KIND)).await?;
+    Ok(stored.into_iter().map(|stored| stored.token).collect())
+}
+
+/// Removes the tokens that `doomed` picks, and returns them.
+pub(crate) async fn remove(store: &Store, doomed: impl Fn(&Token) -> bool) -> Result<Vec<Token>> {
+    let mut tokens = list(store).await?;
+    tokens.retain(doomed);
+    let mut transaction = store.begin();
+    tokens
+        .iter()
+        .for_each(|token| transaction.delete(&key(&token.id)));
+    transaction.commit().await?;
+    Ok(tokens)
+}
+
+fn key(id: &str) -> String {
+    format!("{KIND}/{id}")
+}

@@ -1,0 +1,133 @@
+//! The one error of the control plane and its client, which is also the API's error body.
+
+use std::fmt::Display;
+
+use axum::{
+    Json,
+    http::{HeaderValue, StatusCode, header},
+    response::{IntoResponse, Response},
+};
+use serde::{Deserialize, Serialize};
+use stockade_policy::Mistake;
+use stockade_protocol::{bundle::KeyError, frame::FrameError, pki::PkiError};
+use utoipa::ToSchema;
+
+/// Why a request, or the server's start, failed.
+#[derive(Clone, Debug, Deserialize, Serialize, ToSchema, miette::Diagnostic, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    /// The HTTP status.
+    #[serde(skip)]
+    pub status: StatusCode,
+    /// The cause.
+    pub message: String,
+    /// What to do about it.
+    #[help]
+    pub hint: Option<String>,
+    /// For a policy folder, each mistake with its `file`, `line`, `column`, `message` and `hint`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schema(value_type = Vec<Object>)]
+    pub mistakes: Vec<Mistake>,
+}
+
+pub(crate) type Result<T> = std::result::Result<T, Error>;
+
+impl Error {
+    pub(crate) fn new(status: StatusCode, message: impl Display) -> Self {
+        Self {
+            status,
+            message: message.to_string(),
+            hint: None,
+            mistakes: Vec::new(),
+        }
+    }
+
+    pub(crate) fn invalid(message: impl Display) -> Self {
+        Self::new(StatusCode::UNPROCESSABLE_ENTITY, message)
+    }
+
+    pub(crate) fn not_found(message: impl Display) -> Self {
+        Self::new(StatusCode::NOT_FOUND, message)
+    }
+
+    pub(crate) fn conflict(message: impl Display) -> Self {
+        Self::new(StatusCode::CONFLICT, message)
+    }
+
+    pub(crate) fn busy(message: impl Display) -> Self {
+        Self::new(StatusCode::TOO_MANY_REQUESTS, message)
+    }
+
+    pub(crate) fn unavailable(message: impl Display) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, message)
+    }
+
+    pub(crate) fn internal(message: impl Display) -> Self {
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, message)
+    }
+
+    pub(crate) fn hint(mut self, hint: impl Display) -> Self {
+        self.hint = Some(hint.to_string());
+        self
+    }
+}
+
+/// Says what was being done when something outside the program failed.
+pub(crate) trait Context<T> {
+    fn context(self, doing: impl Display) -> Result<T>;
+}
+
+impl<T, E: std::error::Error> Context<T> for std::result::Result<T, E> {
+    fn context(self, doing: impl Display) -> Result<T> {
+        self.map_err(|error| {
+            let mut message = format!("{doing}: {error}");
+            for cause in std::iter::successors(error.source(), |cause| cause.source()) {
+                let cause = cause.to_string();
+                if !message.ends_with(&cause) {
+                    message = format!("{message}: {cause}");
+                }
+            }
+            Error::unavailable(message)
+        })
+    }
+}
+
+macro_rules! internal_errors {
+    ($($cause:ty),*) => {$(
+        impl From<$cause> for Error {
+            fn from(cause: $cause) -> Self {
+                Self::internal(cause)
+            }
+        }
+    )*};
+}
+
+internal_errors!(
+    KeyError,
+    PkiError,
+    serde_json::Error,
+    tokio::task::JoinError
+);
+
+impl From<FrameError> for Error {
+    fn from(cause: FrameError) -> Self {
+        Self::unavailable(format_args!("a stream failed: {cause}"))
+    }
+}
+
+impl IntoResponse for Error {
+    fn into_response(self) -> Response {
+        let extra = match self.status {
+            StatusCode::UNAUTHORIZED => Some((header::WWW_AUTHENTICATE, "Bearer")),
+            StatusCode::TOO_MANY_REQUESTS => Some((header::RETRY_AFTER, "1")),
+            _ => None,
+        };
+        let mut response = (self.status, Json(self)).into_response();
+        if let Some((name, value)) = extra {
+            response
+                .headers_mut()
+                .insert(name, HeaderValue::from_static(value));
+        }
+        response
+    }
+}

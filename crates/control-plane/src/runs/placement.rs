@@ -1,0 +1,216 @@
+//! Chooses a run's node, and bounds who waits for one.
+
+use std::{collections::HashMap, sync::Arc};
+
+use parking_lot::Mutex;
+use stockade_policy::{LimitRule, Node, Refusal};
+use stockade_protocol::{
+    link::Assignment,
+    run::{RunResult, Status},
+};
+use tokio::{sync::Semaphore, time::Instant};
+
+use crate::{
+    error::{Error, Result},
+    nodes::{self, Slot},
+    plane::{Plane, Snapshot},
+    server::ServerLimits,
+    wire::NodeState,
+};
+
+/// Counts each caller's runs on this replica, the waiting ones included.
+pub(crate) struct Admission {
+    per_caller: usize,
+    by_caller: Arc<Mutex<HashMap<String, usize>>>,
+    queue: Semaphore,
+}
+
+impl Admission {
+    pub(crate) fn new(limits: &ServerLimits) -> Self {
+        Self {
+            per_caller: limits.runs_per_caller as usize,
+            by_caller: Arc::default(),
+            queue: Semaphore::new(limits.queue_length as usize),
+        }
+    }
+
+    pub(super) fn enter(&self, caller: &str) -> Result<Ticket> {
+        let mut by_caller = self.by_caller.lock();
+        let count = by_caller.get(caller).copied().unwrap_or(0);
+        self.check(caller, count)?;
+        by_caller.insert(caller.to_owned(), count + 1);
+        Ok(Ticket {
+            caller: caller.to_owned(),
+            by_caller: Arc::clone(&self.by_caller),
+        })
+    }
+
+    /// Refuses a caller who has `count` runs already, if that is its cap.
+    pub(super) fn check(&self, caller: &str, count: usize) -> Result<()> {
+        if count < self.per_caller {
+            return Ok(());
+        }
+        Err(Error::busy(format_args!(
+            "`{caller}` has {count} runs under way, the most allowed"
+        ))
+        .hint("wait for one to end, or raise the server's --runs-per-caller"))
+    }
+}
+
+/// One of a caller's runs, until it is dropped.
+pub(super) struct Ticket {
+    caller: String,
+    by_caller: Arc<Mutex<HashMap<String, usize>>>,
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        let mut by_caller = self.by_caller.lock();
+        if let Some(count @ 2..) = by_caller.remove(&self.caller) {
+            by_caller.insert(std::mem::take(&mut self.caller), count - 1);
+        }
+    }
+}
+
+pub(super) enum Placement {
+    /// Room on a node, and the revision that the node should hold.
+    Node(Slot, u64),
+    /// No node would run it.
+    Refused(Box<RunResult>),
+}
+
+/// Finds the least loaded node that is ready, has the labels and is permitted, waiting if need be.
+pub(super) async fn place(
+    plane: &Plane,
+    assignment: &Assignment,
+    deadline: Instant,
+) -> Result<Placement> {
+    let mut search = Search {
+        plane,
+        assignment,
+        snapshot: plane.refresh().await?,
+        refusals: HashMap::new(),
+    };
+    if let Some(placement) = search.attempt() {
+        return Ok(placement);
+    }
+    if let Some(refusal) = search.hopeless().await? {
+        return Ok(refusal);
+    }
+    let full =
+        || Error::busy("no node is free, and the queue is full").hint("try again, or add nodes");
+    let _queued = plane.admission.queue.try_acquire().map_err(|_| full())?;
+    let found = tokio::time::timeout_at(deadline, plane.links.until(|| search.attempt())).await;
+    if let Ok(placement) = found {
+        return Ok(placement);
+    }
+    let late = || Error::busy("no node became free in time").hint("see `stockade fleet list`");
+    search.hopeless().await?.ok_or_else(late)
+}
+
+struct Search<'a> {
+    plane: &'a Plane,
+    assignment: &'a Assignment,
+    snapshot: Arc<Snapshot>,
+    /// Policy's answer for each node that was asked about under this snapshot.
+    refusals: HashMap<String, Option<Refusal>>,
+}
+
+impl Search<'_> {
+    fn attempt(&mut self) -> Option<Placement> {
+        let current = self.plane.snapshot();
+        if !Arc::ptr_eq(&current, &self.snapshot) {
+            self.snapshot = Arc::clone(&current);
+            self.refusals.clear();
+        }
+        let Assignment {
+            id,
+            request,
+            requester,
+            ..
+        } = self.assignment;
+        let task = request.task_name();
+        if let Some(message) = current
+            .state
+            .blocks
+            .iter()
+            .find_map(|block| block.stops(requester, task))
+        {
+            let result = RunResult::refused(
+                *id,
+                task,
+                "",
+                current.state.stable().revision,
+                Status::Denied,
+                message,
+            );
+            return Some(Placement::Refused(Box::new(result)));
+        }
+        let mut links = self.plane.links.all();
+        links
+            .retain(|link| self.has_labels(&link.node) && link.state(&current) == NodeState::Ready);
+        links.sort_by_cached_key(|link| link.pressure());
+        links.iter().find_map(|link| {
+            let permitted = self.refusal(&link.node).is_none();
+            let slot = permitted.then(|| self.plane.links.reserve(link, *id))??;
+            Some(Placement::Node(
+                slot,
+                current.state.target(&link.node.name).revision,
+            ))
+        })
+    }
+
+    /// The refusal, if no node of the fleet could take the run even when connected and idle.
+    async fn hopeless(&mut self) -> Result<Option<Placement>> {
+        let links = self.plane.links.all();
+        if links
+            .iter()
+            .any(|link| self.has_labels(&link.node) && self.refusal(&link.node).is_none())
+        {
+            return Ok(None);
+        }
+        let Assignment { id, request, .. } = self.assignment;
+        let mut refused = None;
+        for node in nodes::members(self.plane).await? {
+            if self.has_labels(&node) {
+                let Some(refusal) = self.refusal(&node) else {
+                    return Ok(None);
+                };
+                refused.get_or_insert((refusal, self.snapshot.state.target(&node.name).revision));
+            }
+        }
+        let (refusal, revision) = refused.ok_or_else(|| match request.on.is_empty() {
+            true => Error::conflict("the fleet has no node")
+                .hint("add one with `stockade fleet invite`"),
+            false => Error::conflict("no node has all the labels that the run asks for")
+                .hint("see `stockade fleet list`"),
+        })?;
+        let result = RunResult::from_refusal(*id, request.task_name(), "", revision, refusal);
+        Ok(Some(Placement::Refused(Box::new(result))))
+    }
+
+    fn has_labels(&self, node: &Node) -> bool {
+        let mut wanted = self.assignment.request.on.iter();
+        wanted.all(|(name, value)| node.labels.get(name) == Some(value))
+    }
+
+    /// Only saves sending a run to a node that would refuse it: the node decides for itself.
+    fn refusal(&mut self, node: &Node) -> Option<Refusal> {
+        let Assignment {
+            request, requester, ..
+        } = self.assignment;
+        let policies = self.snapshot.target(&node.name).policies.as_ref()?;
+        let ask = || {
+            let decider = policies.decider(request.task.as_deref(), &requester.caller(), node)?;
+            let limits = decider
+                .task()
+                .limits
+                .with(&request.limits, LimitRule::LowerOnly)?;
+            Ok::<_, Refusal>(decider.run(&limits)?)
+        };
+        self.refusals
+            .entry(node.name.clone())
+            .or_insert_with(|| ask().err())
+            .clone()
+    }
+}

@@ -1,0 +1,241 @@
+//! What the store holds of a run, and how a run whose node has gone gets its result.
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+use stockade_protocol::{
+    link::Requester,
+    run::{RunId, RunRequest, RunResult, Status},
+};
+
+use super::key_part;
+use crate::{
+    auth::check_name,
+    error::{Error, Result},
+    nodes,
+    plane::Plane,
+    store::{Range, Transaction},
+    wire::{Page, Run},
+};
+
+const RUN: &str = "run";
+/// The runs without a result, by caller.
+const ACTIVE: &str = "active";
+/// All runs, by whoever showed credentials for them.
+const OWNED: &str = "owned";
+const MAX_LISTED: usize = 1000;
+/// A node that no replica has heard for this long has lost its runs.
+const NODE_SILENCE: SignedDuration = SignedDuration::from_secs(30);
+/// The time that a node has to tell other replicas of a run.
+const NEWS_DELAY: SignedDuration = SignedDuration::from_secs(5);
+
+#[derive(Deserialize, Serialize)]
+pub(super) struct Record {
+    pub(super) run: Run,
+    revision: u64,
+    idempotency: Option<Idempotency>,
+}
+
+/// A caller's key for a request, both as digests.
+#[derive(Clone, Deserialize, Serialize)]
+pub(super) struct Idempotency {
+    key: String,
+    request: String,
+}
+
+impl Idempotency {
+    pub(super) fn new(requester: &Requester, key: &str, request: &RunRequest) -> Result<Self> {
+        check_name("an Idempotency-Key", key)?;
+        Ok(Self {
+            key: format!(
+                "idempotency/{}",
+                key_part(&format!("{}\n{key}", requester.owner()))
+            ),
+            request: key_part(&serde_json::to_string(request)?),
+        })
+    }
+
+    pub(super) async fn first_run(&self, plane: &Plane) -> Result<Option<RunId>> {
+        match plane.store.get::<(RunId, String)>(&self.key).await? {
+            Some((_, request)) if request != self.request => Err(Error::invalid(
+                "this Idempotency-Key was used with a different request",
+            )),
+            first => Ok(first.map(|(id, _)| id)),
+        }
+    }
+}
+
+impl Record {
+    pub(super) fn new(run: Run, revision: u64, idempotency: Option<Idempotency>) -> Self {
+        Self {
+            run,
+            revision,
+            idempotency,
+        }
+    }
+
+    /// False if another run has just taken the idempotency key. A key is on disk before its run
+    /// starts, so not even a crash lets the run happen twice.
+    pub(super) async fn insert(&self, plane: &Plane) -> Result<bool> {
+        let mut transaction = plane.store.begin();
+        match &self.idempotency {
+            Some(Idempotency { key, request }) => {
+                if transaction.get::<(RunId, String)>(key).await?.is_some() {
+                    return Ok(false);
+                }
+                transaction.put(key, &(self.run.id, request))?;
+            }
+            None => transaction = transaction.lazily(),
+        }
+        transaction.put(&run_key(self.run.id), self)?;
+        transaction.put(&self.owned_key(), &self.run.id)?;
+        if self.run.result.is_none() {
+            transaction.put(&self.active_key(), &self.run)?;
+        }
+        transaction.commit().await
+    }
+
+    pub(super) async fn remove(&self, plane: &Plane) -> Result<()> {
+        let mut transaction = plane.store.begin().lazily();
+        self.delete_in(&mut transaction);
+        transaction.commit().await.map(drop)
+    }
+
+    /// The result of a run whose node may or may not have finished it.
+    pub(super) fn lost(&self) -> RunResult {
+        let Run { id, task, node, .. } = &self.run;
+        let message = format!(
+            "contact with {node} was lost, and the task may have run\n\
+             hint: if the node comes back, `stockade runs show {id}` has the result"
+        );
+        RunResult::refused(*id, task, node, self.revision, Status::Lost, message)
+    }
+
+    fn delete_in(&self, transaction: &mut Transaction<'_>) {
+        let key = self
+            .idempotency
+            .as_ref()
+            .map(|idempotency| idempotency.key.clone());
+        for key in [run_key(self.run.id), self.owned_key(), self.active_key()]
+            .into_iter()
+            .chain(key)
+        {
+            transaction.delete(&key);
+        }
+    }
+
+    fn owned_key(&self) -> String {
+        format!("{}/{}", owned_by(self.run.caller.owner()), self.run.id)
+    }
+
+    fn active_key(&self) -> String {
+        format!("{}/{}", active_for(&self.run.caller), self.run.id)
+    }
+}
+
+fn run_key(id: RunId) -> String {
+    format!("{RUN}/{id}")
+}
+
+fn owned_by(owner: &str) -> String {
+    format!("{OWNED}/{}", key_part(owner))
+}
+
+fn active_for(caller: &Requester) -> String {
+    format!("{ACTIVE}/{}", key_part(&caller.name))
+}
+
+/// Applies a caller's cap to its runs through all replicas.
+pub(super) async fn check_cap(plane: &Plane, caller: &Requester) -> Result<()> {
+    let active = plane
+        .store
+        .list::<serde::de::IgnoredAny>(&Range::of(&active_for(caller)))
+        .await?;
+    plane.admission.check(&caller.name, active.len())
+}
+
+/// Stores the result of one of `node`'s runs. Only `lost` is ever replaced, by what really happened.
+pub(crate) async fn finish(plane: &Plane, node: &str, result: &RunResult) -> Result<()> {
+    let mut brief = result.clone().with_streams("", "");
+    brief.truncated = false;
+    brief.outputs.truncate(MAX_LISTED);
+    brief.denials.truncate(MAX_LISTED);
+    loop {
+        let mut transaction = plane.store.begin().lazily();
+        let record = transaction.get::<Record>(&run_key(result.id)).await?;
+        let open = |run: &Run| {
+            run.result
+                .as_ref()
+                .is_none_or(|known| known.status == Status::Lost)
+        };
+        let Some(mut record) = record.filter(|record| record.run.node == node && open(&record.run))
+        else {
+            return Ok(());
+        };
+        record.run.result = Some(brief.clone());
+        transaction.put(&run_key(result.id), &record)?;
+        transaction.delete(&record.active_key());
+        if transaction.commit().await? {
+            return Ok(());
+        }
+    }
+}
+
+pub(crate) async fn find(plane: &Plane, id: RunId) -> Result<Option<Run>> {
+    Ok(plane
+        .store
+        .get::<Record>(&run_key(id))
+        .await?
+        .map(|record| record.run))
+}
+
+/// The newest runs of one owner, or of all.
+pub(crate) async fn list(plane: &Plane, owner: Option<&str>, page: &Page) -> Result<Vec<Run>> {
+    let range = |kind: &str| {
+        Range::of(kind)
+            .before(page.before.as_ref())
+            .last(page.size())
+    };
+    let Some(owner) = owner else {
+        let records = plane.store.list::<Record>(&range(RUN)).await?;
+        return Ok(records.into_iter().map(|record| record.run).collect());
+    };
+    let mut runs = Vec::new();
+    for id in plane.store.list(&range(&owned_by(owner))).await? {
+        runs.extend(find(plane, id).await?);
+    }
+    Ok(runs)
+}
+
+/// Marks as lost the runs that outlived their replica and that no node speaks for.
+pub(crate) async fn sweep(plane: &Plane, serving_since: Timestamp) -> Result<()> {
+    let now = Timestamp::now();
+    for run in plane.store.list::<Run>(&Range::of(ACTIVE)).await? {
+        let orphaned = now.duration_since(run.started) > NEWS_DELAY
+            && match plane.links.get(&run.node) {
+                Some(link) => !link.has_run(run.id),
+                None => {
+                    let seen = nodes::last_seen(plane, &run.node).await?;
+                    now.duration_since(seen.unwrap_or(serving_since).max(serving_since))
+                        > NODE_SILENCE
+                }
+            };
+        if orphaned && let Some(record) = plane.store.get::<Record>(&run_key(run.id)).await? {
+            finish(plane, &run.node, &record.lost()).await?;
+        }
+    }
+    Ok(())
+}
+
+/// Removes some finished runs from before `cutoff`, and says whether there were any.
+pub(crate) async fn prune(plane: &Plane, cutoff: Timestamp) -> Result<bool> {
+    let mut old = plane
+        .store
+        .list::<Record>(&Range::of(RUN).first(100))
+        .await?;
+    old.retain(|record| record.run.result.is_some() && record.run.started < cutoff);
+    let mut transaction = plane.store.begin().lazily();
+    old.iter()
+        .for_each(|record| record.delete_in(&mut transaction));
+    transaction.commit().await?;
+    Ok(!old.is_empty())
+}

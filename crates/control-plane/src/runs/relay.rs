@@ -1,0 +1,216 @@
+//! Carries a run's frames between its caller and its node.
+
+use std::{sync::Arc, time::Duration};
+
+use futures_util::future::OptionFuture;
+use stockade_protocol::{
+    frame::{self, FrameError, Reader},
+    link::{Call, RunFrame, ToNode},
+    quic::Channel,
+    run::{RunId, RunInput, RunResult, Status},
+};
+use tokio::{io::AsyncRead, sync::mpsc};
+
+use super::{
+    Answer, RunStream,
+    placement::Ticket,
+    record::{Record, find, finish},
+};
+use crate::{
+    error::{Error, Result},
+    nodes::{Link, Slot},
+    plane::Plane,
+    wire::Run,
+};
+
+/// A caller who reads nothing for this long has left.
+const STALL_LIMIT: Duration = Duration::from_secs(600);
+/// How often a follower asks the store about a run whose node is away.
+const STORE_POLL: Duration = Duration::from_millis(250);
+
+/// A run that was sent to a node.
+pub(super) struct Attachment {
+    /// `None` if the connection failed before the node answered.
+    pub(super) channel: Option<Channel>,
+    pub(super) outlives_caller: bool,
+    pub(super) record: Record,
+    pub(super) slot: Slot,
+    pub(super) ticket: Ticket,
+}
+
+impl Attachment {
+    /// Passes the run's frames to its caller for as long as there is one, and stores the result.
+    pub(super) async fn relay(mut self, plane: &Plane, answer: Answer) {
+        let id = self.record.run.id;
+        let (caller, stream) = RunStream::new(id);
+        drop(answer.send(Ok(stream)));
+        let mut caller = Some(caller);
+        let result = self
+            .pass_events(&mut caller)
+            .await
+            .unwrap_or_else(|| self.record.lost());
+        match (
+            finish(plane, &self.record.run.node, &result).await,
+            &mut self.channel,
+        ) {
+            (Ok(()), Some(channel)) => drop(channel.send(ToNode::Recorded(id)).await),
+            (Ok(()), None) => {}
+            (Err(error), _) => tracing::error!(%id, %error, "a result was not stored"),
+        }
+        // The caller may start its next run the moment that it has this result.
+        drop((self.slot, self.ticket, self.channel));
+        if let Some(caller) = caller {
+            caller
+                .send_timeout(RunFrame::Finished(Box::new(result)), STALL_LIMIT)
+                .await
+                .ok();
+        }
+    }
+
+    async fn pass_events(
+        &mut self,
+        caller: &mut Option<mpsc::Sender<RunFrame>>,
+    ) -> Option<RunResult> {
+        let (id, reader) = (self.record.run.id, &mut self.channel.as_mut()?.reader);
+        let mut event = Some(RunFrame::Started(id));
+        loop {
+            if let Some(sender) = caller {
+                let present = match event.take() {
+                    Some(event) => sender.send_timeout(event, STALL_LIMIT).await.is_ok(),
+                    None => false,
+                };
+                if !present {
+                    *caller = None;
+                    if !self.outlives_caller {
+                        let link = Arc::clone(&self.slot.link);
+                        tokio::spawn(async move {
+                            send_cancel(&link, id, "the caller went away".into()).await
+                        });
+                    }
+                }
+            }
+            event = tokio::select! {
+                frame = reader.expect() => match frame.ok()? {
+                    RunFrame::Finished(result) if result.id == id => return Some(*result),
+                    event @ RunFrame::Event(_) => Some(event),
+                    _ => return None,
+                },
+                Some(()) = OptionFuture::from(caller.as_ref().map(mpsc::Sender::closed)) => None,
+            };
+        }
+    }
+}
+
+/// The output that the run's node has kept, all that follows, and the result.
+pub(crate) fn follow(plane: Arc<Plane>, id: RunId) -> RunStream {
+    let (follower, stream) = RunStream::new(id);
+    tokio::spawn(async move {
+        tokio::select! {
+            result = pass_kept_events(&plane, id, &follower) => if let Some(result) = result {
+                follower.send(RunFrame::Finished(Box::new(result))).await.ok();
+            },
+            () = follower.closed() => {}
+        }
+    });
+    stream
+}
+
+async fn pass_kept_events(
+    plane: &Plane,
+    id: RunId,
+    follower: &mpsc::Sender<RunFrame>,
+) -> Option<RunResult> {
+    let mut passed_any = false;
+    loop {
+        let run = find(plane, id).await.ok()??;
+        if !passed_any
+            && let Some(link) = plane.links.get(&run.node)
+            && let Ok(mut channel) = Channel::open(&link.connection, Call::Follow(id)).await
+        {
+            loop {
+                match channel.reader.expect().await {
+                    Ok(RunFrame::Finished(result)) => return Some(*result),
+                    Ok(event @ RunFrame::Event(_)) => {
+                        follower.send_timeout(event, STALL_LIMIT).await.ok()?
+                    }
+                    _ => break,
+                }
+                passed_any = true;
+            }
+        }
+        if let Some(result) = run.result {
+            let truncated = result.enforcement.is_some();
+            return Some(RunResult {
+                truncated,
+                ..result
+            });
+        }
+        tokio::time::sleep(STORE_POLL).await;
+    }
+}
+
+/// Ends a run. One that is over already stays as it is.
+pub(crate) async fn cancel(plane: &Plane, run: &Run, reason: String) -> Result<()> {
+    match link_of(plane, run)? {
+        Some(link) => send_cancel(&link, run.id, reason).await,
+        None => Ok(()),
+    }
+}
+
+async fn send_cancel(link: &Link, id: RunId, reason: String) -> Result<()> {
+    let frame = frame::encode(RunInput::Cancel { reason })?;
+    send_input(link, id, Reader::new(&frame[..])).await
+}
+
+/// Passes input on as fast as the task takes it. What comes after the run's end is dropped.
+pub(crate) async fn forward_input(
+    plane: &Plane,
+    run: &Run,
+    input: impl AsyncRead + Unpin,
+) -> Result<()> {
+    match link_of(plane, run)? {
+        Some(link) => send_input(&link, run.id, Reader::new(input)).await,
+        None => Ok(()),
+    }
+}
+
+async fn send_input(
+    link: &Link,
+    id: RunId,
+    mut input: Reader<impl AsyncRead + Unpin>,
+) -> Result<()> {
+    let Channel {
+        mut writer,
+        mut reader,
+    } = Channel::open(&link.connection, Call::Input(id)).await?;
+    let malformed =
+        |error: FrameError| Error::invalid(format_args!("the input is not valid: {error}"));
+    let forward = async move {
+        while let Some(message) = input.next::<RunInput>().await.map_err(malformed)? {
+            if frame::write(&mut writer, message).await.is_err() {
+                break;
+            }
+        }
+        Ok::<_, Error>(())
+    };
+    // The node's end of the stream is its word that it has passed everything on.
+    tokio::select! {
+        Err(error) = forward => Err(error),
+        end = reader.next::<RunFrame>() => Ok(end.map(drop)?),
+    }
+}
+
+/// `None` when the run is over and its node is away.
+fn link_of(plane: &Plane, run: &Run) -> Result<Option<Arc<Link>>> {
+    let unknown_end = run
+        .result
+        .as_ref()
+        .is_none_or(|result| result.status == Status::Lost);
+    match plane.links.get(&run.node) {
+        None if unknown_end => Err(Error::unavailable(format_args!(
+            "{} is not connected",
+            run.node
+        ))),
+        link => Ok(link),
+    }
+}

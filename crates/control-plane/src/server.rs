@@ -1,0 +1,272 @@
+//! A replica's settings, and its start.
+
+use std::{
+    io::ErrorKind,
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket},
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use jiff::Timestamp;
+use stockade_policy::PolicyFolder;
+use stockade_protocol::{Blob, pki::SERVER_NAME, quic};
+use tokio::net::TcpListener;
+use tokio_rustls::TlsAcceptor;
+
+use crate::{
+    ClientSettings, api,
+    auth::token,
+    data_folder,
+    error::{Context, Error, Result},
+    nodes,
+    plane::Plane,
+    policy::{self, Content},
+    store::Location,
+    tls, upkeep,
+    wire::{NewToken, Role},
+};
+
+const DAY: Duration = Duration::from_secs(86_400);
+/// A replica's certificates are made at each start. Some clients accept none that lasts longer.
+const SERVER_CERTIFICATE_DAYS: u32 = 800;
+const ADMIN_TOKEN_DAYS: u32 = 90;
+
+/// How to run a replica.
+#[derive(Clone)]
+pub struct ServerConfig {
+    /// Holds the embedded store, `env` and `ca.pem`.
+    pub data: PathBuf,
+    /// The API's TCP address; QUIC uses the same port on UDP. Port 0 picks one.
+    pub listen: SocketAddr,
+    /// Keeps the store in this PostgreSQL database.
+    pub database_url: Option<String>,
+    /// The replicas as nodes and callers reach them, each `HOST:PORT`. By default, this one.
+    pub advertise: Vec<String>,
+    /// PEM files with the API's certificate chain and its key, in place of one from the fleet's CA.
+    pub tls: Option<(PathBuf, PathBuf)>,
+    /// A TOML file of the identity providers whose JWTs are accepted.
+    pub issuers: Option<PathBuf>,
+    /// Becomes a revision, unless it is the folder that the last start was given.
+    pub policies: Option<PolicyFolder>,
+    /// How long a node's certificate lasts. It is renewed halfway.
+    pub certificate_lifetime: Duration,
+    /// How long the records of runs and events are kept.
+    pub retention: Duration,
+    /// What callers may use.
+    pub limits: ServerLimits,
+}
+
+/// What callers may use.
+#[derive(Clone, Copy, Debug)]
+pub struct ServerLimits {
+    /// A caller's runs at one time.
+    pub runs_per_caller: u32,
+    /// A caller's requests to one replica in a second.
+    pub requests_per_second: u32,
+    /// The runs that may wait in one replica for a node.
+    pub queue_length: u32,
+    /// How long each may wait.
+    pub queue_time: Duration,
+}
+
+impl ServerConfig {
+    pub(crate) fn location(&self) -> Location {
+        match &self.database_url {
+            Some(url) => Location::Database(url.clone()),
+            None => Location::Folder(self.data.clone()),
+        }
+    }
+}
+
+/// A replica that has opened its store and its sockets.
+pub struct Server {
+    plane: Arc<Plane>,
+    listener: TcpListener,
+    tls: Option<TlsAcceptor>,
+    endpoint: quinn::Endpoint,
+    admin: ClientSettings,
+}
+
+impl Server {
+    /// Gets ready to serve, and writes `env` with an administrator's token.
+    pub async fn start(mut config: ServerConfig) -> Result<Self> {
+        let seed = config.policies.take();
+        let content = seed.as_ref().map(Content::of).transpose()?;
+        if let Some(content) = &content {
+            content.compile().await?;
+        }
+        let (listener, socket) = bind(config.listen).await?;
+        config.listen = listener.local_addr().context("cannot listen")?;
+        if config.advertise.is_empty() {
+            config.advertise.push(own_address(config.listen));
+        }
+        let hosts = config
+            .advertise
+            .iter()
+            .map(|address| host_of(address))
+            .collect::<Result<_>>()?;
+        data_folder::create(&config.data)?;
+        let plane = Plane::open(config, &seed.unwrap_or_else(PolicyFolder::builtin)).await?;
+        if let Some(content) = &content {
+            policy::seed(&plane, content).await?;
+        }
+        let own = plane
+            .authority
+            .issue_server(vec![SERVER_NAME.into()], DAY * SERVER_CERTIFICATE_DAYS)?;
+        let endpoint = quic::listen(socket, plane.authority.certificate(), &own)
+            .context("cannot listen for nodes")?;
+        let (tls, server, ca) = secure_api(&plane, hosts)?;
+        let env = plane.config.data.join("env");
+        let admin = ClientSettings {
+            server,
+            token: admin_token(&plane, &env).await?,
+            ca,
+        };
+        admin.write(&env)?;
+        Ok(Self {
+            plane,
+            listener,
+            tls,
+            endpoint,
+            admin,
+        })
+    }
+
+    /// The address of the API, and the token that is in `env`.
+    pub fn admin(&self) -> &ClientSettings {
+        &self.admin
+    }
+
+    /// Serves until `stop`, or until the store fails. Tasks go on running on their nodes.
+    pub async fn serve(self, stop: impl Future<Output = ()>) -> Result<()> {
+        let outcome = tokio::select! {
+            failure = upkeep::run(&self.plane) => Err(failure),
+            () = api::serve(Arc::clone(&self.plane), self.listener, self.tls) => Ok(()),
+            () = nodes::serve(Arc::clone(&self.plane), self.endpoint.clone()) => Ok(()),
+            () = stop => Ok(()),
+        };
+        self.endpoint.close(0u32.into(), b"the server is stopping");
+        tokio::time::timeout(Duration::from_millis(200), self.endpoint.wait_idle())
+            .await
+            .ok();
+        outcome.and(self.plane.store.flush().await)
+    }
+}
+
+/// Binds one port for both protocols.
+async fn bind(address: SocketAddr) -> Result<(TcpListener, UdpSocket)> {
+    let listening = format!("cannot listen on {address}");
+    let mut attempts = if address.port() == 0 { 100 } else { 1 };
+    loop {
+        let listener = TcpListener::bind(address).await.context(&listening);
+        let listener =
+            listener.map_err(|error| error.hint("choose another address with --listen"))?;
+        attempts -= 1;
+        match listener.local_addr().and_then(UdpSocket::bind) {
+            Err(error) if error.kind() == ErrorKind::AddrInUse && attempts > 0 => {}
+            socket => return Ok((listener, socket.context(format_args!("{listening} (UDP)"))?)),
+        }
+    }
+}
+
+fn own_address(listen: SocketAddr) -> String {
+    match nix::unistd::gethostname() {
+        Ok(name) if listen.ip().is_unspecified() => format!("{}:{}", name.display(), listen.port()),
+        _ => listen.to_string(),
+    }
+}
+
+fn host_of(address: &str) -> Result<String> {
+    match address.rsplit_once(':') {
+        Some((host, port)) if !host.is_empty() && port.parse::<u16>().is_ok() => {
+            Ok(host.trim_matches(['[', ']']).to_owned())
+        }
+        _ => Err(Error::invalid(format_args!("cannot advertise `{address}`"))
+            .hint("write it as HOST:PORT")),
+    }
+}
+
+/// The API's TLS, with the URL and the CA file by which this host reaches it.
+fn secure_api(
+    plane: &Plane,
+    mut hosts: Vec<String>,
+) -> Result<(Option<TlsAcceptor>, String, Option<PathBuf>)> {
+    let ServerConfig {
+        listen,
+        data,
+        advertise,
+        ..
+    } = &plane.config;
+    let acceptor = |identity| tls::server(identity).map(|config| Some(Arc::new(config).into()));
+    if let Some((certificate, key)) = &plane.config.tls {
+        let url = format!(
+            "https://{}",
+            advertise.first().unwrap_or(&listen.to_string())
+        );
+        return Ok((acceptor(tls::read_identity(certificate, key)?)?, url, None));
+    }
+    if listen.ip().is_loopback() {
+        return Ok((None, format!("http://{listen}"), None));
+    }
+    let mut local = *listen;
+    match local {
+        SocketAddr::V4(_) if local.ip().is_unspecified() => {
+            local.set_ip(Ipv4Addr::LOCALHOST.into())
+        }
+        SocketAddr::V6(_) if local.ip().is_unspecified() => {
+            local.set_ip(Ipv6Addr::LOCALHOST.into())
+        }
+        _ => {}
+    }
+    hosts.push(local.ip().to_string());
+    let identity = plane
+        .authority
+        .issue_server(hosts, DAY * SERVER_CERTIFICATE_DAYS)?;
+    let ca = std::path::absolute(data.join("ca.pem")).context("cannot find the data folder")?;
+    data_folder::write(&ca, &pem(plane.authority.certificate()))?;
+    Ok((
+        acceptor(identity.to_rustls())?,
+        format!("https://{local}"),
+        Some(ca),
+    ))
+}
+
+fn pem(certificate: &Blob) -> String {
+    let lines: Vec<_> = certificate
+        .0
+        .chunks(48)
+        .map(|line| BASE64_STANDARD.encode(line))
+        .collect();
+    format!(
+        "-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n",
+        lines.join("\n")
+    )
+}
+
+/// The token of the last start while a third of its time is left, and otherwise a new one.
+async fn admin_token(plane: &Plane, env: &Path) -> Result<String> {
+    let lifetime = DAY * ADMIN_TOKEN_DAYS;
+    if let Some(earlier) = ClientSettings::read(env)
+        && let Ok(known) = token::check(&plane.store, &earlier.token).await
+        && known.expires > Timestamp::now() + lifetime / 3
+    {
+        return Ok(earlier.token);
+    }
+    let admin = NewToken {
+        name: "admin".into(),
+        groups: Vec::new(),
+        roles: [Role::Admin, Role::Author, Role::Run, Role::View].into(),
+        lifetime_seconds: lifetime.as_secs(),
+    };
+    let issued = token::create(&plane.store, admin).await?;
+    plane
+        .record(
+            "token_created",
+            "(stockade)",
+            format!("{} for admin", issued.id),
+        )
+        .await;
+    Ok(issued.token)
+}

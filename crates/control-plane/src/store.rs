@@ -1,0 +1,267 @@
+//! An ordered map of JSON documents with optimistic transactions, in sled or PostgreSQL.
+//!
+//! The part of a key before its first `/` names the kind of document; the module that owns a kind
+//! also owns its keys.
+
+mod backup;
+mod embedded;
+mod postgres;
+#[cfg(test)]
+mod test_database;
+#[cfg(test)]
+mod tests;
+
+use std::path::PathBuf;
+
+use serde::{Serialize, de::DeserializeOwned};
+
+pub use self::backup::{backup, restore};
+use self::{embedded::Embedded, postgres::Postgres};
+use crate::error::{Context, Error, Result};
+
+/// The version of the documents and their keys.
+const FORMAT: u32 = 1;
+const FORMAT_KEY: &str = "format";
+/// The format of a store into which a backup has been only partly written.
+const RESTORING: u32 = 0;
+const PAGE: usize = 500;
+
+/// Where a control plane keeps its state.
+#[derive(Clone)]
+pub enum Location {
+    /// In sled, inside this data folder.
+    Folder(PathBuf),
+    /// In the PostgreSQL database with this URL.
+    Database(String),
+}
+
+pub(crate) enum Store {
+    Embedded(Embedded),
+    Postgres(Postgres),
+}
+
+impl Store {
+    /// Opens a store of this release's format, or makes one.
+    pub(crate) async fn open(location: &Location) -> Result<Self> {
+        let store = Self::connect(location).await?;
+        match store.get_or_insert(FORMAT_KEY, || Ok(FORMAT)).await? {
+            RESTORING => Err(
+                Error::unavailable("a restore into this store was interrupted")
+                    .hint("run `stockade restore` again"),
+            ),
+            format => check_format(format, "store").map(|()| store),
+        }
+    }
+
+    async fn connect(location: &Location) -> Result<Self> {
+        Ok(match location {
+            Location::Folder(folder) => Self::Embedded(Embedded::open(folder)?),
+            Location::Database(url) => Self::Postgres(Postgres::open(url).await?),
+        })
+    }
+
+    /// The error after which this process can no longer use the store.
+    pub(crate) fn failure(&self) -> Option<Error> {
+        match self {
+            Self::Embedded(store) => store.failure(),
+            Self::Postgres(_) => None,
+        }
+    }
+
+    pub(crate) async fn get_text(&self, key: &str) -> Result<Option<String>> {
+        match self {
+            Self::Embedded(store) => store.get(key).await,
+            Self::Postgres(store) => store.get(key).await,
+        }
+    }
+
+    pub(crate) async fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
+        self.get_text(key)
+            .await?
+            .map(|text| decode(key, &text))
+            .transpose()
+    }
+
+    /// The document under `key`. Of several replicas that make one at once, all get the same.
+    pub(crate) async fn get_or_insert<T: Serialize + DeserializeOwned>(
+        &self,
+        key: &str,
+        make: impl Fn() -> Result<T>,
+    ) -> Result<T> {
+        loop {
+            let mut transaction = self.begin();
+            if let Some(existing) = transaction.get(key).await? {
+                return Ok(existing);
+            }
+            transaction.put(key, &make()?)?;
+            transaction.commit().await?;
+        }
+    }
+
+    /// Stores a document whatever was there, without waiting for the disk.
+    pub(crate) async fn put_lazily(&self, key: &str, value: &impl Serialize) -> Result<()> {
+        let mut transaction = self.begin().lazily();
+        transaction.put(key, value)?;
+        transaction.commit().await.map(drop)
+    }
+
+    /// The documents in a range, with their keys.
+    pub(crate) async fn scan<T: DeserializeOwned>(
+        &self,
+        range: &Range,
+    ) -> Result<Vec<(String, T)>> {
+        let entries = match self {
+            Self::Embedded(store) => store.scan(range).await?,
+            Self::Postgres(store) => store.scan(range).await?,
+        };
+        let decoded = entries.into_iter().map(|(key, text)| {
+            let value = decode(&key, &text)?;
+            Ok((key, value))
+        });
+        decoded.collect()
+    }
+
+    /// The documents in a range.
+    pub(crate) async fn list<T: DeserializeOwned>(&self, range: &Range) -> Result<Vec<T>> {
+        Ok(self
+            .scan(range)
+            .await?
+            .into_iter()
+            .map(|(_, value)| value)
+            .collect())
+    }
+
+    /// Puts what was written lazily on disk.
+    pub(crate) async fn flush(&self) -> Result<()> {
+        match self {
+            Self::Embedded(store) => store.commit(self.begin().changes).await.map(drop),
+            Self::Postgres(_) => Ok(()),
+        }
+    }
+
+    pub(crate) fn begin(&self) -> Transaction<'_> {
+        Transaction {
+            store: self,
+            changes: Changes {
+                expected: Vec::new(),
+                writes: Vec::new(),
+                durable: true,
+            },
+        }
+    }
+}
+
+fn check_format(format: u32, of: &str) -> Result<()> {
+    if format == FORMAT {
+        return Ok(());
+    }
+    let message = format!("the {of} has format {format}, and this release reads format {FORMAT}");
+    Err(Error::unavailable(message).hint("use the release that wrote it, or a later one"))
+}
+
+fn decode<T: DeserializeOwned>(key: &str, text: &str) -> Result<T> {
+    serde_json::from_str(text).context(format_args!("the stored document `{key}` is damaged"))
+}
+
+fn utf8(bytes: &[u8]) -> Result<String> {
+    String::from_utf8(bytes.to_vec()).context("the store is damaged")
+}
+
+/// The keys from `prefix` up to, and without, `end`.
+pub(crate) struct Range {
+    prefix: String,
+    end: String,
+    descending: bool,
+    limit: usize,
+}
+
+impl Range {
+    /// All keys that start with `kind` and a `/`, in rising order.
+    pub(crate) fn of(kind: &str) -> Self {
+        Self {
+            prefix: format!("{kind}/"),
+            end: format!("{kind}0"),
+            descending: false,
+            limit: usize::MAX,
+        }
+    }
+
+    /// Only the keys whose rest sorts before this.
+    pub(crate) fn before(mut self, rest: Option<impl std::fmt::Display>) -> Self {
+        if let Some(rest) = rest {
+            self.end = format!("{}{rest}", self.prefix);
+        }
+        self
+    }
+
+    /// Only the lowest `limit` keys.
+    pub(crate) fn first(self, limit: usize) -> Self {
+        Self { limit, ..self }
+    }
+
+    /// Only the highest `limit` keys, in falling order.
+    pub(crate) fn last(self, limit: usize) -> Self {
+        Self {
+            descending: true,
+            ..self.first(limit)
+        }
+    }
+}
+
+/// Writes that take effect together, and only if nothing that was read has changed.
+pub(crate) struct Transaction<'a> {
+    store: &'a Store,
+    changes: Changes,
+}
+
+/// `None` is an absent key.
+struct Changes {
+    expected: Vec<(String, Option<String>)>,
+    writes: Vec<(String, Option<String>)>,
+    durable: bool,
+}
+
+impl Transaction<'_> {
+    /// Does not wait for the disk: a crash may lose the writes, though never only some of them.
+    pub(crate) fn lazily(mut self) -> Self {
+        self.changes.durable = false;
+        self
+    }
+
+    /// Reads what is committed; the transaction's own writes are not seen.
+    pub(crate) async fn get<T: DeserializeOwned>(&mut self, key: &str) -> Result<Option<T>> {
+        let text = self.store.get_text(key).await?;
+        let value = text.as_deref().map(|text| decode(key, text)).transpose()?;
+        self.changes.expected.push((key.to_owned(), text));
+        Ok(value)
+    }
+
+    pub(crate) fn put(&mut self, key: &str, value: &impl Serialize) -> Result<()> {
+        self.put_text(key, serde_json::to_string(value)?);
+        Ok(())
+    }
+
+    pub(crate) fn put_text(&mut self, key: &str, text: String) {
+        self.write(key, Some(text));
+    }
+
+    pub(crate) fn delete(&mut self, key: &str) {
+        self.write(key, None);
+    }
+
+    fn write(&mut self, key: &str, value: Option<String>) {
+        self.changes.writes.retain(|(written, _)| written != key);
+        self.changes.writes.push((key.to_owned(), value));
+    }
+
+    /// False when another writer came first; nothing was written, and the caller may start again.
+    pub(crate) async fn commit(self) -> Result<bool> {
+        if self.changes.writes.is_empty() {
+            return Ok(true);
+        }
+        match self.store {
+            Store::Embedded(store) => store.commit(self.changes).await,
+            Store::Postgres(store) => store.commit(self.changes).await,
+        }
+    }
+}

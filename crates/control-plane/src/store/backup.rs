@@ -1,0 +1,132 @@
+//! Backups: JSON Lines that either kind of store can write and read.
+
+use std::{
+    fs::File,
+    io::{BufRead, BufReader, BufWriter, Write},
+    path::Path,
+};
+
+use ring::digest;
+use serde::{Deserialize, Serialize};
+use stockade_protocol::Blob;
+use tokio::sync::mpsc;
+
+use super::{FORMAT, FORMAT_KEY, Location, PAGE, RESTORING, Store, check_format};
+use crate::{
+    data_folder,
+    error::{Context, Error, Result},
+};
+
+const WRITING: &str = "cannot write the backup";
+
+#[derive(Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Line {
+    StockadeBackup {
+        format: u32,
+    },
+    Document(String, String),
+    /// The SHA-256 of all lines before it.
+    End(Blob),
+}
+
+/// Writes the store's state at one moment to `file`, which appears whole or not at all.
+pub async fn backup(location: &Location, file: &Path) -> Result<()> {
+    let missing = || Error::not_found("there is no control plane's store there");
+    if matches!(location, Location::Folder(folder) if !folder.join("store").exists()) {
+        return Err(missing());
+    }
+    let store = Store::connect(location).await?;
+    check_format(store.get(FORMAT_KEY).await?.ok_or_else(missing)?, "store")?;
+    let draft = data_folder::Draft::new(file)?;
+    store.write_backup(draft.file()?).await?;
+    draft.publish()
+}
+
+/// Fills an empty store from a backup. A damaged backup is refused before anything is written.
+pub async fn restore(file: &Path, location: &Location) -> Result<()> {
+    let digest = verify(file)?;
+    let store = Store::connect(location).await?;
+    let mut claim = store.begin();
+    let resumable = match claim.get::<u32>(FORMAT_KEY).await? {
+        None => true,
+        Some(RESTORING) => claim.get::<Blob>("restoring").await?.as_ref() == Some(&digest),
+        Some(_) => false,
+    };
+    claim.put(FORMAT_KEY, &RESTORING)?;
+    claim.put("restoring", &digest)?;
+    if !resumable || !claim.commit().await? {
+        return Err(Error::conflict("the store is not empty")
+            .hint("restore into a new data folder or an empty database"));
+    }
+    let mut transaction = store.begin();
+    for line in lines(file)? {
+        if let Ok(Line::Document(key, text)) = serde_json::from_slice(&line?) {
+            transaction.put_text(&key, text);
+        }
+        if transaction.changes.writes.len() == PAGE {
+            std::mem::replace(&mut transaction, store.begin())
+                .commit()
+                .await?;
+        }
+    }
+    transaction.delete("restoring");
+    transaction.put(FORMAT_KEY, &FORMAT)?;
+    transaction.commit().await.map(drop)
+}
+
+impl Store {
+    pub(crate) async fn write_backup(&self, file: File) -> Result<()> {
+        let (sink, documents) = mpsc::channel(16);
+        let writer = tokio::task::spawn_blocking(move || write_lines(documents, file));
+        match self {
+            Self::Embedded(store) => store.dump(sink).await?,
+            Self::Postgres(store) => store.dump(sink).await?,
+        }
+        writer.await?
+    }
+}
+
+fn write_lines(mut documents: mpsc::Receiver<(String, String)>, file: File) -> Result<()> {
+    let mut file = BufWriter::new(file);
+    let mut sum = digest::Context::new(&digest::SHA256);
+    let documents = std::iter::from_fn(|| documents.blocking_recv())
+        .filter(|(key, _)| key != FORMAT_KEY)
+        .map(|(key, text)| Line::Document(key, text));
+    for line in std::iter::once(Line::StockadeBackup { format: FORMAT }).chain(documents) {
+        let line = serde_json::to_string(&line)?;
+        sum.update(line.as_bytes());
+        writeln!(file, "{line}").context(WRITING)?;
+    }
+    let end = Line::End(Blob(sum.finish().as_ref().to_vec()));
+    writeln!(file, "{}", serde_json::to_string(&end)?).context(WRITING)?;
+    file.flush().context(WRITING)
+}
+
+/// The digest of a backup that is whole.
+fn verify(file: &Path) -> Result<Blob> {
+    let mut sum = digest::Context::new(&digest::SHA256);
+    let mut lines = lines(file)?.enumerate();
+    while let Some((index, line)) = lines.next() {
+        let line = line?;
+        match (index, serde_json::from_slice(&line)) {
+            (0, Ok(Line::StockadeBackup { format })) => check_format(format, "backup")?,
+            (1.., Ok(Line::Document(..))) => {}
+            (1.., Ok(Line::End(end)))
+                if end.0 == sum.clone().finish().as_ref() && lines.next().is_none() =>
+            {
+                return Ok(end);
+            }
+            _ => break,
+        }
+        sum.update(&line);
+    }
+    let message = format!("{} is not a whole backup", file.display());
+    Err(Error::invalid(message).hint("it was cut short or altered; use another"))
+}
+
+fn lines(file: &Path) -> Result<impl Iterator<Item = Result<Vec<u8>>>> {
+    let reading = format!("cannot read {}", file.display());
+    let lines = BufReader::new(File::open(file).context(&reading)?).split(b'\n');
+    Ok(lines.map(move |line| line.context(&reading)))
+}

@@ -1,0 +1,125 @@
+//! The store in sled, for a single replica.
+
+use std::{
+    path::Path,
+    sync::{Arc, OnceLock},
+};
+
+use tokio::sync::{RwLock, mpsc};
+
+use super::{Changes, Range, utf8};
+use crate::{
+    data_folder,
+    error::{Context, Error, Result},
+};
+
+const CACHE_BYTES: u64 = 16 << 20;
+const READING: &str = "cannot read the store";
+
+pub(crate) struct Embedded {
+    /// A commit holds the lock until it is on disk, so nobody acts on what a crash could undo.
+    database: Arc<RwLock<sled::Db>>,
+    /// After a failed write sled's memory and disk differ, and only reopening it mends that.
+    failure: Arc<OnceLock<Error>>,
+}
+
+impl Embedded {
+    pub(super) fn open(folder: &Path) -> Result<Self> {
+        data_folder::create(folder)?;
+        let path = folder.join("store");
+        let config = sled::Config::new().path(&path).cache_capacity(CACHE_BYTES);
+        let database = config.open().map_err(|error| {
+            let message = format!("cannot open the store in {}: {error}", path.display());
+            Error::unavailable(message).hint("one process at a time can use a data folder")
+        })?;
+        Ok(Self {
+            database: Arc::new(RwLock::new(database)),
+            failure: Arc::default(),
+        })
+    }
+
+    pub(super) fn failure(&self) -> Option<Error> {
+        self.failure.get().cloned()
+    }
+
+    fn check(&self) -> Result<()> {
+        self.failure().map_or(Ok(()), Err)
+    }
+
+    pub(super) async fn get(&self, key: &str) -> Result<Option<String>> {
+        let database = self.database.read().await;
+        self.check()?;
+        database
+            .get(key)
+            .context(READING)?
+            .map(|value| utf8(&value))
+            .transpose()
+    }
+
+    pub(super) async fn scan(&self, range: &Range) -> Result<Vec<(String, String)>> {
+        let database = self.database.read().await;
+        self.check()?;
+        let entries = database.range(range.prefix.as_str()..range.end.as_str());
+        match range.descending {
+            true => entries.rev().take(range.limit).map(entry).collect(),
+            false => entries.take(range.limit).map(entry).collect(),
+        }
+    }
+
+    pub(super) async fn dump(&self, sink: mpsc::Sender<(String, String)>) -> Result<()> {
+        let database = Arc::clone(&self.database).read_owned().await;
+        self.check()?;
+        let dump = move || {
+            for stored in database.iter() {
+                if sink.blocking_send(entry(stored)?).is_err() {
+                    break;
+                }
+            }
+            Ok(())
+        };
+        tokio::task::spawn_blocking(dump).await?
+    }
+
+    pub(super) async fn commit(&self, changes: Changes) -> Result<bool> {
+        let database = Arc::clone(&self.database).write_owned().await;
+        self.check()?;
+        let (failure, durable) = (Arc::clone(&self.failure), changes.durable);
+        let commit = move || {
+            apply(&database, changes)
+                .context("cannot write to the store")
+                .map_err(|error| {
+                    let error = error.hint("free space on its disk, then start the server again");
+                    failure.get_or_init(|| error).clone()
+                })
+        };
+        match durable {
+            true => tokio::task::spawn_blocking(commit).await?,
+            false => commit(),
+        }
+    }
+}
+
+fn entry(stored: sled::Result<(sled::IVec, sled::IVec)>) -> Result<(String, String)> {
+    let (key, value) = stored.context(READING)?;
+    Ok((utf8(&key)?, utf8(&value)?))
+}
+
+fn apply(database: &sled::Db, changes: Changes) -> sled::Result<bool> {
+    for (key, expected) in &changes.expected {
+        if database.get(key)?.as_deref() != expected.as_ref().map(String::as_bytes) {
+            return Ok(false);
+        }
+    }
+    let mut batch = sled::Batch::default();
+    for (key, value) in changes.writes {
+        match value {
+            Some(value) => batch.insert(key.into_bytes(), value.into_bytes()),
+            None => batch.remove(key.into_bytes()),
+        }
+    }
+    database.apply_batch(batch)?;
+    if changes.durable {
+        database.flush()?;
+    }
+    Ok(true)
+}

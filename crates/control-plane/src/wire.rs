@@ -1,0 +1,316 @@
+//! The bodies of the API's requests and responses.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use stockade_policy::PolicyFolder;
+use stockade_protocol::{
+    link::{NodeFacts, Requester},
+    run::{RunId, RunResult},
+};
+use utoipa::{IntoParams, ToSchema};
+
+/// The media type of a body that is a stream of frames.
+pub(crate) const FRAMES: &str = "application/vnd.stockade.frames";
+pub(crate) const IDEMPOTENCY_KEY: &str = "idempotency-key";
+
+/// What a caller may ask of the API. No role includes another.
+#[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    /// Manages nodes, tokens, blocks, keys and backups.
+    Admin,
+    /// Pushes and rolls back policies.
+    Author,
+    /// Runs tasks, and sees its own runs.
+    Run,
+    /// Sees the fleet, the policies and the record of every run, but no run's output.
+    View,
+    /// Runs tasks on behalf of its users.
+    Delegate,
+}
+
+impl std::fmt::Display for Role {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl std::str::FromStr for Role {
+    type Err = serde::de::value::Error;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        Self::deserialize(serde::de::value::StrDeserializer::new(text))
+    }
+}
+
+/// A caller whose credentials have been checked.
+#[derive(Clone, Debug, Deserialize, Serialize, ToSchema)]
+pub struct Principal {
+    /// The token's name, or `ISSUER_ALIAS:NAME`.
+    pub name: String,
+    /// The groups that Cedar sees.
+    pub groups: Vec<String>,
+    /// What it may ask of the API.
+    pub roles: BTreeSet<Role>,
+}
+
+/// Asks for an API token.
+#[derive(Clone, Debug, Deserialize, Serialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewToken {
+    /// The caller's name. Several tokens may share one.
+    pub name: String,
+    /// The caller's groups.
+    #[serde(default)]
+    pub groups: Vec<String>,
+    /// The caller's roles.
+    pub roles: BTreeSet<Role>,
+    /// Seconds until it expires.
+    pub lifetime_seconds: u64,
+}
+
+/// An API token, without its secret.
+#[derive(Clone, Debug, Deserialize, Serialize, ToSchema)]
+pub struct Token {
+    /// Names the token when it is revoked.
+    pub id: String,
+    /// Whom it stands for.
+    pub principal: Principal,
+    /// When it stops working.
+    #[schema(value_type = String, format = DateTime)]
+    pub expires: Timestamp,
+}
+
+/// A new API token or join token. The secret is shown this once.
+#[derive(Clone, Deserialize, Serialize, ToSchema)]
+pub struct Issued {
+    /// Names the token when it is revoked.
+    pub id: String,
+    /// The secret.
+    pub token: String,
+    /// When it stops working.
+    #[schema(value_type = String, format = DateTime)]
+    pub expires: Timestamp,
+}
+
+/// Asks for a join token.
+#[derive(Clone, Debug, Deserialize, Serialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewInvitation {
+    /// The labels of the nodes that join with it.
+    #[serde(default)]
+    pub labels: BTreeMap<String, String>,
+    /// Whether more than one node may join with it.
+    #[serde(default)]
+    pub reusable: bool,
+    /// Seconds until it expires.
+    pub lifetime_seconds: u64,
+}
+
+/// An enrolled node.
+#[derive(Clone, Debug, Deserialize, Serialize, ToSchema)]
+pub struct NodeSummary {
+    /// Its name in Cedar and in results.
+    pub id: String,
+    /// The labels of its invitation.
+    pub labels: BTreeMap<String, String>,
+    /// Whether it takes tasks, or why not.
+    pub state: NodeState,
+    /// The tasks that it is running.
+    pub running: usize,
+    /// What it last reported; null if it never connected.
+    pub report: Option<NodeReport>,
+}
+
+/// What a node last said of itself.
+#[derive(Clone, Debug, Deserialize, Serialize, ToSchema)]
+pub struct NodeReport {
+    /// When it was last heard.
+    #[schema(value_type = String, format = DateTime)]
+    pub seen: Timestamp,
+    /// Its host.
+    pub facts: NodeFacts,
+    /// Its active revision.
+    pub revision: Option<u64>,
+}
+
+/// Whether a node takes tasks, or why not.
+#[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum NodeState {
+    /// It takes tasks.
+    Ready,
+    /// It does not hold its target revision yet.
+    Syncing,
+    /// It is trying a revision, as a canary.
+    Verifying,
+    /// It finishes its tasks and gets no new ones.
+    Drained,
+    /// It is not connected to this replica.
+    Offline,
+    /// It has been cut off for good.
+    Revoked,
+}
+
+impl std::fmt::Display for NodeState {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// How far a block got.
+#[derive(Clone, Debug, Deserialize, Serialize, ToSchema)]
+pub struct Reach {
+    /// The number of nodes that confirmed it.
+    pub confirmed: usize,
+    /// The nodes that did not. They apply it when they next connect.
+    pub unreached: Vec<String>,
+}
+
+/// Asks for a new revision.
+#[derive(Clone, Debug, Deserialize, Serialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Push {
+    /// Each file's path in the policy folder, with its bytes in base64.
+    #[schema(value_type = BTreeMap<String, String>)]
+    pub folder: PolicyFolder,
+    /// The revision that this one replaces. If another has come since, the push is refused.
+    #[serde(default)]
+    pub base: Option<u64>,
+    /// Tries the revision on this percentage of the nodes first.
+    #[serde(default)]
+    pub canary: Option<u8>,
+    /// Why.
+    #[serde(default)]
+    pub message: String,
+    /// The git commit that the folder is from.
+    #[serde(default)]
+    pub commit: Option<String>,
+}
+
+/// Asks for a new revision with an earlier one's content.
+#[derive(Clone, Debug, Deserialize, Serialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Rollback {
+    /// The revision to return to. By default, the last content that the whole fleet had before.
+    #[serde(default)]
+    pub to: Option<u64>,
+}
+
+/// One entry of the policy's history.
+#[derive(Clone, Debug, Deserialize, Serialize, ToSchema)]
+pub struct Revision {
+    /// Its number.
+    pub revision: u64,
+    /// The SHA-256 of its content, in hex.
+    pub digest: String,
+    /// The caller who made it, or `(stockade)`.
+    pub author: String,
+    /// When.
+    #[schema(value_type = String, format = DateTime)]
+    pub time: Timestamp,
+    /// Why.
+    pub message: String,
+    /// The git commit that the folder is from.
+    pub commit: Option<String>,
+    /// How far it got.
+    pub stage: Stage,
+    /// Why it was stopped at its canaries.
+    pub failure: Option<String>,
+}
+
+/// How far a revision got.
+#[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Stage {
+    /// It is being tried on some nodes.
+    Canary,
+    /// It went to the whole fleet.
+    Released,
+    /// It was stopped at its canaries.
+    RolledBack,
+}
+
+impl std::fmt::Display for Stage {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// A revision's way to the nodes.
+#[derive(Clone, Debug, Deserialize, Serialize, ToSchema)]
+pub struct Progress {
+    /// The revision.
+    pub revision: Revision,
+    /// The canaries that have passed it; after that stage, the connected nodes that have it or a
+    /// later one.
+    pub done: usize,
+    /// The nodes that are still awaited.
+    pub waiting_for: Vec<String>,
+}
+
+/// A run, without its output.
+#[derive(Clone, Debug, Deserialize, Serialize, ToSchema)]
+pub struct Run {
+    /// Its id.
+    #[schema(value_type = String)]
+    pub id: RunId,
+    /// Whom it is for.
+    pub caller: Requester,
+    /// Its task.
+    pub task: String,
+    /// Its node; empty when none was chosen.
+    pub node: String,
+    /// When it left the queue.
+    #[schema(value_type = String, format = DateTime)]
+    pub started: Timestamp,
+    /// How it ended, with at most 1,000 outputs and denials; null while it runs.
+    pub result: Option<RunResult>,
+}
+
+/// How `POST /v1/runs` answers.
+#[derive(Clone, Copy, Debug, Default, Deserialize, Eq, PartialEq, Serialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum RunMode {
+    /// With the result, once the run has ended.
+    #[default]
+    Wait,
+    /// With frames, as the run goes on. Its input is sent separately.
+    Stream,
+    /// With the run's record, once it has started.
+    Background,
+}
+
+/// An administrative action, or something that was refused.
+#[derive(Clone, Debug, Deserialize, Serialize, ToSchema)]
+pub struct Event {
+    /// Orders the events.
+    pub id: String,
+    /// When.
+    #[schema(value_type = String, format = DateTime)]
+    pub time: Timestamp,
+    /// What happened, such as `node_revoked` or `caller_refused`.
+    pub kind: String,
+    /// The caller, node or address that acted.
+    pub actor: String,
+    /// What it concerned, or why it was refused.
+    pub detail: String,
+}
+
+/// A part of a list that has its newest entry first.
+#[derive(Clone, Debug, Default, Deserialize, IntoParams, Serialize)]
+#[into_params(parameter_in = Query)]
+pub struct Page {
+    /// Only entries before the one with this id or number.
+    pub before: Option<String>,
+    /// The most entries: 50 by default, and never more than 1,000.
+    pub limit: Option<u32>,
+}
+
+impl Page {
+    pub(crate) fn size(&self) -> usize {
+        self.limit.unwrap_or(50).min(1000) as usize
+    }
+}

@@ -1,0 +1,286 @@
+//! What a node and a replica say to each other.
+//!
+//! The node opens one stream, its *link*, with a [`Preface`] and a [`Greeting`]. Everything that
+//! concerns one run has a stream of its own, which the replica opens with a [`Call`].
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::{
+    Blob,
+    bundle::{PublicKey, Seal, SignedBundle},
+    frame::Message,
+    run::{Enforcement, RunEvent, RunId, RunRequest, RunResult},
+};
+
+/// The version of these messages.
+pub const PROTOCOL: u32 = 1;
+/// The oldest version that a replica accepts: that of the previous release, once there is one.
+pub const OLDEST_PROTOCOL: u32 = 1;
+
+/// Room for a policy folder, or for a result that lists very many files.
+const LARGE_FRAME_BYTES: usize = 64 << 20;
+
+/// A node's first message. It is the same in every version.
+#[derive(Debug, Deserialize, Serialize)]
+pub struct Preface {
+    /// The node's [`PROTOCOL`].
+    pub protocol: u32,
+}
+
+impl Message for Preface {
+    const MAX_BYTES: usize = 1024;
+}
+
+/// Why a node has connected.
+#[derive(Debug, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Greeting {
+    /// To join the fleet. The answer is an [`Enrolment`].
+    Enrol {
+        /// The join token's secret.
+        secret: Blob,
+        /// A certificate request for the node's key.
+        request: Blob,
+    },
+    /// To serve. [`ToReplica`] and [`ToNode`] follow.
+    Hello(NodeFacts),
+}
+
+impl Message for Greeting {
+    const MAX_BYTES: usize = 4096;
+}
+
+/// What a node gets for a valid invitation.
+#[derive(Debug, Deserialize, Serialize)]
+pub struct Enrolment {
+    /// The node's certificate.
+    pub certificate: Blob,
+    /// The key that signs bundles.
+    pub signing_key: PublicKey,
+}
+
+impl Message for Enrolment {}
+
+/// What a node says of itself. None of it reaches Cedar.
+#[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize, ToSchema)]
+pub struct NodeFacts {
+    /// The host's name.
+    pub hostname: String,
+    /// Stockade's version.
+    pub version: String,
+    /// The kernel's release.
+    pub kernel: String,
+    /// The guards that the host applies.
+    pub enforcement: Enforcement,
+    /// The most tasks that it runs at once.
+    pub capacity: u32,
+}
+
+/// From a node, on its link.
+#[derive(Debug, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ToReplica {
+    /// Sent first, and whenever it changes.
+    Status(NodeStatus),
+    /// A bundle was not activated.
+    Rejected {
+        /// The revision that the bundle claimed.
+        revision: u64,
+        /// Why not.
+        reason: String,
+    },
+    /// A result whose own stream was lost. It is sent until a replica has [`ToNode::Recorded`] it.
+    Finished(Box<RunResult>),
+}
+
+impl Message for ToReplica {
+    const MAX_BYTES: usize = LARGE_FRAME_BYTES;
+}
+
+/// A node's state, as one replica needs it.
+#[derive(Clone, Debug, Default, Deserialize, Eq, PartialEq, Serialize)]
+#[serde(default)]
+pub struct NodeStatus {
+    /// The revision that is stored and active.
+    pub seal: Option<Seal>,
+    /// The edition of the last [`Directive`] from this replica that has taken effect.
+    pub edition: u64,
+    /// Runs under way that did not come over this connection.
+    pub other_runs: BTreeSet<RunId>,
+    /// The outcome of the last [`Trial`].
+    pub verdict: Option<TrialVerdict>,
+}
+
+/// Asks a canary whether a revision is safe.
+#[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
+pub struct Trial {
+    /// The revision. Its number alone could mean another after a restore.
+    pub seal: Seal,
+    /// The tasks whose grants it changes.
+    pub tasks: Vec<String>,
+}
+
+/// A canary's answer.
+#[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
+pub struct TrialVerdict {
+    /// The revision. Its number alone could mean another after a restore.
+    pub seal: Seal,
+    /// Why it must not go further.
+    pub failure: Option<String>,
+}
+
+/// From a replica, on a node's link.
+#[derive(Debug, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ToNode {
+    /// Sent first, and whenever it changes.
+    Directive(Directive),
+    /// The revision that the node should hold.
+    Bundle(SignedBundle),
+    /// A new certificate for the same key.
+    Certificate(Blob),
+    /// A result is in the store. This also ends the stream of a [`Call::Start`].
+    Recorded(RunId),
+}
+
+impl Message for ToNode {
+    const MAX_BYTES: usize = LARGE_FRAME_BYTES;
+
+    fn data(&mut self) -> Option<&mut Bytes> {
+        match self {
+            Self::Bundle(bundle) => Some(&mut bundle.content),
+            Self::Directive(_) | Self::Certificate(_) | Self::Recorded(_) => None,
+        }
+    }
+}
+
+/// A replica's standing orders for one node.
+#[derive(Clone, Debug, Default, Deserialize, Eq, PartialEq, Serialize)]
+#[serde(default)]
+pub struct Directive {
+    /// Rises with each change of the fleet's state.
+    pub edition: u64,
+    /// The labels of the node's invitation.
+    pub labels: BTreeMap<String, String>,
+    /// Runs to end, and not to start.
+    pub blocks: BTreeSet<Block>,
+    /// Set while the node is a canary that owes its verdict.
+    pub trial: Option<Trial>,
+}
+
+/// An emergency stop.
+#[derive(Clone, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Block {
+    /// Of a caller's runs, and those that it starts for others.
+    Caller(String),
+    /// Of a task's runs.
+    Task(String),
+}
+
+impl Block {
+    /// The message for a run that this block stops, if it does.
+    pub fn stops(&self, requester: &Requester, task: &str) -> Option<String> {
+        let stops = match self {
+            Self::Caller(name) => *name == requester.name || name == requester.owner(),
+            Self::Task(name) => name == task,
+        };
+        stops.then(|| format!("an administrator has blocked the {self}"))
+    }
+}
+
+impl std::fmt::Display for Block {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Caller(name) => write!(f, "caller `{name}`"),
+            Self::Task(name) => write!(f, "task `{name}`"),
+        }
+    }
+}
+
+/// Whom a run is for.
+#[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize, ToSchema)]
+pub struct Requester {
+    /// The caller, as Cedar sees it.
+    pub name: String,
+    /// The caller's groups.
+    pub groups: Vec<String>,
+    /// The backend that asked on the caller's behalf.
+    pub via: Option<String>,
+}
+
+impl Requester {
+    /// Whoever showed credentials for the run.
+    pub fn owner(&self) -> &str {
+        self.via.as_deref().unwrap_or(&self.name)
+    }
+
+    /// The principal of `run`.
+    pub fn caller(&self) -> stockade_policy::Caller {
+        stockade_policy::Caller {
+            name: self.name.clone(),
+            groups: self.groups.iter().cloned().collect(),
+        }
+    }
+}
+
+/// The first message of a stream that a replica opens.
+#[derive(Debug, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Call {
+    /// Starts a run. [`RunFrame`]s come back, as fast as they are read and none left out.
+    Start(Box<Assignment>),
+    /// Asks for what the node has kept of a run's output, and all that follows, as [`RunFrame`]s.
+    Follow(RunId),
+    /// [`RunInput`](crate::run::RunInput)s follow. The node ends the stream when it has passed
+    /// all of them on, after a [`RunFrame::Declined`] if the run is over.
+    Input(RunId),
+}
+
+impl Message for Call {}
+
+/// A run that a replica gives to a node.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Assignment {
+    /// The run's id.
+    pub id: RunId,
+    /// What the caller asked for.
+    pub request: RunRequest,
+    /// Who asked.
+    pub requester: Requester,
+    /// The revision below which the node must decline.
+    pub revision: u64,
+    /// Whether input will come by [`Call::Input`]. If not, it ends after the request's `stdin`.
+    pub streams_input: bool,
+    /// Whether the node keeps the output for a while after the run has ended.
+    pub keep_output: bool,
+}
+
+/// A run's progress: from the node to the replica, and on to a caller that streams.
+#[derive(Debug, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RunFrame {
+    /// The node has not started the run, or does not know it. Nothing follows.
+    Declined(String),
+    /// The node has taken the run, which can now be given input.
+    Started(RunId),
+    /// Output.
+    Event(RunEvent),
+    /// The result, without the output that came as events. Nothing follows.
+    Finished(Box<RunResult>),
+}
+
+impl Message for RunFrame {
+    const MAX_BYTES: usize = LARGE_FRAME_BYTES;
+
+    fn data(&mut self) -> Option<&mut Bytes> {
+        match self {
+            Self::Event(event) => event.data(),
+            Self::Declined(_) | Self::Started(_) | Self::Finished(_) => None,
+        }
+    }
+}

@@ -1,0 +1,292 @@
+//! QUIC between nodes and replicas, with mutual TLS under the fleet's CA.
+
+use std::{
+    io,
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket},
+    sync::Arc,
+    time::Duration,
+};
+
+use quinn::{
+    ClientConfig, Connection, ConnectionError, Endpoint, EndpointConfig, RecvStream, SendStream,
+    ServerConfig, TokioRuntime, TransportConfig, VarInt,
+    crypto::rustls::{QuicClientConfig, QuicServerConfig},
+};
+use rustls::{
+    RootCertStore, crypto::CryptoProvider, pki_types::CertificateDer, server::WebPkiClientVerifier,
+    version::TLS13,
+};
+
+use crate::{
+    Blob,
+    frame::{self, FrameError, Message, Reader},
+    pki::{Credential, NodeCertificate, SERVER_NAME},
+};
+
+/// A peer that is silent for this long is gone.
+pub const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
+
+const ALPN: &[u8] = b"stockade";
+const KEEP_ALIVE: Duration = Duration::from_secs(2);
+const STREAM_WINDOW: u32 = 256 << 10;
+/// Leaves room for other runs while hundreds of streams are stalled by their readers.
+const CONNECTION_WINDOW: u32 = 128 << 20;
+const SEND_WINDOW: u64 = 4 << 20;
+const SOCKET_BUFFER: usize = 4 << 20;
+/// A node opens only its link, so it can make a replica hold only streams that the replica opened.
+const STREAMS_FROM_NODE: u32 = 1;
+const STREAMS_FROM_REPLICA: u32 = 4096;
+
+/// The cryptography of every TLS connection of the fleet.
+#[expect(
+    deprecated,
+    reason = "ring has no post-quantum key exchange, which docs/fleet.md states"
+)]
+pub fn crypto_provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
+/// Listens for nodes. One without a certificate is let in, so that it can enrol.
+pub fn listen(socket: UdpSocket, authority: &Blob, own: &Credential) -> io::Result<Endpoint> {
+    let provider = crypto_provider();
+    let verifier = WebPkiClientVerifier::builder_with_provider(roots(authority)?, provider.clone())
+        .allow_unauthenticated()
+        .build()
+        .map_err(io::Error::other)?;
+    let (chain, key) = own.to_rustls();
+    let mut tls = rustls::ServerConfig::builder_with_provider(provider)
+        .with_protocol_versions(&[&TLS13])
+        .and_then(|tls| {
+            tls.with_client_cert_verifier(verifier)
+                .with_single_cert(chain, key)
+        })
+        .map_err(io::Error::other)?;
+    tls.alpn_protocols = vec![ALPN.to_vec()];
+    // A resumed session would skip the check of the certificate's expiry.
+    tls.send_tls13_tickets = 0;
+    let crypto = QuicServerConfig::try_from(tls).map_err(io::Error::other)?;
+    let mut config = ServerConfig::with_crypto(Arc::new(crypto));
+    config.transport_config(transport(STREAMS_FROM_NODE));
+    endpoint(socket, Some(config))
+}
+
+/// Connects to the replica at `HOST:PORT`, trying all its addresses at once.
+pub async fn dial(
+    server: &str,
+    authority: &Blob,
+    own: Option<&Credential>,
+) -> io::Result<Connection> {
+    let config = client_config(authority, own)?;
+    let mut attempts = tokio::task::JoinSet::new();
+    for address in tokio::net::lookup_host(server).await? {
+        attempts.spawn(dial_address(address, config.clone()));
+    }
+    let mut failure = io::Error::other("the name has no address");
+    while let Some(attempt) = attempts.join_next().await {
+        match attempt? {
+            Ok(connection) => return Ok(connection),
+            Err(error) => failure = error,
+        }
+    }
+    Err(failure)
+}
+
+async fn dial_address(address: SocketAddr, config: ClientConfig) -> io::Result<Connection> {
+    let socket = match address {
+        SocketAddr::V4(_) => UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?,
+        SocketAddr::V6(_) => UdpSocket::bind((Ipv6Addr::UNSPECIFIED, 0))?,
+    };
+    let connecting = endpoint(socket, None)?.connect_with(config, address, SERVER_NAME);
+    Ok(connecting.map_err(io::Error::other)?.await?)
+}
+
+fn client_config(authority: &Blob, own: Option<&Credential>) -> io::Result<ClientConfig> {
+    let builder = rustls::ClientConfig::builder_with_provider(crypto_provider())
+        .with_protocol_versions(&[&TLS13])
+        .map_err(io::Error::other)?
+        .with_root_certificates(roots(authority)?);
+    let mut tls = match own.map(Credential::to_rustls) {
+        Some((chain, key)) => builder
+            .with_client_auth_cert(chain, key)
+            .map_err(io::Error::other)?,
+        None => builder.with_no_client_auth(),
+    };
+    tls.alpn_protocols = vec![ALPN.to_vec()];
+    let crypto = QuicClientConfig::try_from(tls).map_err(io::Error::other)?;
+    let mut config = ClientConfig::new(Arc::new(crypto));
+    config.transport_config(transport(STREAMS_FROM_REPLICA));
+    Ok(config)
+}
+
+fn roots(authority: &Blob) -> io::Result<Arc<RootCertStore>> {
+    let mut roots = RootCertStore::empty();
+    roots
+        .add(authority.0.as_slice().into())
+        .map_err(io::Error::other)?;
+    Ok(Arc::new(roots))
+}
+
+fn transport(incoming_streams: u32) -> Arc<TransportConfig> {
+    let mut config = TransportConfig::default();
+    config
+        .keep_alive_interval(Some(KEEP_ALIVE))
+        .max_idle_timeout(IDLE_TIMEOUT.try_into().ok())
+        .max_concurrent_bidi_streams(incoming_streams.into())
+        .max_concurrent_uni_streams(0u32.into())
+        .datagram_receive_buffer_size(None)
+        .stream_receive_window(STREAM_WINDOW.into())
+        .receive_window(CONNECTION_WINDOW.into())
+        .send_window(SEND_WINDOW);
+    Arc::new(config)
+}
+
+fn endpoint(socket: UdpSocket, server: Option<ServerConfig>) -> io::Result<Endpoint> {
+    let options = socket2::SockRef::from(&socket);
+    options.set_recv_buffer_size(SOCKET_BUFFER)?;
+    options.set_send_buffer_size(SOCKET_BUFFER)?;
+    Endpoint::new(
+        EndpointConfig::default(),
+        server,
+        socket,
+        Arc::new(TokioRuntime),
+    )
+}
+
+/// The certificate that the peer proved to be its own, if it showed one.
+pub fn peer_certificate(connection: &Connection) -> Option<NodeCertificate> {
+    let chain: Box<Vec<CertificateDer<'static>>> = connection.peer_identity()?.downcast().ok()?;
+    NodeCertificate::parse(chain.first()?).ok()
+}
+
+/// Both directions of one stream.
+pub struct Channel {
+    /// Towards the peer. Dropping it ends this direction cleanly.
+    pub writer: SendStream,
+    /// From the peer.
+    pub reader: Reader<RecvStream>,
+}
+
+impl Channel {
+    /// Opens a stream with its first message.
+    pub async fn open(connection: &Connection, first: impl Message) -> Result<Self, FrameError> {
+        let mut channel = Self::from(connection.open_bi().await.map_err(io::Error::from)?);
+        channel.send(first).await?;
+        Ok(channel)
+    }
+
+    /// Waits for the peer to open a stream.
+    pub async fn accept(connection: &Connection) -> Result<Self, FrameError> {
+        Ok(connection
+            .accept_bi()
+            .await
+            .map_err(io::Error::from)?
+            .into())
+    }
+
+    /// Sends one message.
+    pub async fn send(&mut self, message: impl Message) -> Result<(), FrameError> {
+        frame::write(&mut self.writer, message).await
+    }
+}
+
+impl From<(SendStream, RecvStream)> for Channel {
+    fn from((writer, reader): (SendStream, RecvStream)) -> Self {
+        let reader = Reader::new(reader);
+        Self { writer, reader }
+    }
+}
+
+/// Why a replica turns a node away. It travels as the connection's closing code and reason.
+#[derive(Clone, Debug, Eq, PartialEq, thiserror::Error)]
+pub enum Dismissal {
+    /// The node may try again, though only a change on either side will help.
+    #[error("{0}")]
+    Refused(String),
+    /// The node is no longer part of the fleet.
+    #[error("this node has been revoked")]
+    Revoked,
+}
+
+impl Dismissal {
+    const REFUSED: VarInt = VarInt::from_u32(1);
+    const REVOKED: VarInt = VarInt::from_u32(2);
+
+    /// Closes the connection for this reason.
+    pub fn close(&self, connection: &Connection) {
+        match self {
+            Self::Refused(reason) => connection.close(Self::REFUSED, reason.as_bytes()),
+            Self::Revoked => connection.close(Self::REVOKED, b""),
+        }
+    }
+
+    /// The reason for which the peer closed the connection, if it gave one.
+    pub fn of(connection: &Connection) -> Option<Self> {
+        let ConnectionError::ApplicationClosed(close) = connection.close_reason()? else {
+            return None;
+        };
+        match close.error_code {
+            code if code == Self::REVOKED => Some(Self::Revoked),
+            code if code == Self::REFUSED => {
+                Some(Self::Refused(String::from_utf8_lossy(&close.reason).into()))
+            }
+            _ => None,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pki::{Authority, NodeKey};
+
+    const HOUR: Duration = Duration::from_secs(3600);
+
+    fn authority() -> Authority {
+        Authority::load(&Authority::generate().unwrap()).unwrap()
+    }
+
+    fn node_of(authority: &Authority) -> (NodeKey, Credential) {
+        let key = NodeKey::generate_private().unwrap();
+        let public = NodeKey::from_request(&NodeKey::request(&key).unwrap()).unwrap();
+        let certificate = authority.issue_node(&public, HOUR).unwrap();
+        (public, Credential { certificate, key })
+    }
+
+    /// The key that a server of `fleet` sees, if both sides finish the handshake.
+    async fn handshake(
+        fleet: &Authority,
+        server: &Credential,
+        client: Option<&Credential>,
+    ) -> Result<Option<NodeKey>, ()> {
+        let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
+        let address = socket.local_addr().unwrap().to_string();
+        let endpoint = listen(socket, fleet.certificate(), server).unwrap();
+        let accept = async { endpoint.accept().await.unwrap().await };
+        match tokio::join!(accept, dial(&address, fleet.certificate(), client)) {
+            (Ok(connection), Ok(_)) => Ok(peer_certificate(&connection).map(|peer| peer.key)),
+            _ => Err(()),
+        }
+    }
+
+    #[tokio::test]
+    async fn both_sides_must_be_of_the_same_fleet() {
+        let (ours, theirs) = (authority(), authority());
+        let server_of =
+            |fleet: &Authority| fleet.issue_server(vec![SERVER_NAME.into()], HOUR).unwrap();
+        let (server, (key, node)) = (server_of(&ours), node_of(&ours));
+        assert_eq!(handshake(&ours, &server, Some(&node)).await, Ok(Some(key)));
+        assert_eq!(handshake(&ours, &server, None).await, Ok(None));
+
+        let stranger = node_of(&theirs).1;
+        assert!(handshake(&ours, &server, Some(&stranger)).await.is_err());
+        assert!(
+            handshake(&ours, &server_of(&theirs), Some(&node))
+                .await
+                .is_err()
+        );
+        assert!(
+            handshake(&ours, &node, Some(&node)).await.is_err(),
+            "a node posed as a server"
+        );
+    }
+}
