@@ -60,6 +60,14 @@ impl Cause {
 }
 
 impl Error {
+    /// The error, followed by its hint on a line that starts with `hint: `.
+    pub fn with_hint(&self) -> String {
+        match &self.hint {
+            Some(hint) => format!("{self}\nhint: {hint}"),
+            None => self.to_string(),
+        }
+    }
+
     pub(crate) fn hint(self, hint: impl Display) -> Self {
         Self {
             hint: Some(hint.to_string()),

@@ -1,7 +1,7 @@
 //! The caller's side: handles to the launcher, a sandbox and a process.
 
 use std::io;
-use std::net::{SocketAddr, TcpListener, UdpSocket};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -11,7 +11,10 @@ use crate::cgroup::{CgroupVersion, Hierarchy};
 use crate::channel::Channel;
 use crate::error::{Cause, Error, Result, Step};
 use crate::process::launcher;
-use crate::process::messages::{FromKeeper, FromProcess, Protocol, ToInit, ToKeeper, ToProcess};
+use crate::process::messages::{
+    FromKeeper, FromProcess, Protocol, ToInit, ToKeeper, ToLauncher, ToProcess,
+};
+use crate::range::Range;
 use crate::spec::{Command, Config, Exit, Limits, Report, Spec};
 use crate::{host, landlock};
 
@@ -23,8 +26,9 @@ pub struct Launcher(Arc<LauncherProcess>);
 
 #[derive(Debug)]
 struct LauncherProcess {
-    channel: Channel<(), ()>,
-    pid: Pid,
+    channel: Mutex<Channel<ToLauncher, Result<()>>>,
+    /// `None` for a range's launcher, which is not this process's child.
+    pid: Option<Pid>,
     landlock_abi: u32,
     cgroups: CgroupVersion,
 }
@@ -38,7 +42,8 @@ impl Launcher {
         let hierarchy = Hierarchy::discover()?;
         let cgroups = hierarchy.version();
         let (channel, far) = Channel::pair().step(Cause::Launcher, "make a channel")?;
-        let pid = launcher::start(far, config, hierarchy)?;
+        let pid = Some(launcher::start(far, config, hierarchy)?);
+        let channel = Mutex::new(channel);
         Ok(Self(Arc::new(LauncherProcess {
             channel,
             pid,
@@ -60,10 +65,7 @@ impl Launcher {
     /// Begins to set up a sandbox.
     pub fn create(&self, spec: Spec) -> Result<Pending> {
         let (channel, far) = Channel::pair().step(Cause::Launcher, "make a channel")?;
-        self.0
-            .channel
-            .send(&(), &[far.as_fd()])
-            .step(Cause::Launcher, "reach the launcher")?;
+        self.ask(&ToLauncher::Keeper, &[far.as_fd()])?;
         drop(far);
         Pending::begin(
             Keeper {
@@ -74,12 +76,52 @@ impl Launcher {
             &[],
         )
     }
+
+    /// Makes a [`Range`] whose loopback interface also has these addresses.
+    pub fn range(&self, addresses: &[Ipv4Addr]) -> Result<Range> {
+        let (channel, far) =
+            Channel::<_, Result<()>>::pair().step(Cause::Launcher, "make a channel")?;
+        let (outside, far_outside) = Channel::pair().step(Cause::Launcher, "make a channel")?;
+        self.ask(
+            &ToLauncher::Range(addresses.to_vec()),
+            &[far.as_fd(), far_outside.as_fd()],
+        )?;
+        drop((far, far_outside));
+        channel
+            .receive()
+            .step(Cause::Launcher, "hear from the range")?
+            .0?;
+        let process = LauncherProcess {
+            channel: Mutex::new(channel),
+            pid: None,
+            ..*self.0
+        };
+        Ok(Range::new(
+            Network(Arc::new(Mutex::new(outside))),
+            Self(Arc::new(process)),
+        ))
+    }
+
+    fn ask(&self, request: &ToLauncher, channels: &[BorrowedFd<'_>]) -> Result<()> {
+        let launcher = self
+            .0
+            .channel
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        launcher
+            .send(request, channels)
+            .step(Cause::Launcher, "reach the launcher")
+    }
 }
 
 impl Drop for LauncherProcess {
     fn drop(&mut self) {
-        if self.channel.hang_up().is_ok() {
-            let _ = rustix::io::retry_on_intr(|| waitpid(Some(self.pid), WaitOptions::empty()));
+        let channel = self
+            .channel
+            .get_mut()
+            .unwrap_or_else(PoisonError::into_inner);
+        if let (Ok(()), Some(pid)) = (channel.hang_up(), self.pid) {
+            let _ = rustix::io::retry_on_intr(|| waitpid(Some(pid), WaitOptions::empty()));
         }
     }
 }
@@ -141,10 +183,7 @@ pub struct Sandbox {
 impl Sandbox {
     /// Begins to start a process. Only a built-in receives `descriptors`.
     pub fn spawn(&self, command: Command, descriptors: &[BorrowedFd<'_>]) -> Result<Starting> {
-        let request = self.init.ask(&ToInit::Spawn(command), descriptors);
-        request
-            .map(Starting)
-            .step(Cause::Launcher, "send the command")
+        self.init.spawn(command, descriptors)
     }
 
     /// A handle that makes sockets in the sandbox's network namespace.
@@ -235,7 +274,18 @@ impl Network {
         self.bind(Protocol::Udp, address).map(UdpSocket::from)
     }
 
-    fn bind(&self, protocol: Protocol, address: SocketAddr) -> io::Result<OwnedFd> {
+    pub(crate) fn spawn(
+        &self,
+        command: Command,
+        descriptors: &[BorrowedFd<'_>],
+    ) -> Result<Starting> {
+        let request = self.ask(&ToInit::Spawn(command), descriptors);
+        request
+            .map(Starting)
+            .step(Cause::Launcher, "send the command")
+    }
+
+    pub(crate) fn bind(&self, protocol: Protocol, address: SocketAddr) -> io::Result<OwnedFd> {
         let reply: Channel<(), i32> = self.ask(&ToInit::Bind(protocol, address), &[])?;
         let (errno, mut sockets) = reply.receive()?;
         sockets

@@ -50,7 +50,9 @@ impl Identity {
     pub(crate) fn begin(self) -> Result<()> {
         match self {
             Self::Dedicated(_) => Ok(()),
-            Self::Caller(user, group) => map_to_task(user.as_raw(), group.as_raw()),
+            Self::Caller(user, group) => {
+                map_ids((TASK_ID, TASK_ID), (user.as_raw(), group.as_raw()))
+            }
         }
     }
 
@@ -74,7 +76,7 @@ impl Identity {
                 unshare(CloneFlags::CLONE_NEWUSER)
                     .step(Cause::Namespaces, "create a user namespace")
                     .map_err(with_namespace_hint)?;
-                map_to_task(id, id)?;
+                map_ids((TASK_ID, TASK_ID), (id, id))?;
             }
         }
         drop_capabilities().step(Cause::Namespaces, "drop capabilities")
@@ -99,20 +101,24 @@ fn become_user(id: u32) -> rustix::io::Result<()> {
     )
 }
 
-fn map_to_task(user: u32, group: u32) -> Result<()> {
+/// Maps one user and one group into the user namespace that this process has just made.
+pub(crate) fn map_ids(
+    (inner_user, inner_group): (u32, u32),
+    (user, group): (u32, u32),
+) -> Result<()> {
     let map = || -> io::Result<()> {
         // A process's own files in /proc are root's unless it is dumpable.
         process::set_dumpable_behavior(DumpableBehavior::Dumpable)?;
         fs::write("/proc/self/setgroups", "deny")?;
-        fs::write("/proc/self/uid_map", format!("{TASK_ID} {user} 1"))?;
-        fs::write("/proc/self/gid_map", format!("{TASK_ID} {group} 1"))
+        fs::write("/proc/self/uid_map", format!("{inner_user} {user} 1"))?;
+        fs::write("/proc/self/gid_map", format!("{inner_group} {group} 1"))
     };
     map()
         .step(Cause::Namespaces, "map the task's user")
         .map_err(with_namespace_hint)
 }
 
-fn drop_capabilities() -> rustix::io::Result<()> {
+pub(crate) fn drop_capabilities() -> rustix::io::Result<()> {
     for bit in 0..u64::BITS {
         let capability = CapabilitySet::from_bits_retain(1 << bit);
         match thread::remove_capability_from_bounding_set(capability) {

@@ -15,7 +15,9 @@ mod identity;
 mod landlock;
 mod mounts;
 mod network;
+pub mod probe;
 mod process;
+mod range;
 mod seccomp;
 mod spec;
 pub mod switches;
@@ -24,6 +26,7 @@ mod sys;
 pub use cgroup::{CgroupVersion, prepare as prepare_cgroups};
 pub use error::{Cause, Error};
 pub use handle::{Folders, Launcher, Network, Pending, Process, Sandbox, Starting, Streams};
+pub use range::Range;
 pub use spec::{
     Access, Builtin, Call, Command, Config, Exit, GeneratedFile, HOME, Limit, Limits, OUTPUT,
     Program, Region, Report, Source, Spec, TerminalSize, WORKSPACE,

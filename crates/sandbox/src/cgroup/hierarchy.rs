@@ -10,18 +10,24 @@ use crate::mounts::MountTable;
 /// Every sandbox's cgroup has a name that starts with this.
 pub(super) const GROUP_PREFIX: &str = "stockade-task-";
 
-/// The cgroup interface that enforces the limits. A hybrid host uses [`CgroupVersion::V1`].
+/// The cgroup interface that enforces the limits.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum CgroupVersion {
     /// A hierarchy for each controller.
     V1,
+    /// The controllers are on v1, and v2 is mounted beside them.
+    Hybrid,
     /// One unified hierarchy.
     V2,
 }
 
 impl std::fmt::Display for CgroupVersion {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.write_str(if *self == Self::V1 { "v1" } else { "v2" })
+        formatter.write_str(match self {
+            Self::V1 => "v1",
+            Self::Hybrid => "hybrid",
+            Self::V2 => "v2",
+        })
     }
 }
 
@@ -66,7 +72,11 @@ impl Hierarchy {
             });
         };
         let hierarchy = Self {
-            version: CgroupVersion::V1,
+            version: if own(None)?.is_some() {
+                CgroupVersion::Hybrid
+            } else {
+                CgroupVersion::V1
+            },
             memory,
             pids: required(Some("pids"))?,
             cpu: required(Some("cpu"))?,

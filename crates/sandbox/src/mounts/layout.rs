@@ -49,10 +49,13 @@ impl Layout {
         for region in &regions {
             root.grant(region, config)?;
         }
-        for (path, forbidden) in newly_forbidden(&regions) {
-            let target = resolve(path);
-            if target != path && is_plain(&target) {
-                root.at(&target).withdraw(forbidden, None);
+        for region in regions
+            .iter()
+            .filter(|region| region.forbidden != Access::NONE)
+        {
+            let target = resolve(&region.path);
+            if target != region.path && is_plain(&target) {
+                root.at(&target).withdraw(region.forbidden, None);
             }
         }
         let hidden = config.hidden.iter().map(|path| resolve(path));
@@ -209,24 +212,6 @@ impl Node {
             }
         }
     }
-}
-
-/// What each region forbids beyond what the region above it does. `regions` are sorted.
-fn newly_forbidden<'a>(regions: &[&'a Region]) -> Vec<(&'a Path, Access)> {
-    let mut above: Vec<&Region> = Vec::new();
-    let mut found = Vec::new();
-    for region in regions {
-        while above
-            .pop_if(|parent| !region.path.starts_with(&parent.path))
-            .is_some()
-        {}
-        let inherited = above.last().map_or(Access::NONE, |parent| parent.forbidden);
-        if region.forbidden.exceeds(inherited) {
-            found.push((region.path.as_path(), region.forbidden.minus(inherited)));
-        }
-        above.push(region);
-    }
-    found
 }
 
 fn is_plain(path: &Path) -> bool {

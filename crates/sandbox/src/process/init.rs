@@ -60,7 +60,6 @@ impl Init<'_> {
         // Joining after the mounts keeps copied inputs off the task's account.
         self.group.join()?;
         enter_other_namespaces()?;
-        network::raise_loopback()?;
         let layer = landlock::Layer::prepare(&root.layout, &self.readable)?;
         self.identity.drop_privileges()?;
         settle()?;
@@ -89,6 +88,9 @@ fn enter_other_namespaces() -> Result<()> {
         Cause::Namespaces,
         "create the network, IPC, UTS and cgroup namespaces",
     )?;
+    if flags.contains(CloneFlags::CLONE_NEWNET) {
+        network::raise_loopback()?;
+    }
     if flags.contains(CloneFlags::CLONE_NEWUTS) {
         nix::unistd::sethostname(mounts::HOST_NAME).step(Cause::Namespaces, "set the host name")?;
     }

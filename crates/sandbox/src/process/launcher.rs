@@ -1,4 +1,4 @@
-//! The launcher: forks a keeper for every channel that it is handed. It parses nothing else.
+//! The launcher: forks a keeper for every channel that it is handed.
 
 use std::fs::File;
 use std::io;
@@ -7,39 +7,58 @@ use std::os::fd::AsRawFd;
 use nix::sched::CloneFlags;
 use rustix::process::{self, DumpableBehavior, Pid, WaitOptions};
 
-use super::keeper;
+use super::messages::ToLauncher;
+use super::{keeper, range};
 use crate::cgroup::Hierarchy;
 use crate::channel::Channel;
 use crate::error::{Cause, Result, Step};
 use crate::spec::Config;
 use crate::sys;
 
-pub(crate) fn start(caller: Channel<(), ()>, config: Config, hierarchy: Hierarchy) -> Result<Pid> {
+/// A range answers once, when it is ready. The launcher itself never does.
+pub(super) type Caller = Channel<Result<()>, ToLauncher>;
+
+pub(crate) fn start(caller: Caller, config: Config, hierarchy: Hierarchy) -> Result<Pid> {
     let keep = [caller.as_raw_fd()];
-    let main = move || i32::from(serve(&caller, &config, &hierarchy).is_err());
+    let main = move || {
+        if detach().is_err() {
+            return 1;
+        }
+        hierarchy.remove_abandoned_groups();
+        serve(&caller, &config, &hierarchy);
+        0
+    };
     sys::fork(CloneFlags::empty(), &keep, main).step(Cause::Launcher, "start the launcher")
 }
 
-fn serve(caller: &Channel<(), ()>, config: &Config, hierarchy: &Hierarchy) -> io::Result<()> {
-    detach()?;
-    hierarchy.remove_abandoned_groups();
+pub(super) fn serve(caller: &Caller, config: &Config, hierarchy: &Hierarchy) {
     sys::reap_children_automatically(true);
-
-    while let Ok(((), mut descriptors)) = caller.receive() {
-        let Some(channel) = descriptors.pop() else {
-            continue;
-        };
-        let keep = [channel.as_raw_fd()];
-        // If the fork fails, the channel closes, and the caller reports that.
+    while let Ok((request, descriptors)) = caller.receive() {
+        let keep: Vec<_> = descriptors.iter().map(AsRawFd::as_raw_fd).collect();
+        let mut channels = descriptors.into_iter();
+        // If the fork fails, the channels close, and the caller reports that.
         let _ = sys::fork(CloneFlags::empty(), &keep, || {
             sys::reap_children_automatically(false);
-            keeper::serve(&channel.into(), config, hierarchy);
+            match (request, channels.next(), channels.next()) {
+                (ToLauncher::Keeper, Some(caller), None) => {
+                    keeper::serve(&caller.into(), config, hierarchy)
+                }
+                (ToLauncher::Range(addresses), Some(caller), Some(outside)) => {
+                    range::serve(
+                        &caller.into(),
+                        outside.into(),
+                        &addresses,
+                        config,
+                        hierarchy,
+                    );
+                }
+                _ => {}
+            }
             0
         });
     }
-    // With children reaped automatically, this returns when the last keeper has gone.
+    // With children reaped automatically, this returns when the last one has gone.
     let _ = rustix::io::retry_on_intr(|| process::wait(WaitOptions::empty()));
-    Ok(())
 }
 
 /// Sheds what the caller had and no task should inherit. A session of its own also lets the

@@ -1,11 +1,19 @@
 //! What the processes say to each other. A comment names the descriptors that travel with a message.
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
 use crate::error::Error;
 use crate::spec::{Command, Exit, Limits, Report, Spec};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum ToLauncher {
+    /// With the keeper's end of a channel.
+    Keeper,
+    /// With the ends of a channel to the range's launcher, and of one to its unconfined process.
+    Range(Vec<Ipv4Addr>),
+}
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum ToKeeper {
@@ -37,6 +45,8 @@ pub(crate) enum ToInit {
 pub(crate) enum Protocol {
     Tcp,
     Udp,
+    /// A TCP socket of the address's family that is neither bound nor connected.
+    TcpClient,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -12,6 +12,7 @@ mod init;
 mod keeper;
 pub(crate) mod launcher;
 pub(crate) mod messages;
+mod range;
 mod reaper;
 mod watch;
 

@@ -20,6 +20,7 @@ struct Running {
     /// `None` once the caller has dropped its handle.
     caller: Option<Channel<FromProcess, ToProcess>>,
     ends_sandbox: bool,
+    reaped: bool,
 }
 
 /// Returns when the sandbox should end. The kernel then kills everything else in it.
@@ -78,6 +79,7 @@ fn answer(request: ToInit, descriptors: Vec<OwnedFd>, config: &Config) -> Option
                         pid,
                         caller: Some(caller),
                         ends_sandbox,
+                        reaped: false,
                     });
                 }
                 Err(error) => drop(caller.send(&FromProcess::Failed(error), &[])),
@@ -100,12 +102,13 @@ fn reap(running: &mut Vec<Running>) -> bool {
         let Some(index) = running.iter().position(|process| process.pid == pid) else {
             continue;
         };
-        let process = running.swap_remove(index);
+        let mut process = running.swap_remove(index);
+        process.reaped = true;
         let exit = match status.terminating_signal() {
             Some(signal) => Exit::Signal(signal),
             None => Exit::Code(status.exit_status().unwrap_or(1)),
         };
-        if let Some(caller) = process.caller {
+        if let Some(caller) = &process.caller {
             let _ = caller.send(&FromProcess::Exited(exit), &[]);
         }
         if process.ends_sandbox {
@@ -113,6 +116,15 @@ fn reap(running: &mut Vec<Running>) -> bool {
         }
     }
     false
+}
+
+impl Drop for Running {
+    // Outside a PID namespace, in a range, nothing else would end the process.
+    fn drop(&mut self) {
+        if !self.reaped {
+            sys::signal_group(self.pid, libc::SIGKILL);
+        }
+    }
 }
 
 impl Running {

@@ -1,7 +1,10 @@
 //! Single calls that take a structure or have no wrapper.
 
 use std::io;
+use std::net::Ipv4Addr;
 use std::os::fd::{AsRawFd, BorrowedFd};
+
+use libc::__c_anonymous_ifr_ifru as Setting;
 
 /// The kernel's Landlock ABI version.
 pub(crate) fn landlock_abi() -> io::Result<u32> {
@@ -47,29 +50,53 @@ pub(crate) fn set_mount_attributes(
 
 /// Brings up a network interface of the namespace that `socket` belongs to.
 pub(crate) fn raise_interface(socket: BorrowedFd<'_>, name: &str) -> io::Result<()> {
+    let value = Setting {
+        ifru_flags: libc::IFF_UP as libc::c_short,
+    };
+    configure_interface(socket, name, libc::SIOCSIFFLAGS, value)
+}
+
+/// Gives an interface, or an alias of one, this address alone and not its whole network.
+pub(crate) fn set_interface_address(
+    socket: BorrowedFd<'_>,
+    name: &str,
+    address: Ipv4Addr,
+) -> io::Result<()> {
+    [
+        (libc::SIOCSIFADDR, address),
+        (libc::SIOCSIFNETMASK, Ipv4Addr::BROADCAST),
+    ]
+    .into_iter()
+    .try_for_each(|(operation, address)| {
+        // A `sockaddr_in`: the port, then the address.
+        let [a, b, c, d] = address.octets().map(|octet| octet as libc::c_char);
+        let sa_data = [0, 0, a, b, c, d, 0, 0, 0, 0, 0, 0, 0, 0];
+        let ifru_addr = libc::sockaddr {
+            sa_family: libc::AF_INET as libc::sa_family_t,
+            sa_data,
+        };
+        configure_interface(socket, name, operation, Setting { ifru_addr })
+    })
+}
+
+fn configure_interface(
+    socket: BorrowedFd<'_>,
+    name: &str,
+    operation: libc::c_ulong,
+    value: Setting,
+) -> io::Result<()> {
     let mut request = libc::ifreq {
         ifr_name: [0; libc::IFNAMSIZ],
-        ifr_ifru: libc::__c_anonymous_ifr_ifru {
-            ifru_flags: libc::IFF_UP as libc::c_short,
-        },
+        ifr_ifru: value,
     };
     for (slot, byte) in request.ifr_name.iter_mut().zip(name.bytes()) {
         *slot = byte as libc::c_char;
     }
-    // SAFETY: SIOCSIFFLAGS reads one `ifreq`, which outlives the call.
-    check(
-        unsafe {
-            libc::ioctl(
-                socket.as_raw_fd(),
-                libc::SIOCSIFFLAGS as _,
-                &raw const request,
-            )
-        }
-        .into(),
-    )
+    // SAFETY: each of these operations reads one `ifreq`, which outlives the call.
+    check(unsafe { libc::ioctl(socket.as_raw_fd(), operation as _, &raw const request) }.into())
 }
 
-fn check(result: libc::c_long) -> io::Result<()> {
+pub(super) fn check(result: libc::c_long) -> io::Result<()> {
     if result < 0 {
         Err(io::Error::last_os_error())
     } else {

@@ -1,0 +1,77 @@
+//! A range's processes: a second launcher in namespaces of its own, and an unconfined reaper.
+
+use std::io;
+use std::net::Ipv4Addr;
+use std::os::fd::AsRawFd;
+
+use nix::sched::{CloneFlags, unshare};
+use rustix::net::sockopt::socket_peercred;
+use rustix::process::{self, DumpableBehavior, getegid, geteuid};
+use rustix::thread;
+
+use super::launcher::{self, Caller};
+use super::messages::ToInit;
+use super::reaper;
+use crate::cgroup::Hierarchy;
+use crate::channel::Channel;
+use crate::error::{Cause, Result, Step};
+use crate::range::Range;
+use crate::spec::Config;
+use crate::{identity, network, sys};
+
+pub(super) fn serve(
+    caller: &Caller,
+    outside: Channel<(), ToInit>,
+    addresses: &[Ipv4Addr],
+    config: &Config,
+    hierarchy: &Hierarchy,
+) {
+    let ready = enter(addresses).and_then(|()| {
+        let keep = [outside.as_raw_fd()];
+        let main = move || {
+            i32::from(
+                become_peer(&outside)
+                    .and_then(|()| reaper::serve(&outside, config))
+                    .is_err(),
+            )
+        };
+        sys::fork(CloneFlags::empty(), &keep, main)
+            .map(drop)
+            .step(Cause::Launcher, "start the range")
+    });
+    if caller.send(&ready, &[]).is_ok() && ready.is_ok() {
+        launcher::serve(caller, config, hierarchy);
+    }
+}
+
+fn enter(addresses: &[Ipv4Addr]) -> Result<()> {
+    let ids = (geteuid().as_raw(), getegid().as_raw());
+    let mut flags = CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWIPC | CloneFlags::CLONE_NEWUTS;
+    flags.set(CloneFlags::CLONE_NEWUSER, ids.0 != 0);
+    unshare(flags)
+        .step(Cause::Namespaces, "create the range")
+        .map_err(identity::with_namespace_hint)?;
+    if flags.contains(CloneFlags::CLONE_NEWUSER) {
+        identity::map_ids(ids, ids)?;
+        process::set_dumpable_behavior(DumpableBehavior::NotDumpable)
+            .step(Cause::Namespaces, "protect the range's launcher")?;
+    }
+    nix::unistd::sethostname(Range::HOST_NAME).step(Cause::Namespaces, "name the range")?;
+    sys::create_decoy_segment().step(Cause::Namespaces, "create a decoy in shared memory")?;
+    network::raise_loopback()?;
+    network::add_addresses(addresses)
+}
+
+/// Takes the rights of the process that made the channel, so that it gains none through the range.
+fn become_peer(channel: &Channel<(), ToInit>) -> io::Result<()> {
+    let peer = socket_peercred(channel)?;
+    if !geteuid().is_root() {
+        return Ok(identity::drop_capabilities()?);
+    }
+    if !peer.uid.is_root() {
+        thread::set_thread_groups(&[])?;
+        thread::set_thread_res_gid(peer.gid, peer.gid, peer.gid)?;
+        thread::set_thread_res_uid(peer.uid, peer.uid, peer.uid)?;
+    }
+    Ok(thread::set_no_new_privs(true)?)
+}

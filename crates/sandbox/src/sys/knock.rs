@@ -1,0 +1,57 @@
+//! Raw calls for the adversarial suite. None can change anything, even for root with no sandbox.
+
+use std::io;
+
+use libc::c_long;
+
+use super::kernel::check;
+
+/// The key of the System V segment in a range.
+const DECOY_KEY: c_long = 0x5354_4b44;
+const BAD_FLAGS: c_long = 0x7fff_ffff;
+
+/// Each call, with arguments that the kernel rejects or that only look. An answer other than the
+/// filter's shows that the call got through to the kernel.
+#[rustfmt::skip]
+const KNOCKS: &[(&str, c_long, [c_long; 5])] = &[
+    ("add_key", libc::SYS_add_key, [0; 5]),
+    ("bpf", libc::SYS_bpf, [BAD_FLAGS, 0, 0, 0, 0]),
+    ("chroot", libc::SYS_chroot, [0; 5]),
+    // The kernel refuses this pair of flags, so no process is made.
+    ("clone", libc::SYS_clone, [(libc::CLONE_NEWUSER | libc::CLONE_FS) as c_long, 0, 0, 0, 0]),
+    ("clone3", libc::SYS_clone3, [0; 5]),
+    ("finit_module", libc::SYS_finit_module, [-1, 0, BAD_FLAGS, 0, 0]),
+    ("io_uring_setup", libc::SYS_io_uring_setup, [0; 5]),
+    ("keyctl", libc::SYS_keyctl, [BAD_FLAGS, 0, 0, 0, 0]),
+    ("mount", libc::SYS_mount, [0; 5]),
+    ("open_by_handle_at", libc::SYS_open_by_handle_at, [-1, 0, 0, 0, 0]),
+    ("open_tree", libc::SYS_open_tree, [-1, 0, BAD_FLAGS, 0, 0]),
+    ("perf_event_open", libc::SYS_perf_event_open, [0, 0, -1, -1, BAD_FLAGS]),
+    ("setns", libc::SYS_setns, [-1, 0, 0, 0, 0]),
+    ("shmget", libc::SYS_shmget, [DECOY_KEY, 0, 0, 0, 0]),
+    ("tioclinux", libc::SYS_ioctl, [-1, libc::TIOCLINUX as c_long, 0, 0, 0]),
+    ("tiocsti", libc::SYS_ioctl, [-1, libc::TIOCSTI as c_long, 0, 0, 0]),
+    // The kernel ignores the upper half of the request, so a filter must as well.
+    ("tiocsti-wide", libc::SYS_ioctl, [-1, 1 << 32 | libc::TIOCSTI as c_long, 0, 0, 0]),
+    ("umount2", libc::SYS_umount2, [0, BAD_FLAGS, 0, 0, 0]),
+    ("userfaultfd", libc::SYS_userfaultfd, [BAD_FLAGS, 0, 0, 0, 0]),
+];
+
+/// Makes the named call. `None` if there is no such knock.
+pub(crate) fn knock(name: &str) -> Option<io::Result<()>> {
+    let &(_, call, [a, b, c, d, e]) = KNOCKS.iter().find(|(known, ..)| *known == name)?;
+    // SAFETY: every pointer in the table is null, and no call there succeeds with an effect.
+    Some(check(unsafe { libc::syscall(call, a, b, c, d, e) }))
+}
+
+/// Creates the segment that the `shmget` knock looks for. It goes with the IPC namespace.
+pub(crate) fn create_decoy_segment() -> io::Result<()> {
+    // SAFETY: shmget touches no memory of this process.
+    check(unsafe { libc::shmget(DECOY_KEY as libc::key_t, 1, libc::IPC_CREAT | 0o444) }.into())
+}
+
+/// Attaches to a process without stopping it, until this process exits.
+pub(crate) fn trace(pid: i32) -> io::Result<()> {
+    // SAFETY: PTRACE_SEIZE with no options touches no memory.
+    check(unsafe { libc::ptrace(libc::PTRACE_SEIZE, pid, 0_usize, 0_usize) })
+}
