@@ -1,3 +1,59 @@
-//! Runs code that nobody trusts, under Cedar policies that the Linux kernel enforces.
+//! The `stockade` binary: arguments and printing.
 
-fn main() {}
+mod commands;
+mod print;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+/// Runs code that nobody trusts, under Cedar policies that the Linux kernel enforces.
+#[derive(Parser)]
+#[command(name = "stockade", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a command or a task in a sandbox
+    Run(Box<commands::run::Args>),
+    /// Show what this host can enforce, and how to fix what it cannot
+    Doctor(commands::doctor::Args),
+    /// Print a completion script for a shell
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+}
+
+// No runtime starts here: a command that makes sandboxes must fork while there is one thread.
+fn main() -> ExitCode {
+    let command = match Cli::try_parse() {
+        Ok(cli) => cli.command,
+        Err(error) => return bad_arguments(&error),
+    };
+    let outcome = match command {
+        Command::Run(args) => Ok(commands::run::main(*args)),
+        Command::Doctor(args) => commands::doctor::main(&args),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "stockade", &mut script);
+            print::text(String::from_utf8_lossy(&script).trim_end()).map(|()| ExitCode::SUCCESS)
+        }
+    };
+    outcome.unwrap_or_else(|report| {
+        print::error(&*report);
+        ExitCode::from(print::FAILED)
+    })
+}
+
+fn bad_arguments(error: &clap::Error) -> ExitCode {
+    let _ = error.print();
+    if !error.use_stderr() {
+        return ExitCode::SUCCESS;
+    }
+    commands::run::report_bad_arguments(error);
+    ExitCode::from(print::FAILED)
+}

@@ -1,1 +1,10 @@
 //! Runs tasks on one host: request, grant, sandbox, result.
+//!
+//! A local run and a fleet run both go through [`Runner::run`].
+
+pub mod doctor;
+pub mod local;
+mod run;
+
+pub use run::{Job, Runner, RunnerConfig};
+pub use stockade_sandbox::{Error as SandboxError, prepare_cgroups};

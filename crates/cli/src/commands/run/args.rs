@@ -1,0 +1,157 @@
+//! The flags of `stockade run`.
+
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use stockade_node_agent::local::{LocalRun, Tool};
+use stockade_policy::{ByteSize, Count, Cpus, Invalid, LimitOverrides, TimeSpan};
+use stockade_protocol::run::RunRequest;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The policy folder; without it, the built-in policy applies
+    #[arg(long, value_name = "DIR")]
+    policies: Option<PathBuf>,
+    /// The task to run [default: shell]
+    #[arg(long, value_name = "NAME")]
+    task: Option<String>,
+    /// A value for a parameter of a typed task
+    #[arg(long = "param", value_name = "K=V", value_parser = key_and_value)]
+    params: Vec<(String, String)>,
+    /// A variable for the task's environment
+    #[arg(long, value_name = "K=V", value_parser = key_and_value)]
+    env: Vec<(String, String)>,
+    /// A file, or a folder's contents, to put in /workspace; the original never changes
+    #[arg(long = "in", value_name = "PATH")]
+    pub(super) inputs: Vec<PathBuf>,
+    /// The folder in which the command starts [default: /workspace]
+    #[arg(long, value_name = "PATH")]
+    cwd: Option<String>,
+    /// Give the task a terminal
+    #[arg(short = 't', long)]
+    pub(super) tty: bool,
+    /// Print the result as JSON, with the task's output inside it
+    #[arg(long)]
+    pub(super) json: bool,
+    /// The command and its arguments
+    #[arg(value_name = "COMMAND", trailing_var_arg = true)]
+    command: Vec<String>,
+    #[command(flatten)]
+    limits: LimitFlags,
+    #[command(flatten)]
+    permits: PermitFlags,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Limits")]
+struct LimitFlags {
+    /// Memory, scratch files included, such as 512MiB
+    #[arg(long, value_name = "SIZE", value_parser = parse::<ByteSize>)]
+    memory: Option<ByteSize>,
+    /// The share of the processors, such as 0.5
+    #[arg(long, value_name = "N", value_parser = parse::<Cpus>)]
+    cpus: Option<Cpus>,
+    /// Processes and threads at one time
+    #[arg(long, value_name = "N", value_parser = parse::<Count>)]
+    processes: Option<Count>,
+    /// Elapsed time, such as 1m30s
+    #[arg(long, value_name = "TIME", value_parser = parse::<TimeSpan>)]
+    wall_time: Option<TimeSpan>,
+    /// Processor time, over all processes
+    #[arg(long, value_name = "TIME", value_parser = parse::<TimeSpan>)]
+    cpu_time: Option<TimeSpan>,
+    /// Scratch space
+    #[arg(long, value_name = "SIZE", value_parser = parse::<ByteSize>)]
+    disk: Option<ByteSize>,
+    /// Standard output, standard error and delivered files together
+    #[arg(long, value_name = "SIZE", value_parser = parse::<ByteSize>)]
+    output: Option<ByteSize>,
+    /// Network traffic, in both directions together
+    #[arg(long, value_name = "SIZE", value_parser = parse::<ByteSize>)]
+    network: Option<ByteSize>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Permits (local runs only; a forbid still wins)")]
+struct PermitFlags {
+    /// Let the task read a path of this host
+    #[arg(long, value_name = "PATH")]
+    read: Vec<PathBuf>,
+    /// Let the task read and change a path of this host, in place and unscanned
+    #[arg(long, value_name = "PATH")]
+    write: Vec<PathBuf>,
+    /// Let the task read and run what is at a path
+    #[arg(long, value_name = "PATH")]
+    exec: Vec<PathBuf>,
+    /// Let the task use the toolchain on your PATH: node, python or rust
+    #[arg(long, value_name = "TOOL")]
+    tool: Vec<Tool>,
+}
+
+impl Args {
+    pub(super) fn request(&self) -> RunRequest {
+        let LimitFlags {
+            memory,
+            cpus,
+            processes,
+            wall_time,
+            cpu_time,
+            disk,
+            output,
+            network,
+        } = self.limits;
+        RunRequest {
+            task: self.task.clone(),
+            argv: self.command.clone(),
+            params: self.params.iter().cloned().collect(),
+            env: self.env.iter().cloned().collect(),
+            limits: LimitOverrides {
+                memory,
+                cpus,
+                processes,
+                wall_time,
+                cpu_time,
+                disk,
+                output,
+                network,
+            },
+            cwd: self.cwd.clone(),
+            terminal: self.tty.then(super::terminal::size),
+            ..RunRequest::default()
+        }
+    }
+
+    pub(super) fn local(&self) -> LocalRun {
+        LocalRun {
+            policies: self.policies.clone(),
+            inputs: self.inputs.clone(),
+            read: self.permits.read.clone(),
+            write: self.permits.write.clone(),
+            execute: self.permits.exec.clone(),
+            tools: self.permits.tool.clone(),
+            permits: Vec::new(),
+        }
+    }
+
+    /// The first flag given that a control plane would not honour.
+    pub(super) fn local_only_flag(&self) -> Option<&'static str> {
+        [
+            ("--policies", self.policies.is_some()),
+            ("--read", !self.permits.read.is_empty()),
+            ("--write", !self.permits.write.is_empty()),
+            ("--exec", !self.permits.exec.is_empty()),
+            ("--tool", !self.permits.tool.is_empty()),
+        ]
+        .into_iter()
+        .find_map(|(flag, given)| given.then_some(flag))
+    }
+}
+
+fn parse<T: FromStr<Err = Invalid>>(text: &str) -> Result<T, String> {
+    text.parse().map_err(|error: Invalid| error.with_hint())
+}
+
+fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').ok_or("write it as NAME=VALUE")?;
+    Ok((key.to_owned(), value.to_owned()))
+}

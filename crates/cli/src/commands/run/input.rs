@@ -1,0 +1,76 @@
+//! What goes to the task: the caller's standard input, signals and terminal size.
+
+use std::io::{self, ErrorKind, Read};
+
+use nix::sys::signal::{SigSet, Signal};
+use stockade_protocol::run::{RunInput, StdinWindow};
+use tokio::runtime::Handle;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc;
+
+const PASSED_ON: [Signal; 6] = [
+    Signal::SIGINT,
+    Signal::SIGTERM,
+    Signal::SIGHUP,
+    Signal::SIGQUIT,
+    Signal::SIGUSR1,
+    Signal::SIGUSR2,
+];
+
+/// Starts passing things on. Call this inside the runtime.
+pub(super) fn start(has_terminal: bool) -> io::Result<mpsc::Receiver<RunInput>> {
+    let (sender, receiver) = mpsc::channel(2 * StdinWindow::CHUNKS);
+    for passed in PASSED_ON {
+        on_signal(passed, sender.clone(), move || {
+            RunInput::Signal(passed as i32)
+        })?;
+    }
+    if has_terminal {
+        on_signal(Signal::SIGWINCH, sender.clone(), || {
+            RunInput::Resize(super::terminal::size())
+        })?;
+    }
+    // A thread, because a file or a terminal cannot be awaited without changing it for others.
+    let runtime = Handle::current();
+    std::thread::Builder::new().spawn(move || copy_stdin(&runtime, &sender))?;
+    Ok(receiver)
+}
+
+fn on_signal(
+    kind: Signal,
+    sender: mpsc::Sender<RunInput>,
+    message: impl Fn() -> RunInput + Send + 'static,
+) -> io::Result<()> {
+    let mut arrivals = signal(SignalKind::from_raw(kind as i32))?;
+    tokio::spawn(async move {
+        while arrivals.recv().await.is_some() && sender.send(message()).await.is_ok() {}
+    });
+    Ok(())
+}
+
+fn copy_stdin(runtime: &Handle, sender: &mpsc::Sender<RunInput>) {
+    // In the background, reading the terminal then fails, and does not stop the whole process.
+    let _ = SigSet::from(Signal::SIGTTIN).thread_block();
+    let window = StdinWindow::default();
+    let mut buffer = vec![0; 64 << 10];
+    loop {
+        let length = match io::stdin().read(&mut buffer) {
+            Ok(0) => break,
+            Ok(length) => length,
+            Err(error) if error.kind() == ErrorKind::Interrupted => continue,
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                super::wait_until(io::stdin(), rustix::event::PollFlags::IN);
+                continue;
+            }
+            Err(_) => break,
+        };
+        let chunk = buffer.get(..length).unwrap_or_default().to_vec();
+        if sender
+            .blocking_send(runtime.block_on(window.admit(chunk)))
+            .is_err()
+        {
+            return;
+        }
+    }
+    let _ = sender.blocking_send(RunInput::StdinClosed);
+}

@@ -1,0 +1,63 @@
+//! What comes from the task: streamed to the caller, or collected for the JSON result.
+
+use std::io::{self, IsTerminal};
+use std::os::fd::AsFd;
+
+use rustix::event::PollFlags;
+use rustix::io::Errno;
+use stockade_protocol::run::RunEvent;
+use stockade_scan::TerminalFilter;
+use tokio::sync::mpsc;
+
+/// Standard output and standard error, when they were collected.
+#[derive(Default)]
+pub(super) struct Collected {
+    pub(super) stdout: Vec<u8>,
+    pub(super) stderr: Vec<u8>,
+}
+
+/// Handles events until there are no more. It blocks, so it needs a thread of its own.
+pub(super) fn receive(
+    mut events: mpsc::Receiver<RunEvent>,
+    collect: bool,
+) -> io::Result<Collected> {
+    let mut collected = Collected::default();
+    let (mut stdout, mut stderr) = (Stream::new(io::stdout()), Stream::new(io::stderr()));
+    while let Some(event) = events.blocking_recv() {
+        match event {
+            RunEvent::Stdout(bytes) if collect => collected.stdout.extend(&bytes),
+            RunEvent::Stderr(bytes) if collect => collected.stderr.extend(&bytes),
+            RunEvent::Stdout(bytes) => stdout.write(&bytes)?,
+            RunEvent::Stderr(bytes) => stderr.write(&bytes)?,
+        }
+    }
+    Ok(collected)
+}
+
+/// A pipe or a file gets the exact bytes. A terminal gets only what cannot take it over.
+struct Stream<T> {
+    target: T,
+    filter: Option<TerminalFilter>,
+}
+
+impl<T: AsFd + IsTerminal> Stream<T> {
+    fn new(target: T) -> Self {
+        Self {
+            filter: target.is_terminal().then(TerminalFilter::new),
+            target,
+        }
+    }
+
+    fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        let filtered = self.filter.as_mut().map(|filter| filter.push(bytes));
+        let mut rest = filtered.as_deref().unwrap_or(bytes);
+        while !rest.is_empty() {
+            match rustix::io::write(&self.target, rest) {
+                Ok(written) => rest = rest.get(written..).unwrap_or_default(),
+                Err(Errno::AGAIN | Errno::INTR) => super::wait_until(&self.target, PollFlags::OUT),
+                Err(errno) => return Err(errno.into()),
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,37 @@
+//! The caller's own terminal, while a task has one.
+
+use std::io;
+
+use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr};
+use stockade_protocol::run::TerminalSize;
+
+/// The size of the caller's terminal, or the customary size if there is none.
+pub(super) fn size() -> TerminalSize {
+    match tcgetwinsize(io::stdout()).or_else(|_| tcgetwinsize(io::stdin())) {
+        Ok(size) if size.ws_row > 0 => TerminalSize {
+            rows: size.ws_row,
+            cols: size.ws_col,
+        },
+        _ => TerminalSize { rows: 24, cols: 80 },
+    }
+}
+
+/// Passes every key through to the task's terminal, until dropped.
+pub(super) struct RawMode(Termios);
+
+impl RawMode {
+    /// `None` if standard input is not a terminal.
+    pub(super) fn enter() -> Option<Self> {
+        let before = tcgetattr(io::stdin()).ok()?;
+        let mut raw = before.clone();
+        raw.make_raw();
+        tcsetattr(io::stdin(), OptionalActions::Now, &raw).ok()?;
+        Some(Self(before))
+    }
+}
+
+impl Drop for RawMode {
+    fn drop(&mut self) {
+        let _ = tcsetattr(io::stdin(), OptionalActions::Drain, &self.0);
+    }
+}

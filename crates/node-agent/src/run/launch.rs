@@ -1,0 +1,59 @@
+//! The sandbox crate's blocking handles, awaited.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+
+use stockade_sandbox::{Cause, Command, Error, Exit, Pending, Process, Report, Sandbox, Streams};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+
+/// Waits until every guard is in place.
+pub(crate) async fn ready(pending: Pending) -> Result<Sandbox, Error> {
+    readable(&pending).await?;
+    pending.wait()
+}
+
+pub(crate) async fn spawn(
+    sandbox: &Sandbox,
+    command: Command,
+    descriptors: &[BorrowedFd<'_>],
+) -> Result<(Process, Streams), Error> {
+    let starting = sandbox.spawn(command, descriptors)?;
+    readable(&starting).await?;
+    starting.wait()
+}
+
+pub(crate) async fn exit(process: &Process) -> Result<Exit, Error> {
+    readable(process).await?;
+    process.wait()
+}
+
+/// Waits until every process of the sandbox is dead.
+pub(crate) async fn report(sandbox: &Sandbox) -> Result<Report, Error> {
+    readable(sandbox).await?;
+    sandbox.wait()
+}
+
+async fn readable(handle: &impl AsFd) -> Result<(), Error> {
+    let watched = watch(handle.as_fd(), Interest::READABLE).map_err(failed)?;
+    watched.readable().await.map(drop).map_err(failed)
+}
+
+#[expect(
+    deprecated,
+    reason = "sound for an owned or a borrowed descriptor; its successor is unsafe"
+)]
+pub(super) fn watch<T: AsFd + AsRawFd>(
+    descriptor: T,
+    interest: Interest,
+) -> io::Result<AsyncFd<T>> {
+    AsyncFd::with_interest(descriptor, interest)
+}
+
+pub(crate) fn failed(error: io::Error) -> Error {
+    Error {
+        cause: Cause::Launcher,
+        message: format!("cannot watch the task: {error}"),
+        hint: None,
+    }
+}

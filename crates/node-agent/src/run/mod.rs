@@ -1,0 +1,184 @@
+//! The path of every task: `RunRequest -> Grant -> Spec -> process -> RunResult`.
+
+mod endpoint;
+mod launch;
+mod outcome;
+mod spec;
+mod supervise;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use stockade_policy::{Caller, Grant, LimitRule, Node, PolicySet, TaskRequest};
+use stockade_protocol::run::{
+    Enforcement, RunEvent, RunId, RunInput, RunRequest, RunResult, Status,
+};
+use stockade_sandbox::{Builtin, Config, Error, Launcher};
+use tokio::sync::mpsc;
+
+pub(crate) use spec::{SYSTEM_PATH, sandbox_limits};
+
+/// The functions of this program that can run as a confined process.
+const BUILTINS: &[(&str, Builtin)] = &[];
+
+/// The host's own rules, which no policy can override.
+#[derive(Debug, Clone, Default)]
+pub struct RunnerConfig {
+    /// Folders that no task sees, such as the data folder.
+    pub hidden: Vec<PathBuf>,
+    /// If set, a grant may name only host paths beneath these.
+    pub grantable: Option<Vec<PathBuf>>,
+    /// If set, every input must lie beneath this folder, given with no link in its path.
+    pub inputs_beneath: Option<PathBuf>,
+}
+
+/// A request, with all that is needed to decide it.
+#[derive(Clone)]
+pub struct Job {
+    /// The run's id.
+    pub id: RunId,
+    /// What the caller asks for.
+    pub request: RunRequest,
+    /// Who asks.
+    pub caller: Caller,
+    /// This host, as policies see it.
+    pub node: Node,
+    /// The policies that decide.
+    pub policies: Arc<PolicySet>,
+    /// Their revision; 0 in a local run.
+    pub revision: u64,
+    /// Whether the request may raise the task's limits.
+    pub limit_rule: LimitRule,
+    /// Host files and folders for the workspace, with no link in their paths.
+    pub inputs: Vec<PathBuf>,
+    /// Variables that the task gets unless its grant sets them.
+    pub base_env: BTreeMap<String, String>,
+}
+
+impl Job {
+    /// A job on the local node, with no inputs, whose request can only lower limits.
+    pub fn new(request: RunRequest, caller: Caller, policies: Arc<PolicySet>) -> Self {
+        Self {
+            id: RunId::generate(),
+            request,
+            caller,
+            node: Node::local(),
+            policies,
+            revision: 0,
+            limit_rule: LimitRule::LowerOnly,
+            inputs: Vec::new(),
+            base_env: BTreeMap::new(),
+        }
+    }
+
+    fn task_request(&self) -> TaskRequest {
+        let RunRequest {
+            task,
+            argv,
+            params,
+            env,
+            limits,
+            ..
+        } = self.request.clone();
+        TaskRequest {
+            task,
+            argv,
+            params,
+            env,
+            limits,
+            limit_rule: self.limit_rule,
+        }
+    }
+
+    fn result(&self, status: Status) -> RunResult {
+        RunResult::new(
+            self.id,
+            self.request.task_name(),
+            &self.node.name,
+            self.revision,
+            status,
+        )
+    }
+}
+
+/// Runs any number of tasks at once.
+#[derive(Debug, Clone)]
+pub struct Runner {
+    launcher: Launcher,
+}
+
+impl Runner {
+    /// Forks the launcher. Call this before any thread exists and before any key is read.
+    /// Afterwards the caller may drop its privileges.
+    pub fn start(config: RunnerConfig) -> Result<Self, Error> {
+        let RunnerConfig {
+            hidden,
+            grantable,
+            inputs_beneath,
+        } = config;
+        let config = Config {
+            hidden,
+            grantable,
+            inputs_beneath,
+            builtins: BUILTINS.to_vec(),
+        };
+        Launcher::start(config).map(|launcher| Self { launcher })
+    }
+
+    /// The guards that every task on this host gets.
+    pub fn enforcement(&self) -> Enforcement {
+        Enforcement {
+            landlock_abi: self.launcher.landlock_abi(),
+            cgroups: self.launcher.cgroups().to_string(),
+            seccomp: true,
+        }
+    }
+
+    /// Decides the job and runs it. Its output goes to `events`, not into the result.
+    ///
+    /// Closing `input` closes the task's standard input. Closing `events` cancels the run.
+    pub async fn run(
+        &self,
+        job: Job,
+        input: mpsc::Receiver<RunInput>,
+        events: mpsc::Sender<RunEvent>,
+    ) -> RunResult {
+        let grant = match job
+            .policies
+            .grant(&job.task_request(), &job.caller, &job.node)
+        {
+            Ok(grant) => grant,
+            Err(refusal) => {
+                let task = job.request.task_name();
+                return RunResult::from_refusal(job.id, task, job.node.name, job.revision, refusal);
+            }
+        };
+        let outcome = self.run_granted(&job, &grant, input, &events).await;
+        outcome.unwrap_or_else(|error| outcome::not_started(&job, &error))
+    }
+
+    async fn run_granted(
+        &self,
+        job: &Job,
+        grant: &Grant,
+        input: mpsc::Receiver<RunInput>,
+        events: &mpsc::Sender<RunEvent>,
+    ) -> Result<RunResult, Error> {
+        let sandbox = launch::ready(self.launcher.create(spec::for_grant(grant, job))?).await?;
+        let (process, streams) = launch::spawn(&sandbox, spec::command(grant, job), &[]).await?;
+        let task = supervise::Task {
+            sandbox: &sandbox,
+            process: &process,
+            events,
+        };
+        let stdin = job.request.stdin.clone();
+        let ending = task
+            .supervise(streams, stdin, input, grant.limits.output_bytes)
+            .await?;
+        Ok(RunResult {
+            enforcement: Some(self.enforcement()),
+            ..outcome::ended(job, grant, ending)
+        })
+    }
+}
