@@ -1,3 +1,28 @@
-//! Project chores: tests, lints, the VM rig, benchmarks and packages.
+//! Project chores, run as `cargo xtask CHORE`. It has no dependencies, so it starts at once.
 
-fn main() {}
+mod needs;
+mod shell;
+mod test;
+mod vm;
+
+use std::process::ExitCode;
+
+const USAGE: &str = "\
+usage: cargo xtask test [FILTER]          install what the tests need, and run them
+       cargo xtask vm [GUEST [FILTER]]    run the sandbox tests on other kernels";
+
+type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+fn main() -> ExitCode {
+    let args: Vec<String> = std::env::args().skip(1).collect();
+    let args: Vec<&str> = args.iter().map(String::as_str).collect();
+    let outcome = match args.as_slice() {
+        ["test", filter @ ..] => test::main(filter),
+        ["vm", rest @ ..] => vm::main(rest),
+        _ => Err(USAGE.into()),
+    };
+    if let Err(error) = &outcome {
+        eprintln!("xtask: {error}");
+    }
+    ExitCode::from(u8::from(outcome.is_err()))
+}

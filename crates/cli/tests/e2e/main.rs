@@ -1,0 +1,15 @@
+//! Tests that drive the real binary against the real kernel.
+//!
+//! `cargo xtask test` runs them all, and the `sandbox` module again as an ordinary user.
+//! `cargo xtask vm` runs that module on other kernels.
+#![allow(
+    clippy::expect_used,
+    clippy::indexing_slicing,
+    clippy::panic,
+    clippy::unwrap_used,
+    reason = "a test fails by panicking"
+)]
+
+mod harness;
+mod host;
+mod sandbox;

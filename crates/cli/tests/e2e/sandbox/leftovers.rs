@@ -1,0 +1,183 @@
+//! Nothing outlives a run, however it ends.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use nix::sys::signal::{Signal, kill};
+
+use crate::harness::{Decoys, Finish, binary, processes_marked, stockade, wait_until};
+
+/// Runs Stockade apart from the other tests: in cgroups beneath the test's own, and with a home
+/// and a temporary folder of its own, so that whatever it leaves can be told from theirs.
+pub struct Cell {
+    decoys: Decoys,
+    /// Empty under systemd on cgroup v2, where each run gets a scope.
+    cgroups: Vec<PathBuf>,
+}
+
+impl Cell {
+    pub fn new() -> Self {
+        // On v2 this moves the test to a leaf, so that its cgroup can have children with limits.
+        stockade().arg("doctor").finish().ok();
+        let decoys = Decoys::new();
+        let name = Path::new(&decoys.path("")).file_name().unwrap().to_owned();
+        let has_scopes = Path::new("/run/systemd/system").exists() && is_v2();
+        let parents = cgroups_of("self").into_iter().filter(|_| !has_scopes);
+        let cgroups: Vec<_> = parents
+            .map(|own| {
+                if own.ends_with("stockade-callers") {
+                    own.with_file_name(&name)
+                } else {
+                    own.join(&name)
+                }
+            })
+            .collect();
+        cgroups
+            .iter()
+            .for_each(|folder| fs::create_dir(folder).unwrap());
+        Self { decoys, cgroups }
+    }
+
+    /// `stockade run -- bash -c SCRIPT`, with a mark on the command line of all its processes.
+    pub fn bash(&self, flags: &[&str], script: &str) -> Command {
+        let enter = self.cgroups.iter().map(|folder| {
+            let leaf = folder.join("stockade-callers");
+            let entrance = if is_v2() { "cgroup.procs" } else { "tasks" };
+            format!(
+                "echo 0 >'{}/{entrance}' && ",
+                if leaf.exists() { &leaf } else { folder }.display()
+            )
+        });
+        let mut command = Command::new("sh");
+        command.args([
+            "-c",
+            &format!("{}exec \"$@\"", String::from_iter(enter)),
+            "sh",
+        ]);
+        command.arg(binary()).arg("run").args(flags).args([
+            "--",
+            "bash",
+            "-c",
+            script,
+            &self.mark(),
+        ]);
+        command
+            .env("HOME", self.mark())
+            .env("TMPDIR", self.mark())
+            .current_dir(self.mark());
+        command.env_remove("STOCKADE_SERVER").stdin(Stdio::null());
+        command
+    }
+
+    /// Every process, cgroup, mount and file that these runs have now.
+    pub fn contents(&self) -> Vec<String> {
+        let entries = |folder: &Path| {
+            fs::read_dir(folder)
+                .unwrap()
+                .map(|entry| entry.unwrap().path())
+        };
+        let processes = processes_marked(&self.mark())
+            .into_iter()
+            .map(|pid| format!("process {pid}"));
+        let groups = self.cgroups.iter().flat_map(|folder| entries(folder));
+        let groups = groups.filter(|path| path.is_dir() && !path.ends_with("stockade-callers"));
+        let files = groups
+            .chain(entries(Path::new(&self.mark())))
+            .map(|path| path.display().to_string());
+        let mounts = fs::read_to_string("/proc/self/mountinfo").unwrap();
+        let mounts = mounts
+            .lines()
+            .filter(|line| line.contains("workspace") && line.contains("overlay"));
+        processes
+            .chain(files)
+            .chain(mounts.map(str::to_owned))
+            .collect()
+    }
+
+    fn mark(&self) -> String {
+        self.decoys.path("")
+    }
+}
+
+impl Drop for Cell {
+    fn drop(&mut self) {
+        for folder in &self.cgroups {
+            let _ = fs::remove_dir(folder.join("stockade-callers"));
+            let _ = fs::remove_dir(folder);
+        }
+    }
+}
+
+fn is_v2() -> bool {
+    Path::new("/sys/fs/cgroup/cgroup.controllers").exists()
+}
+
+/// The folders of a process's cgroups, for the controllers that Stockade uses.
+pub fn cgroups_of(process: impl std::fmt::Display) -> Vec<PathBuf> {
+    let membership = fs::read_to_string(format!("/proc/{process}/cgroup")).unwrap();
+    let used = |name: &str| ["memory", "pids", "cpu", "cpuacct"].contains(&name) || is_v2();
+    let lines = membership
+        .lines()
+        .map(|line| line.split_once(':').unwrap().1.split_once(':').unwrap());
+    lines
+        .filter(|(controllers, _)| controllers.split(',').any(used))
+        .map(|(controllers, path)| {
+            Path::new(&format!("/sys/fs/cgroup/{controllers}{path}"))
+                .components()
+                .collect()
+        })
+        .collect()
+}
+
+const DAEMONS: &str = "for n in 1 2; do setsid bash -c 'sleep 300; :' $0 & done; echo ready";
+
+#[test]
+fn when_the_command_ends_everything_ends() {
+    let cell = Cell::new();
+    assert_eq!(cell.bash(&[], DAEMONS).finish().ok(), "ready");
+    assert_eq!(cell.contents(), [""; 0]);
+}
+
+#[test]
+fn killing_stockade_kills_its_tasks_and_the_next_run_removes_the_rest() {
+    for kill_helpers_too in [false, true] {
+        let cell = Cell::new();
+        let (mut stockade, _) = cell.bash(&[], &format!("{DAEMONS}; sleep 300; :")).start();
+        let name = |pid| fs::read_to_string(format!("/proc/{pid}/comm")).unwrap_or_default();
+        let in_a_task = |pid| {
+            cgroups_of(pid)[0]
+                .to_str()
+                .unwrap()
+                .contains("stockade-task-")
+        };
+        let ours = processes_marked(&cell.mark());
+        let groups = cgroups_of(ours.iter().find(|pid| name(**pid) == "bash\n").unwrap());
+        assert!(groups.iter().all(|folder| folder.exists()) && !cell.contents().is_empty());
+
+        if kill_helpers_too {
+            // Stopped first, so that none can clean up after another.
+            let helpers: Vec<_> = ours
+                .iter()
+                .filter(|pid| name(**pid) == "stockade\n" && !in_a_task(**pid))
+                .collect();
+            assert_eq!(helpers.len(), 3);
+            for signal in [Signal::SIGSTOP, Signal::SIGKILL] {
+                // The kernel may have ended one already, as a stopped orphan.
+                helpers.iter().for_each(|pid| _ = kill(**pid, signal));
+            }
+        }
+        stockade.kill().unwrap();
+        stockade.wait().unwrap();
+        wait_until("the task is dead", || {
+            processes_marked(&cell.mark()).is_empty()
+        });
+        if kill_helpers_too {
+            cell.bash(&[], "true").finish().ok();
+        }
+        wait_until("its cgroups are gone", || {
+            groups.iter().all(|folder| !folder.exists())
+        });
+        assert_eq!(cell.contents(), [""; 0]);
+    }
+}

@@ -1,0 +1,10 @@
+//! The sandbox's guarantees. These tests run as root and as an ordinary user, on every kernel.
+
+mod cedar_agreement;
+mod files;
+mod inputs;
+mod isolation;
+pub mod leftovers;
+mod limits;
+mod ordinary_work;
+mod streams;

@@ -1,0 +1,139 @@
+//! `cargo xtask vm`: the sandbox tests on the kernels that users have, under software emulation.
+
+use std::fs;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Mutex;
+
+use crate::Result;
+use crate::shell::{Scratch, is_root, repository, run};
+use crate::test::{SANDBOX_TESTS, copy_binaries};
+
+struct Guest {
+    name: &'static str,
+    kernel: &'static str,
+    /// `systemd`, or the version of cgroups to mount without it.
+    boot: &'static str,
+    user: &'static str,
+}
+
+/// Between them: both kernels as root and as a user, and every way to get a cgroup.
+const GUESTS: [Guest; 4] = [
+    Guest {
+        name: "6.1-user",
+        kernel: "6.1",
+        boot: "systemd",
+        user: "tester",
+    },
+    Guest {
+        name: "6.12-user",
+        kernel: "6.12",
+        boot: "systemd",
+        user: "tester",
+    },
+    Guest {
+        name: "6.1-root",
+        kernel: "6.1",
+        boot: "v1",
+        user: "root",
+    },
+    Guest {
+        name: "6.12-root",
+        kernel: "6.12",
+        boot: "v2",
+        user: "root",
+    },
+];
+
+pub fn main(args: &[&str]) -> Result {
+    let wanted = args.first().copied().unwrap_or_default();
+    let filter = args.get(1).copied().unwrap_or(SANDBOX_TESTS);
+    let guests: Vec<&Guest> = GUESTS
+        .iter()
+        .filter(|guest| guest.name.contains(wanted))
+        .collect();
+    if guests.is_empty() {
+        return Err(format!("the guests are {:?}", GUESTS.map(|guest| guest.name)).into());
+    }
+    let rig = prepare()?;
+    let binaries = Scratch::new("vm")?;
+    copy_binaries(&binaries.0)?;
+
+    let queue = Mutex::new(guests.into_iter());
+    let next = || queue.lock().ok()?.next();
+    let failures = Mutex::new(Vec::new());
+    std::thread::scope(|scope| {
+        for _ in 0..std::thread::available_parallelism().map_or(1, usize::from) {
+            scope.spawn(|| {
+                while let Some(guest) = next() {
+                    if let (Err(error), Ok(mut all)) =
+                        (boot(&rig, guest, &binaries.0, filter), failures.lock())
+                    {
+                        all.push(format!("{}: {error}", guest.name));
+                    }
+                }
+            });
+        }
+    });
+    let failures = failures.into_inner().map_err(|error| error.to_string())?;
+    if failures.is_empty() {
+        Ok(())
+    } else {
+        Err(failures.join("\n").into())
+    }
+}
+
+/// Builds the rig, unless one that the same script built is there.
+fn prepare() -> Result<PathBuf> {
+    let script = repository().join("xtask/vm/prepare");
+    let mut hasher = DefaultHasher::new();
+    fs::read(&script)?.hash(&mut hasher);
+    let default = || format!("/var/cache/stockade-vm-{:016x}", hasher.finish()).into();
+    let rig: PathBuf = std::env::var_os("STOCKADE_VM_RIG").map_or_else(default, Into::into);
+    if !rig.join("ready").exists() {
+        if !is_root()? {
+            return Err(
+                "the first `cargo xtask vm` builds a Debian image, which needs root".into(),
+            );
+        }
+        run(Command::new("apt-get").args(["update", "-qq"]))?;
+        run(Command::new(script).arg(&rig))?;
+        fs::write(rig.join("ready"), "")?;
+    }
+    Ok(rig)
+}
+
+fn boot(rig: &Path, guest: &Guest, binaries: &Path, filter: &str) -> Result {
+    let job = Scratch::new(&format!("vm-{}", guest.name))?;
+    for name in ["stockade", "e2e"] {
+        fs::hard_link(binaries.join(name), job.0.join(name))?;
+    }
+    for script in ["job.sh", "refusals.sh"] {
+        fs::copy(
+            repository().join("xtask/vm").join(script),
+            job.0.join(script),
+        )?;
+    }
+    fs::write(job.0.join("user"), guest.user)?;
+    fs::write(job.0.join("filter"), filter)?;
+    let outcome = Command::new(repository().join("xtask/vm/run"))
+        .arg(rig)
+        .args([guest.kernel, guest.boot])
+        .arg(&job.0)
+        .env("RIG_TIMEOUT", "1200")
+        .output()?;
+    println!(
+        "\nGuest {}:\n{}",
+        guest.name,
+        String::from_utf8_lossy(&outcome.stdout)
+    );
+    if !outcome.status.success() {
+        eprintln!(
+            "{}",
+            fs::read_to_string(job.0.join("console.log")).unwrap_or_default()
+        );
+        return Err(outcome.status.to_string().into());
+    }
+    Ok(())
+}

@@ -1,0 +1,9 @@
+# Runs in the guest, as root: the tests that match ./filter as ./user, then the refusals.
+set -eu
+user=$(cat user)
+install -m 755 stockade e2e /usr/local/bin/
+tests="STOCKADE_TEST_BINARY=/usr/local/bin/stockade STOCKADE_TEST_CASES=12 e2e --test-threads=1 '$(cat filter)'"
+uname -r
+# A real login, so that an ordinary user has only what systemd gives every user.
+su --login "$user" --command "stockade doctor && $tests"
+sh ./refusals.sh
