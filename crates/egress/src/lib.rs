@@ -1,1 +1,158 @@
 //! A task's only way to the network: the proxy, secret injection and the package gateway.
+//!
+//! The task's network namespace has no route out. An [`Egress`] listens inside it, and everything
+//! that arrives takes the same path: normalise the name, ask the policy, only then resolve,
+//! classify every address, and dial the address that was checked.
+
+mod address;
+mod authority;
+mod company_proxy;
+mod connection;
+mod dial;
+mod dns;
+mod environment;
+mod forward;
+mod framing;
+mod gateway;
+mod listen;
+mod meter;
+mod outside;
+mod rejection;
+mod relay;
+mod request;
+mod secrets;
+mod task;
+#[cfg(test)]
+mod tests;
+mod trust;
+mod tunnel;
+mod upstream;
+mod websocket;
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use stockade_policy::{Decider, Denial, Registry};
+
+pub use crate::address::{AddressClass, classify, is_metadata_name};
+pub use crate::company_proxy::CompanyProxy;
+use crate::connection::Proxy;
+pub use crate::environment::TaskSetup;
+pub use crate::gateway::host_registry;
+pub use crate::listen::TaskNetwork;
+pub use crate::outside::{Dialer, Outside, Resolver};
+pub use crate::secrets::{SecretName, SecretValue, Secrets};
+use crate::task::Task;
+pub use crate::trust::Roots;
+
+/// The network of one task. Dropping it closes every listener and connection.
+pub struct Egress(Arc<Proxy>);
+
+impl Egress {
+    /// Prepares a task's network. It opens and reads nothing yet.
+    pub fn new(
+        decider: Decider,
+        secrets: &Secrets,
+        network_bytes: u64,
+        outside: Arc<Outside>,
+    ) -> Result<Self, Error> {
+        let task = Arc::new(Task::new(decider, network_bytes, outside));
+        Proxy::new(task, secrets).map(|proxy| Self(Arc::new(proxy)))
+    }
+
+    /// The variables and files that lead the task's programs here. Empty without a network permit.
+    pub fn setup(&self) -> Result<TaskSetup, Error> {
+        environment::setup(&self.0)
+    }
+
+    /// Starts listening in the task's network namespace, on the current tokio runtime.
+    ///
+    /// A task without a network permit gets one socket, which records the names that it asks for.
+    pub fn listen(&self, network: Arc<dyn TaskNetwork>) -> Result<(), Error> {
+        listen::start(&self.0, network)
+    }
+
+    /// Applies a new revision. What it no longer permits is closed at once.
+    pub fn set_decider(&self, decider: Decider) {
+        self.0.task.set_decider(decider);
+    }
+
+    /// Completes when the task tries to go beyond its `network` limit, which ends its network.
+    pub async fn limit_reached(&self) {
+        self.0.task.meter.exceeded().cancelled().await;
+    }
+
+    /// Whether the task has tried to go beyond its `network` limit.
+    pub fn is_limit_reached(&self) -> bool {
+        self.0.task.meter.exceeded().is_cancelled()
+    }
+
+    /// The bytes sent to and received from the outside so far.
+    pub fn bytes_used(&self) -> u64 {
+        self.0.task.meter.used()
+    }
+
+    /// What has been denied so far, in order and without repeats.
+    pub fn denials(&self) -> Vec<Denial> {
+        self.0.task.denials()
+    }
+}
+
+impl Drop for Egress {
+    fn drop(&mut self) {
+        self.0.task.closed.cancel();
+    }
+}
+
+/// Why a task's network could not be set up.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// A setting or a secret is malformed.
+    #[error("{name} is not valid: {problem}")]
+    Setting {
+        /// What was set.
+        name: String,
+        /// What is wrong with it.
+        problem: String,
+        /// The fix.
+        hint: &'static str,
+    },
+    /// The host's package settings name no upstream that the gateway can use.
+    #[error("this host's settings name no {registry} registry that Stockade can use")]
+    NoRegistry {
+        /// The kind of registry.
+        registry: Registry,
+        /// How to name one.
+        hint: &'static str,
+    },
+    /// A socket could not be made in the task's network namespace.
+    #[error("cannot listen on {address} in the task's network: {cause}")]
+    Listen {
+        /// Where.
+        address: SocketAddr,
+        /// The system's answer.
+        cause: io::Error,
+    },
+    /// The task's certificate authority could not be made.
+    #[error("cannot make the task's certificate authority: {0}")]
+    Authority(#[from] rcgen::Error),
+}
+
+impl Error {
+    /// What the user can do about it.
+    pub fn hint(&self) -> Option<&'static str> {
+        match self {
+            Self::Setting { hint, .. } | Self::NoRegistry { hint, .. } => Some(hint),
+            Self::Listen { .. } | Self::Authority(_) => None,
+        }
+    }
+
+    fn setting(name: impl ToString, problem: impl ToString, hint: &'static str) -> Self {
+        Self::Setting {
+            name: name.to_string(),
+            problem: problem.to_string(),
+            hint,
+        }
+    }
+}

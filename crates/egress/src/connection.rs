@@ -1,0 +1,326 @@
+//! One connection from the task: it is tunnelled, or else read as HTTP, inside TLS or not.
+
+use std::convert::Infallible;
+use std::io::{self, Cursor};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{CONNECTION, TRANSFER_ENCODING};
+use http::{HeaderValue, Method, Request, Response};
+use hyper::body::Incoming;
+use hyper::ext::ReasonPhrase;
+use hyper::server::conn::{http1, http2};
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use stockade_policy::{Decider, Denial, HostName};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+use tokio::net::TcpStream;
+use tokio::sync::OwnedSemaphorePermit;
+use tokio_rustls::LazyConfigAcceptor;
+use tokio_util::sync::CancellationToken;
+
+use crate::authority::Authority;
+use crate::dial::{refuse_off_limits, within};
+use crate::framing::{ChunkedIsSound, Observed};
+use crate::gateway::Gateway;
+use crate::rejection::Rejection;
+use crate::relay::Body;
+use crate::request::{Destination, Entrance, LOCALHOST, connect_destination, is_localhost};
+use crate::secrets::Placeholders;
+use crate::task::{Task, built_in_denial};
+use crate::tunnel::{TLS_OPENING, Tunnel};
+use crate::upstream::{ANY_HTTP, BUFFER, Duplex, HTTP_1, Pool};
+use crate::{Error, Secrets, forward};
+
+/// How long an intercepted client may take to start speaking, and then to finish its handshake.
+const OPENING_PATIENCE: Duration = Duration::from_secs(20);
+
+/// Everything that serves one task.
+pub(crate) struct Proxy {
+    pub(crate) task: Arc<Task>,
+    pub(crate) placeholders: Placeholders,
+    pub(crate) gateway: Gateway,
+    pub(crate) requests: Pool,
+    pub(crate) websockets: Pool,
+    authority: OnceLock<Authority>,
+}
+
+impl Proxy {
+    pub(crate) fn new(task: Arc<Task>, secrets: &Secrets) -> Result<Self, Error> {
+        Ok(Self {
+            placeholders: Placeholders::new(task.decider().secrets(), secrets),
+            gateway: Gateway::new(&task, secrets)?,
+            requests: Pool::new(&task, ANY_HTTP, Vec::new()),
+            websockets: Pool::new(&task, HTTP_1, Vec::new()),
+            authority: OnceLock::new(),
+            task,
+        })
+    }
+
+    pub(crate) fn authority(&self) -> Result<&Authority, rcgen::Error> {
+        match self.authority.get() {
+            Some(authority) => Ok(authority),
+            None => Authority::generate().map(|new| self.authority.get_or_init(|| new)),
+        }
+    }
+
+    /// Whether anything at all could be permitted at `to`.
+    pub(crate) fn may_reach(&self, decider: &Decider, to: &Destination) -> Result<(), Denial> {
+        refuse_off_limits(&self.task, to)?;
+        if self.gateway.stands_at(to) {
+            return to.not_forbidden(decider);
+        }
+        decider.may_reach(&to.host, to.port)
+    }
+
+    /// A tunnel to `to`, or None if the connection is to be intercepted.
+    async fn admit(&self, to: &Destination) -> Result<Option<Tunnel>, Rejection> {
+        self.may_reach(&self.task.decider(), to)?;
+        if self.gateway.stands_at(to) {
+            return Ok(None);
+        }
+        Tunnel::open(&self.task, to).await
+    }
+}
+
+/// One connection from the task. It keeps its place in the quota while any clone lives.
+#[derive(Clone)]
+pub(crate) struct Client {
+    pub(crate) proxy: Arc<Proxy>,
+    /// Cancelled to close the connection.
+    pub(crate) closed: CancellationToken,
+    _slot: Arc<OwnedSemaphorePermit>,
+}
+
+impl Client {
+    /// Serves a new connection: one to the proxy's port, or one that is on its way `to` a host.
+    pub(crate) fn accept(proxy: &Arc<Proxy>, stream: TcpStream, to: Option<Destination>) {
+        let slot = match proxy.task.connections.take() {
+            Ok(slot) => slot,
+            Err(denial) => return proxy.task.record(denial),
+        };
+        let _ = stream.set_nodelay(true);
+        let client = Self {
+            proxy: proxy.clone(),
+            closed: proxy.task.closed.child_token(),
+            _slot: Arc::new(slot),
+        };
+        client.clone().spawn(async move {
+            let Some(to) = to else {
+                return client.serve_proxy(stream).await;
+            };
+            match client.proxy.admit(&to).await {
+                Ok(tunnel) => client.carry(stream, Bytes::new(), to, tunnel).await,
+                Err(rejection) => rejection.record(&client.proxy.task),
+            }
+        });
+    }
+
+    /// Runs `work` until it is done or the connection is closed.
+    pub(crate) fn spawn(self, work: impl Future<Output = ()> + Send + 'static) {
+        tokio::spawn(async move {
+            self.closed.run_until_cancelled(work).await;
+            drop(self);
+        });
+    }
+
+    async fn serve_proxy(self, stream: TcpStream) {
+        let (stream, chunked) = Observed::new(stream);
+        let service = service_fn(move |request: Request<Incoming>| {
+            let (client, chunked) = (self.clone(), chunked.clone());
+            async move {
+                match *request.method() {
+                    Method::CONNECT => Ok(client.answer_connect(request).await),
+                    _ => client.answer(request, Entrance::Proxy, chunked).await,
+                }
+            }
+        });
+        let _ = http_1()
+            .serve_connection(TokioIo::new(stream), service)
+            .with_upgrades()
+            .await;
+    }
+
+    async fn answer_connect(self, request: Request<Incoming>) -> Response<Body> {
+        let admitted = async {
+            let to = connect_destination(request.uri())?;
+            self.proxy.admit(&to).await.map(|tunnel| (to, tunnel))
+        };
+        let (to, tunnel) = match admitted.await {
+            Ok(admitted) => admitted,
+            Err(rejection) => return self.refuse_connect(&rejection),
+        };
+        self.clone().spawn(async move {
+            let upgraded = hyper::upgrade::on(request).await;
+            if let Ok(Ok(parts)) =
+                upgraded.map(|upgraded| upgraded.downcast::<TokioIo<Observed<TcpStream>>>())
+            {
+                self.carry(parts.io.into_inner().stream, parts.read_buf, to, tunnel)
+                    .await;
+            }
+        });
+        Response::default()
+    }
+
+    /// Clients discard the body of a refused `CONNECT`, so the status line says it too.
+    fn refuse_connect(&self, rejection: &Rejection) -> Response<Body> {
+        rejection.record(&self.proxy.task);
+        let mut response = rejection.response();
+        let summary = rejection
+            .summary()
+            .replace(|c: char| !c.is_ascii_graphic(), " ");
+        if let Ok(phrase) = ReasonPhrase::try_from(summary) {
+            response.extensions_mut().insert(phrase);
+        }
+        response
+    }
+
+    async fn carry(self, stream: TcpStream, early: Bytes, to: Destination, tunnel: Option<Tunnel>) {
+        if let Some(tunnel) = tunnel {
+            return tunnel.run(stream, early).await;
+        }
+        let (reader, writer) = stream.into_split();
+        let stream = tokio::io::join(BufReader::new(Cursor::new(early).chain(reader)), writer);
+        if let Err(rejection) = self.intercept(stream, to).await {
+            rejection.record(&self.proxy.task);
+        }
+    }
+
+    async fn intercept(
+        &self,
+        mut stream: impl Duplex + AsyncBufReadExt,
+        to: Destination,
+    ) -> Result<(), Rejection> {
+        // A client that stays silent is waiting for a server that speaks first.
+        match within(OPENING_PATIENCE, stream.fill_buf())
+            .await
+            .map(<[u8]>::first)
+        {
+            Ok(None) => Ok(()),
+            Ok(first) if first == TLS_OPENING.first() => self.intercept_tls(stream, to).await,
+            Ok(Some(_)) => self.serve_http_1(Box::new(stream), to, false).await,
+            Err(error) if error.kind() == io::ErrorKind::TimedOut => Err(self.not_http(&to).into()),
+            Err(_) => Ok(()),
+        }
+    }
+
+    async fn intercept_tls(&self, stream: impl Duplex, to: Destination) -> Result<(), Rejection> {
+        let failed =
+            |error: io::Error| Rejection::Malformed(format!("TLS with the task failed: {error}"));
+        let hello = within(
+            OPENING_PATIENCE,
+            LazyConfigAcceptor::new(Default::default(), stream),
+        )
+        .await
+        .map_err(failed)?;
+        if let Some(name) = hello.client_hello().server_name()
+            && !name.parse().is_ok_and(|name: HostName| to.goes_by(&name))
+        {
+            return Err(to.mismatch("the TLS handshake", name).into());
+        }
+        let names = if is_localhost(&to.host) {
+            LOCALHOST.map(String::from).into()
+        } else {
+            vec![to.host.to_string()]
+        };
+        let authority = self.proxy.authority().map_err(io::Error::other);
+        let config = authority
+            .and_then(|authority| authority.server_config(names))
+            .map_err(failed)?;
+        let stream = within(OPENING_PATIENCE, hello.into_stream(config))
+            .await
+            .map_err(failed)?;
+        if stream.get_ref().1.alpn_protocol() != Some(b"h2") {
+            return self.serve_http_1(Box::new(stream), to, true).await;
+        }
+        let (client, entrance) = (self.clone(), Entrance::Intercepted { to, tls: true });
+        let service = service_fn(move |request| {
+            client
+                .clone()
+                .answer(request, entrance.clone(), Default::default())
+        });
+        let _ = http_2()
+            .serve_connection(TokioIo::new(stream), service)
+            .await;
+        Ok(())
+    }
+
+    async fn serve_http_1(
+        &self,
+        stream: Box<dyn Duplex>,
+        to: Destination,
+        tls: bool,
+    ) -> Result<(), Rejection> {
+        let (stream, chunked) = Observed::new(stream);
+        let (client, entrance) = (
+            self.clone(),
+            Entrance::Intercepted {
+                to: to.clone(),
+                tls,
+            },
+        );
+        let service = service_fn(move |request| {
+            client
+                .clone()
+                .answer(request, entrance.clone(), chunked.clone())
+        });
+        match http_1()
+            .serve_connection(TokioIo::new(stream), service)
+            .with_upgrades()
+            .await
+        {
+            Err(error) if error.is_parse() => Err(self.not_http(&to).into()),
+            _ => Ok(()),
+        }
+    }
+
+    async fn answer(
+        self,
+        request: Request<Incoming>,
+        entrance: Entrance,
+        chunked: ChunkedIsSound,
+    ) -> Result<Response<Body>, Infallible> {
+        let is_last = request.headers().contains_key(TRANSFER_ENCODING);
+        let mut response = forward::answer(&self, request, &entrance, &chunked)
+            .await
+            .unwrap_or_else(|rejection| {
+                rejection.record(&self.proxy.task);
+                rejection.response()
+            });
+        if is_last {
+            response
+                .headers_mut()
+                .insert(CONNECTION, HeaderValue::from_static("close"));
+        }
+        Ok(response)
+    }
+
+    fn not_http(&self, to: &Destination) -> Denial {
+        self.proxy.task.decider().connect(&to.host, to.port).err().unwrap_or_else(|| {
+            let reason = "each request to it is decided, and the task did not send well-formed HTTP";
+            built_in_denial("connect", to, reason, "Limit the `request` forbids and `useSecret` permits to the ports that speak HTTP.")
+        })
+    }
+}
+
+fn http_1() -> http1::Builder {
+    let mut builder = http1::Builder::new();
+    builder
+        .preserve_header_case(true)
+        .auto_date_header(false)
+        .max_buf_size(BUFFER);
+    builder
+}
+
+fn http_2() -> http2::Builder<TokioExecutor> {
+    let mut builder = http2::Builder::new(TokioExecutor::new());
+    builder
+        .auto_date_header(false)
+        .max_concurrent_streams(100)
+        .max_header_list_size(BUFFER as u32 / 2)
+        .initial_stream_window_size(BUFFER as u32)
+        .initial_connection_window_size(2 * BUFFER as u32)
+        .max_send_buf_size(BUFFER);
+    builder
+}

@@ -1,0 +1,146 @@
+//! The task's name server. It asks no other: an approved name gets a loopback address of its own,
+//! where the proxy listens, and the real name is resolved only when a connection arrives.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+
+use simple_dns::rdata::RData;
+use simple_dns::{CLASS, Packet, PacketFlag, QTYPE, RCODE, ResourceRecord, TYPE};
+use stockade_policy::{Denial, HostName};
+use tokio::net::UdpSocket;
+use tokio_util::sync::DropGuard;
+
+use crate::connection::Proxy;
+use crate::listen::{self, TaskNetwork};
+use crate::request::Destination;
+
+/// Names are numbered within 127.64.0.0/10.
+const FIRST_ADDRESS: u32 = Ipv4Addr::new(127, 64, 0, 1).to_bits();
+const ADDRESSES: u32 = (1 << 22) - 2;
+/// Beyond this, the name that was looked up longest ago loses its listeners.
+const MOST_LISTENERS: usize = 256;
+const SECONDS_TO_LIVE: u32 = 5;
+
+pub(crate) async fn serve(proxy: Arc<Proxy>, network: Arc<dyn TaskNetwork>, socket: UdpSocket) {
+    let mut names = Names {
+        proxy,
+        network,
+        known: VecDeque::new(),
+        issued: 0,
+    };
+    let mut query = [0; 512];
+    while let Ok((length, client)) = socket.recv_from(&mut query).await {
+        if let Some(reply) = names.reply(query.split_at(length).0).await {
+            let _ = socket.send_to(&reply, client).await;
+        }
+        tokio::task::yield_now().await;
+    }
+}
+
+struct Names {
+    proxy: Arc<Proxy>,
+    network: Arc<dyn TaskNetwork>,
+    /// The most recently looked up is last.
+    known: VecDeque<Name>,
+    issued: u32,
+}
+
+struct Name {
+    host: HostName,
+    address: Ipv4Addr,
+    ports: BTreeSet<u16>,
+    listeners: Vec<DropGuard>,
+}
+
+impl Names {
+    async fn reply(&mut self, query: &[u8]) -> Option<Vec<u8>> {
+        let query = Packet::parse(query)
+            .ok()
+            .filter(|query| !query.has_flags(PacketFlag::RESPONSE))?;
+        let question = query.questions.first()?;
+        let mut reply = Packet::new_reply(query.id());
+        reply.set_flags(PacketFlag::RECURSION_DESIRED | PacketFlag::RECURSION_AVAILABLE);
+        reply.questions.push(question.clone());
+        let host = question
+            .qname
+            .to_string()
+            .parse::<HostName>()
+            .ok()
+            .filter(|host| host.address().is_none());
+        let wants_address = matches!(question.qtype, QTYPE::TYPE(TYPE::A | TYPE::AAAA));
+        match host.map(|host| (listen::approved_ports(&self.proxy, &host), host)) {
+            Some((Ok(ports), host)) if question.qtype == QTYPE::TYPE(TYPE::A) => {
+                let address = RData::A(self.address(host, ports).await.into());
+                reply.answers.push(ResourceRecord::new(
+                    question.qname.clone(),
+                    CLASS::IN,
+                    SECONDS_TO_LIVE,
+                    address,
+                ));
+            }
+            Some((Ok(_), _)) => {}
+            Some((Err(denial), host)) if wants_address => {
+                // A lookup has no port.
+                self.proxy.task.record(Denial {
+                    resource: host.to_string(),
+                    ..denial
+                });
+                *reply.rcode_mut() = RCODE::NameError;
+            }
+            _ => *reply.rcode_mut() = RCODE::NameError,
+        }
+        reply.build_bytes_vec_compressed().ok()
+    }
+
+    /// The address of `host`, with a listener on each of `ports`.
+    async fn address(&mut self, host: HostName, ports: BTreeSet<u16>) -> Ipv4Addr {
+        let position = self.known.iter().position(|name| name.host == host);
+        let mut name = position
+            .and_then(|position| self.known.remove(position))
+            .unwrap_or_else(|| {
+                let address = Ipv4Addr::from_bits(FIRST_ADDRESS + self.issued);
+                self.issued = (self.issued + 1) % ADDRESSES;
+                Name {
+                    host,
+                    address,
+                    ports: BTreeSet::new(),
+                    listeners: Vec::new(),
+                }
+            });
+        for port in &ports - &name.ports {
+            let (to, closed) = (
+                Destination {
+                    host: name.host.clone(),
+                    port,
+                },
+                self.proxy.task.closed.child_token(),
+            );
+            if listen::open(
+                &self.proxy,
+                &self.network,
+                name.address.into(),
+                to,
+                closed.clone(),
+            )
+            .await
+            {
+                name.ports.insert(port);
+                name.listeners.push(closed.drop_guard());
+            }
+        }
+        let address = name.address;
+        self.known.push_back(name);
+        while self.known.len() > 1
+            && self
+                .known
+                .iter()
+                .map(|name| name.ports.len().max(1))
+                .sum::<usize>()
+                > MOST_LISTENERS
+        {
+            self.known.pop_front();
+        }
+        address
+    }
+}

@@ -1,0 +1,120 @@
+//! The variables and files that make unchanged programs use the proxy and trust it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{IpAddr, Ipv4Addr};
+
+use crate::connection::Proxy;
+use crate::listen::{self, DNS, PROXY};
+use crate::request::{Destination, LOCALHOST};
+use crate::{Error, trust};
+
+const BUNDLE: &str = "/etc/stockade/ca.pem";
+const JAVA_STORE: &str = "/etc/stockade/ca.jks";
+
+const PROXY_VARIABLES: [&str; 4] = ["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"];
+const BUNDLE_VARIABLES: [&str; 10] = [
+    "AWS_CA_BUNDLE",
+    "CARGO_HTTP_CAINFO",
+    "CURL_CA_BUNDLE",
+    "DENO_CERT",
+    "GIT_SSL_CAINFO",
+    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+    "NODE_EXTRA_CA_CERTS",
+    "PIP_CERT",
+    "REQUESTS_CA_BUNDLE",
+    "SSL_CERT_FILE", // OpenSSL, Go, Python's ssl and httpx, uv
+];
+
+/// What a task needs in order to use its network.
+#[derive(Debug, Default)]
+pub struct TaskSetup {
+    /// Variables to set.
+    pub env: BTreeMap<String, String>,
+    /// Read-only files to make, by absolute path.
+    pub files: Vec<(&'static str, Vec<u8>)>,
+    /// Approved addresses that must lead to the namespace's own loopback, where the proxy listens.
+    pub addresses: BTreeSet<Ipv4Addr>,
+}
+
+impl TaskSetup {
+    /// Adds the variables to `env`. What the task's own settings say stays, since none of these is
+    /// a guard; Java's options are joined.
+    pub fn add_to(&self, env: &mut BTreeMap<String, String>) {
+        for (name, ours) in &self.env {
+            let value = env.entry(name.clone()).or_insert_with(|| ours.clone());
+            if name == "JAVA_TOOL_OPTIONS" && value != ours {
+                *value = format!("{ours} {value}");
+            }
+        }
+    }
+
+    pub(crate) fn set(&mut self, name: &str, value: impl ToString) {
+        self.env.insert(name.into(), value.to_string());
+    }
+}
+
+pub(crate) fn setup(proxy: &Proxy) -> Result<TaskSetup, Error> {
+    let mut setup = TaskSetup::default();
+    for placeholder in proxy.placeholders.all() {
+        setup.set(&placeholder.name, &placeholder.text);
+    }
+    if !proxy.task.decider().has_network() {
+        return Ok(setup);
+    }
+    for name in PROXY_VARIABLES {
+        setup.set(name, format!("http://{PROXY}"));
+    }
+    for name in ["NO_PROXY", "no_proxy"] {
+        setup.set(name, own_names(proxy).join(","));
+    }
+    for name in BUNDLE_VARIABLES {
+        setup.set(name, BUNDLE);
+    }
+    setup.set(
+        "JAVA_TOOL_OPTIONS",
+        format!("-Djavax.net.ssl.trustStore={JAVA_STORE}"),
+    );
+    // The host's authorities are for tunnels, where the task verifies the real server itself.
+    let mut trusted = vec![proxy.authority()?.certificate()];
+    trusted.extend(proxy.task.outside.roots.all());
+    setup.files = vec![
+        (
+            "/etc/resolv.conf",
+            format!("nameserver {}\n", DNS.ip()).into_bytes(),
+        ),
+        (BUNDLE, trust::pem_bundle(&trusted)),
+        (JAVA_STORE, trust::java_store(&trusted)),
+    ];
+    for (address, _) in listen::fixed_addresses(proxy) {
+        if let IpAddr::V4(address) = address.ip()
+            && !address.is_loopback()
+        {
+            setup.addresses.insert(address);
+        }
+    }
+    proxy.gateway.configure(&mut setup);
+    Ok(setup)
+}
+
+/// The names under which a task finds its own servers. One that the policy opens on the host at
+/// every port means the host instead, and only the proxy can lead there.
+fn own_names(proxy: &Proxy) -> Vec<&'static str> {
+    let decider = proxy.task.decider();
+    let unnamed_port = (49152..=u16::MAX).find(|port| !decider.candidate_ports().contains(port));
+    let means_the_host = |name: &str| {
+        let host = decider
+            .named_hosts()
+            .into_iter()
+            .find(|host| host.as_str() == name);
+        host.zip(unnamed_port).is_some_and(|(host, port)| {
+            proxy
+                .may_reach(&decider, &Destination { host, port })
+                .is_ok()
+        })
+    };
+    LOCALHOST
+        .into_iter()
+        .chain(["0.0.0.0"])
+        .filter(|name| !means_the_host(name))
+        .collect()
+}

@@ -1,0 +1,148 @@
+//! Cargo's sparse registry protocol. A crate is source and may run a build script, so none is
+//! `binary`.
+
+use http::Response;
+use serde::Deserialize;
+use serde_json::json;
+use stockade_policy::PackageName;
+use tokio_util::sync::CancellationToken;
+
+use super::fetch::Slot;
+use super::{Artifact, Upstream, unreadable};
+use crate::TaskSetup;
+use crate::rejection::Rejection;
+use crate::relay::{self, Body};
+
+/// Cargo reads this file in every folder above the project, and no variable replaces a source.
+const CONFIG: &str = "/.cargo/config.toml";
+const DOWNLOADS: &str = "-/crates/";
+
+pub(super) fn configure(upstream: &Upstream, setup: &mut TaskSetup) {
+    let index = json!(format!("sparse+{}", upstream.base()));
+    let config = format!(
+        "[source.crates-io]\nreplace-with = \"stockade\"\n\n[source.stockade]\nregistry = {index}\n"
+    );
+    setup.files.push((CONFIG, config.into_bytes()));
+}
+
+pub(super) async fn answer(
+    upstream: &Upstream,
+    path: &str,
+    connection: &CancellationToken,
+) -> Result<Option<Response<Body>>, Rejection> {
+    if path == "config.json" {
+        let config =
+            json!({ "dl": format!("{}{DOWNLOADS}{{crate}}/{{version}}", upstream.base()) });
+        return Ok(Some(relay::whole_response(
+            "application/json",
+            config.to_string().into(),
+        )));
+    }
+    if let Some((name, version)) = path
+        .strip_prefix(DOWNLOADS)
+        .and_then(|rest| rest.split_once('/'))
+    {
+        let package = upstream.package(name)?;
+        let listed = async { Ok(list(upstream, &package, name).await?.0) };
+        let artifact = upstream.artifact(&package, version, listed).await?;
+        return upstream
+            .download(&package, &artifact, connection)
+            .await
+            .map(Some);
+    }
+    let Some((_, name)) = path
+        .rsplit_once('/')
+        .filter(|(folder, name)| *folder == prefix(name))
+    else {
+        return Ok(None);
+    };
+    let package = upstream.package(name)?;
+    let (listed, slot) = list(upstream, &package, name).await?;
+    let lines = upstream
+        .permitted(&package, listed)
+        .await?
+        .into_iter()
+        .map(|(_, line)| line + "\n");
+    Ok(Some(slot.respond(
+        "text/plain",
+        lines.collect::<String>().into_bytes(),
+    )))
+}
+
+/// Each version with its line of the index, which tells `-` from `_` in the `spelling`.
+async fn list(
+    upstream: &Upstream,
+    package: &PackageName,
+    spelling: &str,
+) -> Result<(Vec<(Artifact, String)>, Slot), Rejection> {
+    #[derive(Deserialize)]
+    struct Entry {
+        name: String,
+        vers: String,
+        cksum: String,
+    }
+    let template = upstream
+        .cargo_downloads
+        .get_or_try_init(|| download_template(upstream))
+        .await?;
+    let spelling = spelling.to_ascii_lowercase();
+    let url = upstream.url(&format!("{}/{spelling}", prefix(&spelling)))?;
+    let document = upstream
+        .fetcher
+        .document(package, url, "text/plain")
+        .await?;
+    let artifact = |line: &str| {
+        let Entry { name, vers, cksum } = serde_json::from_str(line).ok()?;
+        let url = template
+            .replace("{crate}", &name)
+            .replace("{version}", &vers)
+            .replace("{prefix}", &prefix(&name))
+            .replace("{lowerprefix}", &prefix(&spelling))
+            .replace("{sha256-checksum}", &cksum);
+        let artifact = Artifact {
+            key: vers.clone(),
+            version: vers,
+            binary: false,
+            url: url.parse().ok()?,
+        };
+        name.eq_ignore_ascii_case(&spelling)
+            .then(|| (artifact, line.to_owned()))
+    };
+    let listed = String::from_utf8_lossy(&document.bytes)
+        .lines()
+        .filter_map(artifact)
+        .collect();
+    Ok((listed, document.slot))
+}
+
+async fn download_template(upstream: &Upstream) -> Result<String, Rejection> {
+    #[derive(Deserialize)]
+    struct Config {
+        dl: String,
+    }
+    let file = "config.json";
+    let document = upstream
+        .fetcher
+        .document(file, upstream.url(file)?, "application/json")
+        .await?;
+    let Config { dl } =
+        serde_json::from_slice(&document.bytes).map_err(|error| unreadable(file, error))?;
+    Ok(if dl.contains('{') {
+        dl
+    } else {
+        format!(
+            "{}/{{crate}}/{{version}}/download",
+            dl.trim_end_matches('/')
+        )
+    })
+}
+
+/// The folder of a crate's file in the index.
+fn prefix(name: &str) -> String {
+    let part = |range| name.get(range).unwrap_or_default();
+    match name.len() {
+        length @ ..3 => length.to_string(),
+        3 => format!("3/{}", part(0..1)),
+        _ => format!("{}/{}", part(0..2), part(2..4)),
+    }
+}

@@ -1,0 +1,304 @@
+//! The gateway's own requests to a registry.
+
+use std::fmt::Display;
+use std::io::Read;
+use std::sync::Arc;
+use std::time::Duration;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use bytes::Bytes;
+use flate2::read::GzDecoder;
+use http::header::{
+    ACCEPT, ACCEPT_ENCODING, AUTHORIZATION, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE,
+    LOCATION, USER_AGENT,
+};
+use http::{HeaderValue, Request, Response, StatusCode};
+use http_body_util::{BodyExt, Limited};
+use percent_encoding::percent_decode_str;
+use stockade_policy::{Registry, Upstream};
+use stockade_scan::Redactor;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::timeout;
+use url::Url;
+
+use super::unreadable;
+use crate::rejection::Rejection;
+use crate::relay::{self, Body};
+use crate::request::{Destination, is_localhost, malformed};
+use crate::task::Task;
+use crate::upstream::{ANY_HTTP, Pool};
+use crate::{Error, Secrets};
+
+/// The longest listing, or file that has to be inspected, and how many are held at once.
+const LONGEST_DOCUMENT: usize = 64 * 1024 * 1024;
+const MOST_DOCUMENTS: usize = 6;
+const DOCUMENT_PATIENCE: Duration = Duration::from_secs(300);
+const MOST_REDIRECTS: usize = 5;
+
+pub(super) struct Fetcher {
+    pub(super) base: Url,
+    pub(super) at: Destination,
+    /// Or else the name of the secret that is missing.
+    credential: Result<Option<Credential>, String>,
+    pool: Pool,
+    documents: Arc<Semaphore>,
+}
+
+struct Credential {
+    header: HeaderValue,
+    redactor: Redactor,
+}
+
+/// A whole response.
+pub(super) struct Document {
+    pub(super) bytes: Vec<u8>,
+    /// Where it came from, after redirects.
+    pub(super) url: Url,
+    pub(super) slot: Slot,
+}
+
+/// The right to hold one document in memory.
+pub(super) struct Slot {
+    _permit: OwnedSemaphorePermit,
+}
+
+impl Slot {
+    /// A response that keeps the slot until the task has read it.
+    pub(super) fn respond(self, content_type: &'static str, bytes: Vec<u8>) -> Response<Body> {
+        struct Held(
+            Vec<u8>,
+            #[expect(dead_code, reason = "it is only held")] Slot,
+        );
+        impl AsRef<[u8]> for Held {
+            fn as_ref(&self) -> &[u8] {
+                &self.0
+            }
+        }
+        relay::whole_response(content_type, Bytes::from_owner(Held(bytes, self)))
+    }
+}
+
+impl Fetcher {
+    pub(super) fn new(
+        task: &Arc<Task>,
+        registry: Registry,
+        settings: Upstream,
+        secrets: &Secrets,
+    ) -> Result<Self, Error> {
+        let invalid = |problem| {
+            Error::setting(
+                format!("the {registry} registry's URL"),
+                problem,
+                "give a URL such as https://mirror.example.com/path",
+            )
+        };
+        let Upstream {
+            url: mut base,
+            secret,
+        } = settings;
+        let (at, tls) =
+            Destination::of_url(&base).ok_or_else(|| invalid("it is not an http or https URL"))?;
+        let value = match secret {
+            Some(name) => secrets
+                .get(&name)
+                .map(|value| Some(value.expose().to_owned()))
+                .ok_or(name),
+            None => Ok(user_info(&base)),
+        };
+        if value != Ok(None) && !tls && !is_localhost(&at.host) {
+            return Err(invalid("its credential would be sent without TLS"));
+        }
+        let _ = (base.set_username(""), base.set_password(None));
+        base.set_query(None);
+        base.set_fragment(None);
+        base.set_path(&format!("{}/", base.path().trim_end_matches('/')));
+        Ok(Self {
+            base,
+            credential: value.map(|value| Credential::new(registry, &value?)),
+            pool: Pool::new(task, ANY_HTTP, vec![at.clone()]),
+            at,
+            documents: Arc::new(Semaphore::new(MOST_DOCUMENTS)),
+        })
+    }
+
+    /// Fetches a whole document. `what` names it in messages.
+    pub(super) async fn document(
+        &self,
+        what: impl Display,
+        url: Url,
+        accept: &'static str,
+    ) -> Result<Document, Rejection> {
+        let permit = self
+            .documents
+            .clone()
+            .acquire_owned()
+            .await
+            .map_err(|error| unreadable(&what, error))?;
+        let fetch = async {
+            let (url, response) = self.get(&what, url, accept, accept != "*/*").await?;
+            let gzipped = response
+                .headers()
+                .get(CONTENT_ENCODING)
+                .is_some_and(|coding| coding == "gzip");
+            let body = Limited::new(response.into_body(), LONGEST_DOCUMENT)
+                .collect()
+                .await;
+            Ok::<_, Rejection>((
+                url,
+                gzipped,
+                body.map_err(|error| unreadable(&what, error))?.to_bytes(),
+            ))
+        };
+        let (url, gzipped, body) = timeout(DOCUMENT_PATIENCE, fetch)
+            .await
+            .map_err(|error| unreadable(&what, error))??;
+        let redactor = self.redactor();
+        let bytes = off_thread(move || {
+            let bytes = if gzipped { gunzip(&body)? } else { body.into() };
+            Ok(match redactor {
+                Some(redactor) => redactor.redact(&bytes),
+                None => bytes,
+            })
+        });
+        let bytes = bytes.await.map_err(|error| unreadable(&what, error))?;
+        Ok(Document {
+            bytes,
+            url,
+            slot: Slot { _permit: permit },
+        })
+    }
+
+    /// Fetches a file as a stream, with none of the upstream's headers but its length.
+    pub(super) async fn stream(
+        &self,
+        what: impl Display,
+        url: Url,
+    ) -> Result<Response<Body>, Rejection> {
+        let (_, mut response) = self.get(&what, url, "*/*", false).await?;
+        if let Some(redactor) = self.redactor() {
+            response = relay::redacted(response, redactor)?;
+        }
+        let length = response.headers().get(CONTENT_LENGTH).cloned();
+        let mut response = Response::new(response.into_body());
+        response
+            .headers_mut()
+            .extend(length.map(|length| (CONTENT_LENGTH, length)));
+        response.headers_mut().insert(
+            CONTENT_TYPE,
+            HeaderValue::from_static("application/octet-stream"),
+        );
+        Ok(response)
+    }
+
+    async fn get(
+        &self,
+        what: &impl Display,
+        mut url: Url,
+        accept: &'static str,
+        gzip: bool,
+    ) -> Result<(Url, Response<Body>), Rejection> {
+        for _ in 0..=MOST_REDIRECTS {
+            url.set_fragment(None);
+            let response = self.pool.send(self.request(&url, accept, gzip)?).await?;
+            let location = response
+                .headers()
+                .get(LOCATION)
+                .and_then(|location| url.join(location.to_str().ok()?).ok());
+            match (response.status(), location) {
+                (StatusCode::OK, _) => return Ok((url, response)),
+                (status, Some(next)) if status.is_redirection() => url = next,
+                (StatusCode::NOT_FOUND | StatusCode::GONE, _) => {
+                    return Err(Rejection::NotFound(format!(
+                        "the registry does not have {what}"
+                    )));
+                }
+                (status, _) => {
+                    return Err(Rejection::Upstream(format!(
+                        "the registry answered {status} for {what}"
+                    )));
+                }
+            }
+        }
+        Err(unreadable(what, "it redirects too often"))
+    }
+
+    fn request(
+        &self,
+        url: &Url,
+        accept: &'static str,
+        gzip: bool,
+    ) -> Result<Request<Body>, Rejection> {
+        if url.scheme() != "https" && url.scheme() != self.base.scheme() {
+            return Err(Rejection::Upstream(
+                "the registry links to a file that is not served over https".into(),
+            ));
+        }
+        let credential = self.credential.as_ref().map_err(|name| {
+            Rejection::Upstream(format!(
+                "the registry needs the secret {name}, which is not set"
+            ))
+        })?;
+        let mut url = url.clone();
+        let _ = (url.set_username(""), url.set_password(None));
+        let mut request = Request::get(url.as_str())
+            .header(ACCEPT, accept)
+            .header(ACCEPT_ENCODING, if gzip { "gzip" } else { "identity" })
+            .header(USER_AGENT, concat!("stockade/", env!("CARGO_PKG_VERSION")));
+        if let Some(credential) = credential
+            .as_ref()
+            .filter(|_| url.origin() == self.base.origin())
+        {
+            request = request.header(AUTHORIZATION, credential.header.clone());
+        }
+        request.body(Body::default()).map_err(malformed)
+    }
+
+    fn redactor(&self) -> Option<Redactor> {
+        Some(self.credential.as_ref().ok()?.as_ref()?.redactor.clone())
+    }
+}
+
+impl Credential {
+    /// `user:password` is sent as Basic authentication, and a token as each registry expects it.
+    fn new(registry: Registry, value: &str) -> Option<Self> {
+        let basic = |pair: &str| format!("Basic {}", STANDARD.encode(pair));
+        let (header, hidden) = match (value.split_once(':'), registry) {
+            (Some((user, "")), _) => (basic(value), user),
+            (Some((_, password)), _) => (basic(value), password),
+            (None, Registry::Pypi) => (basic(&format!("__token__:{value}")), value),
+            (None, Registry::Npm) => (format!("Bearer {value}"), value),
+            (None, Registry::Cargo) => (value.into(), value),
+        };
+        let mut header = HeaderValue::try_from(header).ok()?;
+        header.set_sensitive(true);
+        let patterns = stockade_scan::Secrets::new([(registry.as_str(), hidden)]);
+        Some(Self {
+            header,
+            redactor: Redactor::keeping_length(&patterns),
+        })
+    }
+}
+
+fn user_info(url: &Url) -> Option<String> {
+    let pair = format!("{}:{}", url.username(), url.password().unwrap_or_default());
+    (pair != ":").then(|| percent_decode_str(&pair).decode_utf8_lossy().into())
+}
+
+fn gunzip(compressed: &[u8]) -> std::io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    GzDecoder::new(compressed)
+        .take(LONGEST_DOCUMENT as u64 + 1)
+        .read_to_end(&mut bytes)?;
+    if bytes.len() > LONGEST_DOCUMENT {
+        return Err(std::io::Error::other("it is longer than 64MiB"));
+    }
+    Ok(bytes)
+}
+
+/// Runs long computations away from the threads that serve every task's connections.
+pub(super) async fn off_thread<T: Send + 'static>(
+    work: impl FnOnce() -> std::io::Result<T> + Send + 'static,
+) -> std::io::Result<T> {
+    tokio::task::spawn_blocking(work).await?
+}

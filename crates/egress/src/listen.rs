@@ -1,0 +1,169 @@
+//! The listeners inside the task's network namespace.
+//!
+//! Programs that honour the proxy variables come to one port. For the others, each approved host
+//! has an address there, with a listener on each port that the policy names for it.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::net::{self, IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use stockade_policy::{Denial, HostName};
+use tokio::net::{TcpListener, UdpSocket};
+use tokio_util::sync::CancellationToken;
+
+use crate::connection::{Client, Proxy};
+use crate::request::{Destination, is_localhost};
+use crate::task::built_in_denial;
+use crate::{Error, dns};
+
+/// On a port that no common server uses, and that clients do not pick for themselves.
+pub(crate) const PROXY: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 912);
+/// Where resolvers ask when there is no `resolv.conf`.
+pub(crate) const DNS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 53);
+
+/// Makes sockets in the task's network namespace. A call may block briefly.
+pub trait TaskNetwork: Send + Sync {
+    /// A TCP listener at a loopback address, or at one of [`TaskSetup::addresses`](crate::TaskSetup).
+    fn listen_tcp(&self, address: SocketAddr) -> io::Result<net::TcpListener>;
+    /// A UDP socket at `address`.
+    fn bind_udp(&self, address: SocketAddr) -> io::Result<net::UdpSocket>;
+}
+
+pub(crate) fn start(proxy: &Arc<Proxy>, network: Arc<dyn TaskNetwork>) -> Result<(), Error> {
+    let at = |address| move |cause| Error::Listen { address, cause };
+    let socket = network.bind_udp(DNS).and_then(|socket| {
+        socket.set_nonblocking(true)?;
+        UdpSocket::from_std(socket)
+    });
+    proxy.task.spawn(dns::serve(
+        proxy.clone(),
+        network.clone(),
+        socket.map_err(at(DNS))?,
+    ));
+    if !proxy.task.decider().has_network() {
+        return Ok(());
+    }
+    let closed = &proxy.task.closed;
+    network
+        .listen_tcp(PROXY)
+        .and_then(|listener| accept(proxy, listener, None, closed.clone()))
+        .map_err(at(PROXY))?;
+    let mut taken = BTreeSet::new();
+    for (address, to) in fixed_addresses(proxy) {
+        if taken.insert(address) {
+            let listening = network
+                .listen_tcp(address)
+                .and_then(|listener| accept(proxy, listener, Some(to), closed.clone()));
+            // The namespace has no IPv6 address but `::1`, if that. The proxy's port leads to the rest.
+            listening.or_else(|error| {
+                if address.is_ipv6() {
+                    Ok(())
+                } else {
+                    Err(at(address)(error))
+                }
+            })?;
+        }
+    }
+    Ok(())
+}
+
+/// The approved destinations that a client reaches without asking DNS: addresses and `localhost`.
+pub(crate) fn fixed_addresses(proxy: &Proxy) -> Vec<(SocketAddr, Destination)> {
+    let decider = proxy.task.decider();
+    let registries = proxy.gateway.destinations().map(|to| to.host.clone());
+    let mut fixed = Vec::new();
+    for host in registries.chain(decider.named_hosts()) {
+        let addresses = match host.address() {
+            Some(address) => vec![address],
+            None if is_localhost(&host) => {
+                vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()]
+            }
+            None => continue,
+        };
+        for port in approved_ports(proxy, &host).unwrap_or_default() {
+            let to = Destination {
+                host: host.clone(),
+                port,
+            };
+            fixed.extend(
+                addresses
+                    .iter()
+                    .map(|&address| (SocketAddr::new(address, port), to.clone())),
+            );
+        }
+    }
+    fixed.retain(|(address, _)| *address != PROXY);
+    fixed
+}
+
+/// The ports of `host` that get a listener. When there is none, the denial for HTTPS.
+pub(crate) fn approved_ports(proxy: &Proxy, host: &HostName) -> Result<BTreeSet<u16>, Denial> {
+    let decider = proxy.task.decider();
+    let may_reach = |port| {
+        proxy.may_reach(
+            &decider,
+            &Destination {
+                host: host.clone(),
+                port,
+            },
+        )
+    };
+    let mut ports: BTreeSet<u16> = decider.candidate_ports().into_iter().collect();
+    ports.extend(proxy.gateway.destinations().map(|to| to.port));
+    ports.retain(|&port| may_reach(port).is_ok());
+    if ports.is_empty() {
+        may_reach(443)?;
+    }
+    Ok(ports)
+}
+
+/// Opens a listener while the task runs. A failure goes into the task's denials.
+pub(crate) async fn open(
+    proxy: &Arc<Proxy>,
+    network: &Arc<dyn TaskNetwork>,
+    address: IpAddr,
+    to: Destination,
+    closed: CancellationToken,
+) -> bool {
+    let (network, address) = (network.clone(), SocketAddr::new(address, to.port));
+    let listener = tokio::task::spawn_blocking(move || network.listen_tcp(address)).await;
+    let listener = listener.unwrap_or_else(|error| Err(error.into()));
+    let Err(error) =
+        listener.and_then(|listener| accept(proxy, listener, Some(to.clone()), closed))
+    else {
+        return true;
+    };
+    let reason = format!(
+        "Stockade cannot listen for it on port {} inside the task: {error}",
+        to.port
+    );
+    let advice = "Bind the task's own server to 127.0.0.1 rather than to every address, or give it another port.";
+    proxy
+        .task
+        .record(built_in_denial("connect", to, reason, advice));
+    false
+}
+
+fn accept(
+    proxy: &Arc<Proxy>,
+    listener: net::TcpListener,
+    to: Option<Destination>,
+    closed: CancellationToken,
+) -> io::Result<()> {
+    listener.set_nonblocking(true)?;
+    let (proxy, listener) = (proxy.clone(), TcpListener::from_std(listener)?);
+    tokio::spawn(closed.run_until_cancelled_owned(async move {
+        loop {
+            match listener.accept().await {
+                Ok((stream, _)) => Client::accept(&proxy, stream, to.clone()),
+                // Out of descriptors, most likely. Trying again at once would spin.
+                Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
+            }
+            // A flood of connections takes turns with every other task's work.
+            tokio::task::yield_now().await;
+        }
+    }));
+    Ok(())
+}

@@ -1,0 +1,223 @@
+//! Reads what a request asks for, in the normal form that policies use.
+
+use std::fmt;
+
+use http::header::{HOST, TRANSFER_ENCODING};
+use http::request::Parts;
+use http::{Method, Uri};
+use stockade_policy::{Decider, Denial, HostName, Invalid, RequestPath};
+
+use crate::framing::ChunkedIsSound;
+use crate::rejection::Rejection;
+use crate::task::built_in_denial;
+
+/// Headers with which many servers replace the method or path that was approved.
+const OVERRIDING_HEADERS: [&str; 5] = [
+    "x-http-method",
+    "x-http-method-override",
+    "x-method-override",
+    "x-original-url",
+    "x-rewrite-url",
+];
+
+/// A host and a port.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Destination {
+    pub(crate) host: HostName,
+    pub(crate) port: u16,
+}
+
+impl Destination {
+    pub(crate) fn parse(authority: &str, default_port: u16) -> Result<Self, Invalid> {
+        let (host, port) = HostName::parse_with_port(authority)?;
+        Ok(Self {
+            host,
+            port: port.unwrap_or(default_port),
+        })
+    }
+
+    /// The destination and whether to use TLS, for an `http` or `https` URL.
+    pub(crate) fn of_url(url: &url::Url) -> Option<(Self, bool)> {
+        let tls = uses_tls(url.scheme())?;
+        let host = url.host_str()?.parse().ok()?;
+        Some((
+            Self {
+                host,
+                port: url.port_or_known_default()?,
+            },
+            tls,
+        ))
+    }
+
+    /// Whether a client that came here may call it `other`. `localhost` and its addresses share
+    /// one listener, so they are one place.
+    pub(crate) fn goes_by(&self, other: &HostName) -> bool {
+        self.host == *other || (is_localhost(&self.host) && is_localhost(other))
+    }
+
+    /// A `connect` forbid bars everything here, whatever else is permitted.
+    pub(crate) fn not_forbidden(&self, decider: &Decider) -> Result<(), Denial> {
+        decider
+            .connect_forbidden(&self.host, self.port)
+            .map_or(Ok(()), Err)
+    }
+
+    /// The denial for a client that came here and then named another place in `part`.
+    pub(crate) fn mismatch(&self, part: &str, named: impl fmt::Display) -> Denial {
+        let reason = format!("{part} names {named}, which is not where the connection goes");
+        built_in_denial(
+            "connect",
+            self,
+            reason,
+            "Connect to the host that the request is for.",
+        )
+    }
+}
+
+impl fmt::Display for Destination {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.host.with_port(self.port))
+    }
+}
+
+pub(crate) const LOCALHOST: [&str; 3] = ["localhost", "127.0.0.1", "::1"];
+
+pub(crate) fn is_localhost(host: &HostName) -> bool {
+    LOCALHOST.contains(&host.as_str())
+}
+
+/// How a connection from the task came in.
+#[derive(Clone)]
+pub(crate) enum Entrance {
+    /// At the proxy's own port, where each request names its destination.
+    Proxy,
+    /// On its way to one destination.
+    Intercepted { to: Destination, tls: bool },
+}
+
+/// A request as the policy sees it, and as the upstream will.
+pub(crate) struct Wanted {
+    pub(crate) to: Destination,
+    pub(crate) tls: bool,
+    pub(crate) method: Method,
+    pub(crate) path: RequestPath,
+    pub(crate) query: Option<String>,
+}
+
+impl Wanted {
+    pub(crate) fn read(
+        head: &Parts,
+        entrance: &Entrance,
+        chunked: &ChunkedIsSound,
+    ) -> Result<Self, Rejection> {
+        refuse_ambiguity(head, chunked)?;
+        let (to, tls) = match entrance {
+            Entrance::Proxy => absolute_destination(&head.uri)?,
+            Entrance::Intercepted { to, tls } => (to.clone(), *tls),
+        };
+        let in_headers = head
+            .headers
+            .get_all(HOST)
+            .iter()
+            .map(|value| value.to_str().unwrap_or_default());
+        let mut host = to.host.clone();
+        for authority in in_headers.chain(head.uri.authority().map(|authority| authority.as_str()))
+        {
+            let named = Destination::parse(authority, to.port).map_err(malformed)?;
+            if named.port != to.port || !to.goes_by(&named.host) {
+                return Err(to.mismatch("the Host header", named).into());
+            }
+            host = named.host;
+        }
+        Ok(Self {
+            to: Destination {
+                host,
+                port: to.port,
+            },
+            tls,
+            method: head.method.clone(),
+            path: head.uri.path().parse().map_err(malformed)?,
+            query: head.uri.query().map(Into::into),
+        })
+    }
+
+    pub(crate) fn uri(&self) -> Result<Uri, Rejection> {
+        let scheme = if self.tls { "https" } else { "http" };
+        let authority = self.to.to_string();
+        let authority = authority
+            .strip_suffix(if self.tls { ":443" } else { ":80" })
+            .unwrap_or(&authority);
+        let query = self
+            .query
+            .as_ref()
+            .map(|query| format!("?{query}"))
+            .unwrap_or_default();
+        format!("{scheme}://{authority}{}{query}", self.path)
+            .parse()
+            .map_err(malformed)
+    }
+}
+
+/// Where a `CONNECT` request wants to go.
+pub(crate) fn connect_destination(uri: &Uri) -> Result<Destination, Rejection> {
+    let authority = uri
+        .authority()
+        .filter(|authority| authority.port().is_some());
+    let authority = authority.ok_or_else(|| malformed("CONNECT needs HOST:PORT"))?;
+    Destination::parse(authority.as_str(), 0).map_err(malformed)
+}
+
+fn absolute_destination(uri: &Uri) -> Result<(Destination, bool), Rejection> {
+    let (Some(tls), Some(authority)) = (uri.scheme_str().and_then(uses_tls), uri.authority())
+    else {
+        return Err(malformed(
+            "this is a proxy: ask it for a whole http:// or https:// URL",
+        ));
+    };
+    let to = Destination::parse(authority.as_str(), if tls { 443 } else { 80 });
+    Ok((to.map_err(malformed)?, tls))
+}
+
+fn uses_tls(scheme: &str) -> Option<bool> {
+    match scheme {
+        "http" => Some(false),
+        "https" => Some(true),
+        _ => None,
+    }
+}
+
+/// Refuses what a server might read differently from the policy.
+fn refuse_ambiguity(head: &Parts, chunked: &ChunkedIsSound) -> Result<(), Rejection> {
+    let encodings: Vec<_> = head.headers.get_all(TRANSFER_ENCODING).iter().collect();
+    match encodings.as_slice() {
+        [] => {}
+        [only] if only.as_bytes().eq_ignore_ascii_case(b"chunked") && chunked.get() => {}
+        _ => {
+            return Err(malformed(
+                "the request's framing is ambiguous: send Content-Length or `Transfer-Encoding: chunked` alone",
+            ));
+        }
+    }
+    if head.headers.get_all(HOST).iter().count() > 1 {
+        return Err(malformed("the request has more than one Host header"));
+    }
+    if head.method == Method::CONNECT || head.method.as_str().contains(char::is_lowercase) {
+        return Err(malformed(format!(
+            "the method `{}` cannot be forwarded",
+            head.method
+        )));
+    }
+    match OVERRIDING_HEADERS
+        .iter()
+        .find(|name| head.headers.contains_key(**name))
+    {
+        Some(name) => Err(malformed(format!(
+            "the header {name} would change what was approved: send the real method and path"
+        ))),
+        None => Ok(()),
+    }
+}
+
+pub(crate) fn malformed(problem: impl ToString) -> Rejection {
+    Rejection::Malformed(problem.to_string())
+}

@@ -1,0 +1,9 @@
+//! The proxy as a whole, between raw clients and servers on loopback.
+
+mod gateway;
+mod names;
+mod requests;
+mod rig;
+mod secrets;
+mod server;
+mod tunnels;

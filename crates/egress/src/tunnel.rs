@@ -1,0 +1,163 @@
+//! Copies bytes between the task and a host that it may `connect` to.
+
+use std::io;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use rustix::pipe::{PipeFlags, SpliceFlags, fcntl_setpipe_size, pipe_with, splice};
+use rustls::server::Acceptor;
+use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
+use tokio::net::TcpStream;
+use tokio::net::tcp::{ReadHalf, WriteHalf};
+
+use crate::dial::{Dialled, Private, dial};
+use crate::rejection::Rejection;
+use crate::request::Destination;
+use crate::task::{Lease, Task, built_in_denial};
+
+/// How a TLS connection starts: a handshake record of version 3.x.
+pub(crate) const TLS_OPENING: [u8; 2] = [0x16, 0x03];
+const BUFFER: usize = 16 * 1024;
+const PIPE: usize = 1024 * 1024;
+
+/// A connection to the outside that is waiting for its client.
+pub(crate) struct Tunnel {
+    task: Arc<Task>,
+    to: Destination,
+    upstream: Dialled,
+    permit: Lease,
+}
+
+impl Tunnel {
+    /// Connects to `to`, unless its requests have to be read.
+    pub(crate) async fn open(
+        task: &Arc<Task>,
+        to: &Destination,
+    ) -> Result<Option<Self>, Rejection> {
+        let checked = to.clone();
+        let permit = task.lease(task.closed.child_token(), move |decider| {
+            if decider.may_tunnel(&checked.host, checked.port) {
+                return Ok(());
+            }
+            decider.connect(&checked.host, checked.port)?;
+            Err(built_in_denial(
+                "connect",
+                &checked,
+                "the policy now decides each request to it",
+                "Connect again.",
+            ))
+        });
+        let Ok(permit) = permit else {
+            return Ok(None);
+        };
+        let upstream = dial(task, to, Private::NeedsPermit).await?;
+        Ok(Some(Self {
+            task: task.clone(),
+            to: to.clone(),
+            upstream,
+            permit,
+        }))
+    }
+
+    /// Copies until both sides have closed. `early` is what the client has sent already.
+    pub(crate) async fn run(mut self, mut client: TcpStream, early: Bytes) {
+        let (task, to) = (&self.task, &self.to);
+        let (mut from_client, to_client) = client.split();
+        let (from_server, mut to_server) = self.upstream.stream.split();
+        let outward = async {
+            let opening = checked_opening(task, to, &mut from_client, early.into()).await?;
+            task.meter.charge(opening.len())?;
+            to_server.write_all(&opening).await?;
+            drop(opening);
+            copy(task, from_client, to_server).await
+        };
+        let complete = tokio::select! {
+            biased;
+            () = self.permit.token().cancelled() => false,
+            () = self.upstream.lease.token().cancelled() => false,
+            copied = async { tokio::try_join!(outward, copy(task, from_server, to_client)) } => copied.is_ok(),
+        };
+        if !complete {
+            // A reset, so that the client does not take a cut stream for a whole one.
+            let _ = client.set_zero_linger();
+        }
+    }
+}
+
+/// The client's first bytes. If they start TLS, they must not name another host: a server that
+/// hosts many names would hand the connection to that one.
+async fn checked_opening(
+    task: &Task,
+    to: &Destination,
+    client: &mut ReadHalf<'_>,
+    mut opening: Vec<u8>,
+) -> io::Result<Vec<u8>> {
+    let mut acceptor = Acceptor::default();
+    let mut parsed = 0;
+    let named = loop {
+        if opening
+            .iter()
+            .zip(TLS_OPENING)
+            .any(|(&byte, expected)| byte != expected)
+        {
+            return Ok(opening);
+        }
+        let mut unparsed = opening.split_at(parsed).1;
+        if unparsed.is_empty() {
+            opening.reserve(2048);
+            if client.read_buf(&mut opening).await? == 0 {
+                return Ok(Vec::new());
+            }
+            continue;
+        }
+        parsed += acceptor.read_tls(&mut unparsed)?;
+        match acceptor.accept() {
+            Ok(None) => {}
+            Ok(Some(accepted)) => match accepted.client_hello().server_name() {
+                Some(name) if !name.parse().is_ok_and(|name| to.goes_by(&name)) => {
+                    break name.to_owned();
+                }
+                _ => return Ok(opening),
+            },
+            Err(_) => break "a host that cannot be read".into(),
+        }
+    };
+    task.record(to.mismatch("the TLS handshake", named));
+    Err(io::ErrorKind::PermissionDenied.into())
+}
+
+/// Copies one direction. Once it carries bulk, the kernel moves the bytes if a pipe is free.
+async fn copy(task: &Task, mut from: ReadHalf<'_>, mut to: WriteHalf<'_>) -> io::Result<()> {
+    let mut buffer = Vec::with_capacity(BUFFER);
+    while from.read_buf(&mut buffer).await? > 0 {
+        task.meter.charge(buffer.len())?;
+        to.write_all(&buffer).await?;
+        if buffer.len() == BUFFER
+            && let Ok(_slot) = task.pipes.try_acquire()
+        {
+            splice_to_end(task, from.as_ref(), to.as_ref()).await?;
+            break;
+        }
+        buffer.clear();
+    }
+    to.shutdown().await
+}
+
+async fn splice_to_end(task: &Task, from: &TcpStream, to: &TcpStream) -> io::Result<()> {
+    let (out, into) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
+    // A user's pipe pages are rationed, and a small pipe is only slower.
+    let _ = fcntl_setpipe_size(&into, PIPE);
+    let flags = SpliceFlags::MOVE | SpliceFlags::NONBLOCK;
+    loop {
+        let fill = || Ok(splice(from, None, &into, None, PIPE, flags)?);
+        let mut held = from.async_io(Interest::READABLE, fill).await?;
+        if held == 0 {
+            return Ok(());
+        }
+        task.meter.charge(held)?;
+        while held > 0 {
+            let drain = || Ok(splice(&out, None, to, None, held, flags)?);
+            held -= to.async_io(Interest::WRITABLE, drain).await?;
+        }
+    }
+}
