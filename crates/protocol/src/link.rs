@@ -223,7 +223,7 @@ impl Requester {
     pub fn caller(&self) -> stockade_policy::Caller {
         stockade_policy::Caller {
             name: self.name.clone(),
-            groups: self.groups.iter().cloned().collect(),
+            groups: self.groups.clone(),
         }
     }
 }
