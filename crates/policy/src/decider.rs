@@ -15,6 +15,9 @@ use crate::{
     RequestPath, SandboxPath, Task, Upstream, canonical_address,
 };
 
+/// Ends the reason of a denied artifact that is not `binary`.
+pub(crate) const RUNS_CODE: &str = " (it runs code while it installs)";
+
 /// A decision to allow.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Allowed {
@@ -211,7 +214,7 @@ impl Decider {
         self.decide(&query, &format!("{package}@{version}"))
             .map_err(|mut denial| {
                 if !binary {
-                    denial.reason.push_str(" (it runs code while it installs)");
+                    denial.reason.push_str(RUNS_CODE);
                 }
                 denial
             })
@@ -291,7 +294,28 @@ impl Decider {
             .collect()
     }
 
-    pub(crate) fn query(&self, action: Action) -> Query<'_> {
+    pub(crate) fn install_some_version(&self, package: &PackageName, binary: bool) -> Decision {
+        let name = package.to_string();
+        let query = self
+            .query(Action::Install)
+            .on(Kind::Package, &name)
+            .with("binary", binary);
+        self.may(&query, &name)?;
+        let permits = query.conditions(&self.rules(Action::Install)).permits;
+        Ok(Allowed {
+            policies: permits.iter().map(|(rule, _)| rule.id.clone()).collect(),
+        })
+    }
+
+    pub(crate) fn slice(&self) -> &Slice {
+        &self.0.slice
+    }
+
+    pub(crate) fn parties(&self) -> (&Caller, &Node) {
+        (&self.0.caller, &self.0.node)
+    }
+
+    fn query(&self, action: Action) -> Query<'_> {
         let mut query = Query::new(action, Some(self.task()));
         (query.caller, query.node) = (Some(&self.0.caller), Some(&self.0.node));
         query

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use crate::invalid::{Invalid, quote};
 use crate::typed::Bound;
 use crate::{
-    Caller, Decider, LimitOverrides, LimitRule, Limits, Node, PolicySet, Refusal, Region, Task,
+    Action, Caller, Decider, Denial, LimitOverrides, LimitRule, Limits, Node, PolicySet, Refusal,
+    Region, SandboxPath, Source, Task,
 };
 
 /// The kernel's limit on one argument or variable.
@@ -36,7 +37,7 @@ pub struct TaskRequest {
 pub struct Grant {
     /// The task's name.
     pub task: String,
-    /// The command. It is never empty.
+    /// The command. Only a standing grant has none.
     pub argv: Vec<String>,
     /// Whether the task fixes the command. It must then start in `/workspace`.
     pub fixed_command: bool,
@@ -61,27 +62,94 @@ impl PolicySet {
         caller: &Caller,
         node: &Node,
     ) -> Result<Grant, Refusal> {
-        let decider = self.decider(request.task.as_deref(), caller, node)?;
+        let mut grant = self.standing_grant(request.task.as_deref(), caller, node)?;
+        grant.limits = grant.limits.with(&request.limits, request.limit_rule)?;
+        grant.decider.run(&grant.limits)?;
+        let bound = command(grant.decider.task(), request)?;
+        (grant.argv, grant.workspace_paths) = (bound.argv, bound.workspace_paths);
+        grant.env.extend(request.env.clone());
+        check_sizes(&grant.argv, &grant.env)?;
+        Ok(grant)
+    }
+
+    /// What a task gets whatever it is asked to run. It has no command, and it does not say that
+    /// the caller may run the task.
+    pub fn standing_grant(
+        &self,
+        task: Option<&str>,
+        caller: &Caller,
+        node: &Node,
+    ) -> Result<Grant, Invalid> {
+        let decider = self.decider(task, caller, node)?;
         let task = decider.task();
-        let limits = task.limits.with(&request.limits, request.limit_rule)?;
-        decider.run(&limits)?;
-        let Bound {
-            argv,
-            workspace_paths,
-        } = command(task, request)?;
-        let mut env = task.env.clone();
-        env.extend(request.env.clone());
-        check_sizes(&argv, &env)?;
         Ok(Grant {
             task: task.name.clone(),
+            argv: Vec::new(),
             fixed_command: task.command.is_some(),
+            env: task.env.clone(),
+            limits: task.limits,
             regions: decider.regions(),
-            argv,
-            env,
-            limits,
-            workspace_paths,
+            workspace_paths: Vec::new(),
             decider,
         })
+    }
+}
+
+impl Grant {
+    /// Something that the kernel holds open for this run and that `set` no longer allows: the run
+    /// itself, or access to a path. The rest is decided anew each time it occurs.
+    pub fn lost_under(&self, set: &PolicySet) -> Option<Denial> {
+        let lost = |action: Action, resource: String, reason| Denial {
+            action: action.to_string(),
+            resource,
+            policies: Vec::new(),
+            reason,
+            advice: None,
+        };
+        let (caller, node) = self.decider.parties();
+        let now = match set.standing_grant(Some(&self.task), caller, node) {
+            Ok(now) => now,
+            Err(gone) => return Some(lost(Action::Run, self.task.clone(), gone.message)),
+        };
+        let lost_at = |path: &SandboxPath| {
+            let (old, new) = (self.region(path)?, now.region(path)?);
+            let exposed = old.source == Source::Host && new.source == Source::Scratch;
+            let action = old
+                .allowed
+                .actions()
+                .find(|had| exposed || new.allowed.actions().all(|has| has != *had))?;
+            let unnamed = || {
+                lost(
+                    action,
+                    path.to_string(),
+                    "no policy permits the host's folder".into(),
+                )
+            };
+            Some(
+                now.decider
+                    .access(action, path)
+                    .err()
+                    .unwrap_or_else(unnamed),
+            )
+        };
+        let mut paths = self
+            .regions
+            .iter()
+            .chain(&*now.regions)
+            .map(|region| &region.path);
+        now.decider
+            .run(&self.limits)
+            .err()
+            .or_else(|| paths.find_map(lost_at))
+    }
+
+    /// The region that holds `path`.
+    fn region(&self, path: &SandboxPath) -> Option<&Region> {
+        let before = self.regions.partition_point(|region| region.path <= *path);
+        self.regions
+            .iter()
+            .take(before)
+            .rfind(|region| path.is_within(&region.path))
     }
 }
 

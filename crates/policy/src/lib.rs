@@ -19,7 +19,9 @@ mod name;
 mod party;
 mod permit;
 mod quantity;
+mod question;
 mod regions;
+mod review;
 mod set;
 mod settings;
 mod source;
@@ -42,7 +44,12 @@ pub use name::{
 pub use party::{Caller, Node};
 pub use permit::Permit;
 pub use quantity::{ByteSize, Count, Cpus, TimeSpan};
+pub use question::Question;
 pub use regions::{Access, Region, Source};
+pub use review::{
+    Change, Danger, DangerKind, Difference, Direction, Entitlement, STARTER, Suggestion, Summary,
+    TestReport, sarif, suggest,
+};
 pub use set::PolicySet;
-pub use settings::{Task, Upstream};
+pub use settings::{Probe, Task, Upstream};
 pub use typed::{Command, Param, ParamType};

@@ -8,7 +8,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::cedar::{Kind, Query, Rule, id_of};
+use crate::cedar::{Kind, Query, Rule, Verdict, id_of};
 use crate::set::Slice;
 use crate::{Action, SandboxPath};
 
@@ -24,7 +24,8 @@ pub struct Region {
     pub source: Source,
     /// What the task may do. It has `write` and `execute` only with `read`.
     pub allowed: Access,
-    /// What a forbid or an evaluation error denies, as opposed to being merely not permitted.
+    /// What is denied by a forbid that names this very path. If the path is a link on the host,
+    /// the sandbox takes these from its target too.
     pub forbidden: Access,
     /// The ids of the policies that allow or forbid something here.
     pub policies: Vec<String>,
@@ -158,6 +159,8 @@ impl<'r> PathRules<'r> {
             };
             let verdicts = Action::ON_PATHS.map(verdict);
             let [read, write, execute] = &verdicts;
+            let by_name =
+                |verdict: &Verdict<'_>| verdict.denying().any(|rule| rule.denies_by_name(path));
             let readable = read.is_allowed();
             let telling = verdicts
                 .iter()
@@ -174,9 +177,9 @@ impl<'r> PathRules<'r> {
                     execute: readable && execute.is_allowed(),
                 },
                 forbidden: Access {
-                    read: read.is_forbidden(),
-                    write: write.is_forbidden(),
-                    execute: execute.is_forbidden(),
+                    read: by_name(read),
+                    write: by_name(write),
+                    execute: by_name(execute),
                 },
                 policies,
                 respelt: *respelt,

@@ -9,7 +9,7 @@ use crate::invalid::{Invalid, choices, quote};
 use crate::mistake::Report;
 use crate::settings::Settings;
 use crate::source::Place;
-use crate::{Action, Caller, Decider, Mistake, Mistakes, Node, Permit, PolicyFolder, Task};
+use crate::{Action, Caller, Decider, Mistake, Mistakes, Node, Permit, PolicyFolder, Probe, Task};
 use crate::{builtin, consistency, permit};
 
 /// Deciders kept for reuse. When there are this many, all are dropped.
@@ -59,6 +59,11 @@ impl PolicySet {
     /// Every task, in the order of their names.
     pub fn tasks(&self) -> impl Iterator<Item = &Task> {
         self.settings.tasks.values().map(|task| &**task)
+    }
+
+    /// The operator's own probes, in the order of their names.
+    pub fn probes(&self) -> impl Iterator<Item = &Probe> {
+        self.settings.probes.values()
     }
 
     /// The task with this name; `None` means the default task.

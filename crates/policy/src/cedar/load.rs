@@ -62,7 +62,7 @@ fn load(statement: &Place, report: &Report) -> Option<Rule> {
     (report.error_count() == before).then_some(rule)
 }
 
-fn parse(statement: &Place, report: &Report) -> Option<Policy> {
+pub(crate) fn parse(statement: &Place, report: &Report) -> Option<Policy> {
     let parsed = Policy::parse(Some(PolicyId::new(PARSED_ID)), statement.text());
     let errors = match parsed {
         Ok(policy) => return Some(policy),

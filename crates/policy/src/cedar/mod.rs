@@ -12,9 +12,10 @@ mod statement;
 pub(crate) use cedar_policy_core::ast::EntityUID as Uid;
 pub(crate) use entity::{Kind, composed, id_of};
 pub(crate) use formula::{Conditions, Formula};
-pub(crate) use load::load_rules;
+pub(crate) use load::{load_rules, parse};
 pub(crate) use query::{Query, Verdict};
 pub(crate) use rule::{Named, Rule, Scope};
+pub(crate) use solve::Possible;
 pub(crate) use statement::statements;
 
 /// The schema that every policy is validated against.

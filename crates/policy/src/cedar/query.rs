@@ -49,16 +49,15 @@ impl Verdict<'_> {
         !self.permits.is_empty() && !self.is_forbidden()
     }
 
+    pub(crate) fn denying(&self) -> impl Iterator<Item = &Rule> {
+        let failed = self.failures.iter().map(|(rule, _)| rule);
+        self.forbids.iter().chain(failed).copied()
+    }
+
     /// The ids of the rules that settle it: those that deny it, or else those that permit it.
     pub(crate) fn deciding(&self) -> Vec<String> {
-        let failed = self.failures.iter().map(|(rule, _)| rule);
         let mut ids: Vec<_> = match self.is_forbidden() {
-            true => self
-                .forbids
-                .iter()
-                .chain(failed)
-                .map(|rule| rule.id.clone())
-                .collect(),
+            true => self.denying().map(|rule| rule.id.clone()).collect(),
             false => self.permits.iter().map(|rule| rule.id.clone()).collect(),
         };
         ids.sort();

@@ -117,6 +117,12 @@ impl Rule {
             .filter_map(|named| Some((id_of(&named.uid).parse().ok()?, named)))
     }
 
+    /// Whether it is a forbid that names this very path, and not as an exception.
+    pub(crate) fn denies_by_name(&self, path: &SandboxPath) -> bool {
+        let mut named = self.named(Kind::Path);
+        !self.is_permit() && named.any(|named| !named.allows && id_of(&named.uid) == path.as_str())
+    }
+
     /// The integers in its text that could be ports.
     pub(crate) fn ports(&self) -> impl Iterator<Item = u16> {
         self.condition

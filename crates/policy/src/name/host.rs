@@ -54,6 +54,26 @@ impl HostName {
         }
     }
 
+    /// Whether it is a link-local address, or the name or address of a cloud's metadata service.
+    pub fn is_metadata(&self) -> bool {
+        const SERVICES: [&str; 8] = [
+            "metadata",
+            "metadata.google.internal",
+            "metadata.goog",
+            "instance-data",
+            "100.100.100.200",
+            "168.63.129.16",
+            "fd00:ec2::254",
+            "fd20:ce::254",
+        ];
+        SERVICES.contains(&self.as_str())
+            || match self.address {
+                Some(IpAddr::V4(address)) => address.is_link_local(),
+                Some(IpAddr::V6(address)) => address.is_unicast_link_local(),
+                None => false,
+            }
+    }
+
     /// The domains above this name, nearest first. An address has none.
     pub fn parents(&self) -> impl Iterator<Item = &str> {
         let name = if self.address.is_none() {

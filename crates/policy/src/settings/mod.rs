@@ -1,5 +1,6 @@
-//! The TOML files at the top of a policy folder: tasks, registries and pinned hosts.
+//! The TOML files at the top of a policy folder: tasks, registries, pinned hosts and probes.
 
+mod probe;
 mod table;
 mod task;
 
@@ -8,6 +9,7 @@ use std::fmt::Display;
 use std::net::IpAddr;
 use std::sync::Arc;
 
+pub use probe::Probe;
 pub(crate) use table::{Entry, Table};
 pub use task::Task;
 use url::Url;
@@ -31,6 +33,13 @@ pub struct Upstream {
 /// Leaves out the address's user name and password.
 impl std::fmt::Debug for Upstream {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        Display::fmt(self, f)
+    }
+}
+
+/// Leaves out the address's user name and password.
+impl Display for Upstream {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(
             f,
             "{}{}",
@@ -48,6 +57,7 @@ pub(crate) struct Settings {
     pub tasks: BTreeMap<String, Arc<Task>>,
     pub registries: BTreeMap<Registry, Upstream>,
     pub hosts: BTreeMap<HostName, IpAddr>,
+    pub probes: BTreeMap<String, Probe>,
 }
 
 impl Settings {
@@ -80,7 +90,17 @@ impl Settings {
                     report,
                 );
             }
+            for entry in top.named("probes") {
+                let (name, place) = (entry.key.clone(), entry.key_place.clone());
+                let probe = entry
+                    .table()
+                    .and_then(|table| Probe::read(name.clone(), table));
+                define(&mut settings.probes, Some(name).zip(probe), &place, report);
+            }
             top.finish();
+        }
+        for probe in settings.probes.values() {
+            probe.check(&settings.tasks, report);
         }
         settings
     }

@@ -73,11 +73,14 @@ impl Task {
     }
 }
 
-fn check_name(name: &str) -> Result<(), Invalid> {
+pub(super) fn check_name(name: &str) -> Result<(), Invalid> {
     let odd = name.contains(|c| c == '*' || is_invisible(c)) || name.trim() != name;
     if odd || !(1..=MAX_NAME_BYTES).contains(&name.len()) {
         return Err(Invalid::new(
-            format!("{} cannot be the name of a task or task group", quote(name)),
+            format!(
+                "{} cannot be the name of a task, group or probe",
+                quote(name)
+            ),
             format!(
                 "use 1 to {MAX_NAME_BYTES} bytes, with no `*`, control character or outer space"
             ),

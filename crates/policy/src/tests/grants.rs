@@ -211,3 +211,32 @@ fn a_file_means_the_same_however_it_was_saved() {
         assert_eq!(region(&decider.regions(), "/é").policies, ["a.cedar:2"]);
     }
 }
+
+#[test]
+fn a_running_task_learns_what_a_new_revision_takes_from_it() {
+    let run = r#"permit (principal, action == Action::"run", resource);"#;
+    let read = |path| {
+        format!(r#"permit (principal, action == Action::"read", resource in Path::"{path}");"#)
+    };
+    let (srv, tmp) = (read("/srv"), read("/tmp/x"));
+    let grant = set(&format!("{run}{srv}{tmp}"))
+        .standing_grant(Some("a"), &caller(&[]), &Node::local())
+        .unwrap();
+    let lost = |cedar: String| {
+        grant
+            .lost_under(&set(&cedar))
+            .map(|denial| format!("{} {}", denial.action, denial.resource))
+    };
+    assert_eq!(lost(format!("{run}{}{tmp}", read("/"))), None);
+    assert_eq!(lost(format!("{srv}{tmp}")).unwrap(), "run a");
+    assert_eq!(lost(format!("{run}{srv}")).unwrap(), "read /tmp/x");
+    let forbid = r#"forbid (principal, action, resource in Path::"/srv/a");"#;
+    assert_eq!(
+        lost(format!("{run}{srv}{tmp}{forbid}")).unwrap(),
+        "read /srv/a"
+    );
+    assert_eq!(
+        grant.lost_under(&PolicySet::builtin()).unwrap().action,
+        "run"
+    );
+}

@@ -274,3 +274,19 @@ fn input_at_the_limits_is_decided_on_a_small_stack() {
         .join()
         .unwrap();
 }
+
+#[test]
+fn a_probe_needs_two_defined_tasks() {
+    let toml = |control| {
+        format!("{TASKS}[probes.p]\ntask = 'a'\ncontrol = '{control}'\ncommand = ['true']")
+    };
+    assert_eq!(
+        PolicySet::compile(&folder("", &toml("b")))
+            .unwrap()
+            .probes()
+            .count(),
+        1
+    );
+    assert_one(&mistakes("", &toml("c")), 6, "`c` is not defined");
+    assert_one(&mistakes("", &toml("a")), 6, "never pass");
+}

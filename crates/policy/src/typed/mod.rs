@@ -125,10 +125,55 @@ impl Command {
             items.first().map_or(whole, |item| &item.place),
             check_program(program, runs_code),
         );
+        if let Some(argument) = self.runs_workspace().filter(|_| !runs_code) {
+            let message = format!(
+                "{} can run code from the task's input, yet the task counts as typed",
+                quote(argument)
+            );
+            report.warn(
+                whole,
+                Invalid::new(
+                    message,
+                    "declare `runs_code = true`; for Python's imports, `-I` is enough",
+                ),
+            );
+        }
         for ((text, position), item) in self.template.iter().zip(&self.positions).zip(items).skip(1)
         {
             report.accept(&item.place, self.check_argument(text, *position, runs_code));
         }
+    }
+
+    /// The argument, if any, by which the program would run files of the workspace.
+    fn runs_workspace(&self) -> Option<&str> {
+        let name = self.template.first()?.rsplit('/').next()?;
+        let isolated = self
+            .template
+            .iter()
+            .any(|text| text.starts_with("-I") || text == "-P");
+        let imports = name.starts_with("python")
+            && !isolated
+            && self
+                .template
+                .iter()
+                .any(|text| text == "-c" || text == "-m");
+        if imports || programs::has(programs::BUILD_TOOLS, name) {
+            return Some(name);
+        }
+        let code = self
+            .template
+            .iter()
+            .zip(&self.positions)
+            .skip(1)
+            .filter(|(_, position)| position.role == Role::Code);
+        let is_script = |text: &&str| {
+            let supplied = !text.starts_with('/') || text.starts_with("/workspace/");
+            let kind = text
+                .rsplit_once('.')
+                .is_some_and(|(_, kind)| programs::has("py js mjs sh rb pl php lua jar", kind));
+            supplied && kind && !text.contains(char::is_whitespace)
+        };
+        code.map(|(text, _)| text.as_str()).find(is_script)
     }
 
     fn check_argument(

@@ -58,6 +58,34 @@ impl PartialEq for Param {
     }
 }
 
+/// The type and its bounds, as in `integer from 1 to 9, default "3"`.
+impl std::fmt::Display for Param {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match &self.kind {
+            ParamType::String {
+                max_length,
+                literal,
+                ..
+            } => {
+                let literal = if *literal { "literal " } else { "" };
+                write!(f, "{literal}string of up to {max_length} characters")?;
+            }
+            ParamType::Integer(range) => {
+                write!(f, "integer from {} to {}", range.start(), range.end())?
+            }
+            ParamType::Boolean => f.write_str("boolean")?,
+            ParamType::Enum(values) => write!(f, "one of {values:?}")?,
+            ParamType::Path => f.write_str("path")?,
+        }
+        self.matcher
+            .iter()
+            .try_for_each(|matcher| write!(f, " matching {matcher}"))?;
+        self.default
+            .iter()
+            .try_for_each(|default| write!(f, ", default {default:?}"))
+    }
+}
+
 impl Param {
     pub(super) fn read(mut table: Table<'_>) -> Option<Self> {
         const TYPES: [&str; 5] = ["string", "integer", "boolean", "enum", "path"];

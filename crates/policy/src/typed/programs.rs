@@ -50,6 +50,10 @@ pub(super) const UNKNOWN: Program = Program {
     rest: Unknown,
 };
 
+/// Programs that take their instructions from files in the working folder.
+pub(super) const BUILD_TOOLS: &str =
+    "make cmake ninja npm npx yarn pnpm cargo pytest tox mvn gradle";
+
 const FILTER: Program = Program {
     first: Data,
     rest: Data,

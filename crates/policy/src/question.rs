@@ -1,0 +1,244 @@
+//! One question to a policy, as a person, a test or a past denial words it.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::str::FromStr;
+
+use crate::invalid::{Invalid, choices, quote};
+use crate::name::check_variable_name;
+use crate::{
+    Action, Decider, Decision, Denial, FindingKind, HostName, LimitOverrides, LimitRule, Limits,
+    PackageName, RequestPath, SandboxPath,
+};
+
+/// An action with its resource and context.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Question(pub(crate) Asked);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Asked {
+    Run(LimitOverrides),
+    Access(Action, SandboxPath),
+    Connect(Target),
+    Request(Target),
+    /// Without an address, the host's own or its pinned one is meant.
+    ReachPrivate(Target, Option<IpAddr>),
+    UseSecret(String, Target),
+    /// Without a version, any is meant.
+    Install {
+        package: PackageName,
+        version: Option<String>,
+        binary: bool,
+    },
+    Release(FindingKind, String),
+}
+
+/// Where a connection or request goes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Target {
+    pub host: HostName,
+    pub port: u16,
+    pub method: String,
+    pub path: RequestPath,
+    pub query: String,
+}
+
+type Context = BTreeMap<String, String>;
+
+impl Question {
+    /// Reads a question. `resource` is written as in a [`Denial`]:
+    ///
+    /// | Action | Resource |
+    /// |---|---|
+    /// | `run` | not looked at; the context takes the names of limits |
+    /// | `read`, `write`, `execute` | `/srv/data/a.csv` |
+    /// | `connect`, `reachPrivate` | `example.com:443` |
+    /// | `request` | `GET example.com:443/path?query`, or a URL |
+    /// | `useSecret` | `NAME@example.com:443` |
+    /// | `install` | `pypi/six@1.16.0` |
+    /// | `release` | `formula` |
+    ///
+    /// `context` supplies or replaces the other keys of the action's context.
+    pub fn parse(action: Action, resource: &str, context: &Context) -> Result<Self, Invalid> {
+        check_keys(action, context)?;
+        Ok(Self(match action {
+            Action::Run => Asked::Run(limits(context)?),
+            Action::Read | Action::Write | Action::Execute => {
+                Asked::Access(action, resource.parse()?)
+            }
+            Action::Connect => Asked::Connect(Target::parse(resource, context)?),
+            Action::Request => Asked::Request(Target::parse(resource, context)?),
+            Action::ReachPrivate => Asked::ReachPrivate(
+                Target::parse(resource, context)?,
+                typed(context, "address")?,
+            ),
+            Action::UseSecret => {
+                let (name, host) = resource.split_once('@').unwrap_or((resource, ""));
+                let host = context.get("host").map_or(host, String::as_str);
+                check_variable_name(name)?;
+                if host.is_empty() {
+                    return Err(Invalid::new(
+                        "a secret is used for a host",
+                        format!("write {name}@HOST:PORT"),
+                    ));
+                }
+                Asked::UseSecret(name.into(), Target::parse(host, context)?)
+            }
+            Action::Install => {
+                let versioned = resource
+                    .rsplit_once('@')
+                    .filter(|(name, _)| !name.ends_with('/'));
+                let (name, version) =
+                    versioned.map_or((resource, None), |(name, version)| (name, Some(version)));
+                Asked::Install {
+                    package: name.parse()?,
+                    version: context.get("version").cloned().or(version.map(Into::into)),
+                    binary: typed(context, "binary")?.unwrap_or(true),
+                }
+            }
+            Action::Release => Asked::Release(
+                resource.parse()?,
+                context.get("path").cloned().unwrap_or_default(),
+            ),
+        }))
+    }
+
+    /// Why no policy can allow it, if that is so.
+    pub(crate) fn impossibility(&self) -> Option<(Action, String, &'static str)> {
+        let (action, target, address) = match &self.0 {
+            Asked::Access(action, path) => {
+                let reason = "the host's /proc, /sys and /dev are never exposed";
+                return crate::consistency::kernel_folder(path)
+                    .map(|_| (*action, path.to_string(), reason));
+            }
+            Asked::Connect(target) => (Action::Connect, target, None),
+            Asked::Request(target) => (Action::Request, target, None),
+            Asked::UseSecret(_, target) => (Action::UseSecret, target, None),
+            Asked::ReachPrivate(target, address) => (Action::ReachPrivate, target, *address),
+            Asked::Run(_) | Asked::Install { .. } | Asked::Release(..) => return None,
+        };
+        let barred = target.host.is_metadata()
+            || address.is_some_and(|address| HostName::from(address).is_metadata());
+        let reason = "link-local and cloud metadata addresses are never reachable";
+        barred.then(|| (action, target.host.with_port(target.port), reason))
+    }
+}
+
+impl Target {
+    fn parse(text: &str, context: &Context) -> Result<Self, Invalid> {
+        let (method, rest) = text
+            .split_once(' ')
+            .filter(|(method, _)| !method.contains('/'))
+            .unwrap_or(("GET", text));
+        let (default_port, rest) = match rest.strip_prefix("http://") {
+            Some(rest) => (80, rest),
+            None => (443, rest.strip_prefix("https://").unwrap_or(rest)),
+        };
+        let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
+        let (authority, path) = rest
+            .find('/')
+            .map_or((rest, "/"), |slash| rest.split_at(slash));
+        let (host, port) = HostName::parse_with_port(authority)?;
+        let given = |key, otherwise: &str| {
+            context
+                .get(key)
+                .map_or(otherwise, String::as_str)
+                .to_owned()
+        };
+        Ok(Self {
+            host,
+            port: typed(context, "port")?.or(port).unwrap_or(default_port),
+            method: given("method", method).to_ascii_uppercase(),
+            path: given("path", path).parse()?,
+            query: given("query", query),
+        })
+    }
+}
+
+fn check_keys(action: Action, context: &Context) -> Result<(), Invalid> {
+    let limits = Limits::default().described().map(|(name, ..)| name);
+    let keys = if action == Action::Run {
+        &limits
+    } else {
+        action.context_keys()
+    };
+    match context.keys().find(|key| !keys.contains(&key.as_str())) {
+        None => Ok(()),
+        Some(key) => Err(Invalid::new(
+            format!("the context of `{action}` has no key {}", quote(key)),
+            choices(key, "keys", keys.iter().copied()),
+        )),
+    }
+}
+
+fn typed<T: FromStr>(context: &Context, key: &str) -> Result<Option<T>, Invalid> {
+    let parse = |text: &String| {
+        text.parse().map_err(|_| {
+            Invalid::new(
+                format!("{} is not a value for `{key}`", quote(text)),
+                "`port` is a number up to 65535, `address` an IP address, and `binary` true or false",
+            )
+        })
+    };
+    context.get(key).map(parse).transpose()
+}
+
+fn limits(context: &Context) -> Result<LimitOverrides, Invalid> {
+    macro_rules! overrides {
+        ($($key:ident),*) => {
+            LimitOverrides { $($key: context.get(stringify!($key)).map(|text| text.parse()).transpose()?),* }
+        };
+    }
+    Ok(overrides!(
+        memory, cpus, processes, wall_time, cpu_time, disk, output, network
+    ))
+}
+
+impl Decider {
+    /// The decision that a run would get. The error is for a question that lacks something.
+    pub fn answer(&self, question: &Question) -> Result<Decision, Invalid> {
+        if let Some((action, resource, reason)) = question.impossibility() {
+            let (action, reason) = (action.to_string(), reason.into());
+            return Ok(Err(Denial {
+                action,
+                resource,
+                policies: Vec::new(),
+                reason,
+                advice: None,
+            }));
+        }
+        Ok(match &question.0 {
+            Asked::Run(limits) => self.run(&self.task().limits.with(limits, LimitRule::Set)?),
+            Asked::Access(action, path) => self.access(*action, path),
+            Asked::Connect(to) => self.connect(&to.host, to.port),
+            Asked::Request(to) => self.request(&to.host, to.port, &to.method, &to.path, &to.query),
+            Asked::ReachPrivate(to, address) => {
+                let known = address
+                    .or(to.host.address())
+                    .or(self.pinned_hosts().get(&to.host).copied());
+                let loopback = (to.host.as_str() == "localhost").then_some([127, 0, 0, 1].into());
+                let address = known.or(loopback).ok_or_else(|| {
+                    Invalid::new(
+                        "`reachPrivate` is decided for an address",
+                        "add one to the context, as in address=10.0.0.5",
+                    )
+                })?;
+                self.reach_private(&to.host, to.port, address)
+            }
+            Asked::UseSecret(name, to) => {
+                self.use_secret(name, &to.host, to.port, &to.method, &to.path)
+            }
+            Asked::Install {
+                package,
+                version: Some(version),
+                binary,
+            } => self.install(package, version, *binary),
+            Asked::Install {
+                package,
+                version: None,
+                binary,
+            } => self.install_some_version(package, *binary),
+            Asked::Release(kind, path) => self.release(*kind, path),
+        })
+    }
+}

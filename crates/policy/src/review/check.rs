@@ -1,0 +1,95 @@
+//! `stockade policy check`: every mistake in a folder, or else every warning.
+
+use std::collections::HashSet;
+
+use super::cases;
+use super::view::{Cell, View};
+use crate::invalid::{Invalid, quote};
+use crate::mistake::Report;
+use crate::{Action, Mistake, PolicyFolder, PolicySet};
+
+impl PolicyFolder {
+    /// The folder's errors, those in its tests' files included. If it has none, its warnings.
+    pub fn check(&self) -> Vec<Mistake> {
+        let compiled = PolicySet::compile(self);
+        let report = Report::default();
+        cases::read(self, compiled.as_ref().ok(), &report);
+        match (compiled, report.finish()) {
+            (Ok(set), Ok(_)) => set.warnings(),
+            (compiled, tests) => [compiled.err(), tests.err()]
+                .iter()
+                .flatten()
+                .flat_map(|errors| errors.list())
+                .collect(),
+        }
+    }
+}
+
+impl PolicySet {
+    /// Dangerous grants, permits that can have no effect, and tasks that nobody may run.
+    pub fn warnings(&self) -> Vec<Mistake> {
+        let report = Report::default();
+        let mut effective = HashSet::new();
+        let mut warned = HashSet::new();
+        for task in self.settings.tasks.values() {
+            let slice = self.slice(task);
+            let view = View::new(&slice, None);
+            for (danger, rule) in view.dangers(&[]) {
+                if let Some(place) = rule
+                    .place
+                    .as_ref()
+                    .filter(|_| warned.insert((danger.kind as u8, danger.policy)))
+                {
+                    let message = format!(
+                        "dangerous for the task {}: this permit {}",
+                        quote(&task.name),
+                        danger.message
+                    );
+                    report.warn(place, Invalid::new(message, danger.kind.hint()));
+                }
+            }
+            if !view.terms(Action::Run, &Cell::Task).allowed().may_hold() {
+                let message = format!("nobody may run the task {}", quote(&task.name));
+                report.warn(
+                    &task.place,
+                    Invalid::new(message, "add a permit for `Action::\"run\"`"),
+                );
+            }
+            view.add_effective(&mut effective);
+        }
+        let idle = self
+            .rules
+            .iter()
+            .filter(|rule| rule.is_permit() && !effective.contains(&rule.id));
+        for place in idle.filter_map(|rule| rule.place.as_ref()) {
+            let hint = "it fits no task, or a forbid covers all of it, or it gives `write` or `execute` where nothing gives `read`";
+            report.warn(place, Invalid::new("this permit can have no effect", hint));
+        }
+        let mut warnings = [self.remarks.clone(), report.finish().unwrap_or_default()].concat();
+        warnings.sort_by_cached_key(|warning| (warning.file.clone(), warning.line));
+        warnings
+    }
+}
+
+impl View<'_> {
+    /// Adds the ids of the permits that allow this task something.
+    fn add_effective(&self, effective: &mut HashSet<String>) {
+        for action in Action::ALL {
+            let rules = self.slice.rules(action);
+            let mut pending: HashSet<_> = rules
+                .iter()
+                .filter(|rule| rule.is_permit() && !effective.contains(&rule.id))
+                .map(|rule| &rule.id)
+                .collect();
+            for cell in self.cells(action) {
+                if pending.is_empty() {
+                    break;
+                }
+                for (rule, _) in self.terms(action, &cell).effective() {
+                    pending.remove(&rule.id);
+                    effective.insert(rule.id.clone());
+                }
+            }
+        }
+    }
+}

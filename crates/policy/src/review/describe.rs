@@ -1,0 +1,134 @@
+//! `stockade policy grant`: all that a task gets, each line with its policy.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use serde::Serialize;
+
+use super::view::{View, worded};
+use crate::cedar::{Formula, Rule};
+use crate::{Action, Danger, Decider, Denial, HostName, Limits, Region, Registry};
+
+/// All that a task gets, for one caller and node.
+#[derive(Clone, Debug, Serialize)]
+pub struct Summary {
+    /// The task's name.
+    pub task: String,
+    /// The permits that let the caller run it.
+    pub run_policies: Vec<String>,
+    /// Why the caller may not run it.
+    pub run_denial: Option<Denial>,
+    /// The fixed command, with its placeholders.
+    pub command: Option<Vec<String>>,
+    /// The variables that it sets.
+    pub env: BTreeMap<String, String>,
+    /// Its limits.
+    pub limits: Limits,
+    /// The regions that differ from the one above them.
+    pub paths: Vec<Region>,
+    /// Hosts, secrets, packages and releases.
+    pub entitlements: Vec<Entitlement>,
+    /// The names that are pinned to an address.
+    pub pinned_hosts: BTreeMap<HostName, IpAddr>,
+    /// The upstream of each registry that it may install from.
+    pub registries: BTreeMap<Registry, String>,
+    /// What is dangerous in all this.
+    pub dangers: Vec<Danger>,
+}
+
+/// What one policy says about one resource.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Entitlement {
+    /// True for a permit, false for a forbid that narrows one.
+    pub permits: bool,
+    /// The action.
+    pub action: &'static str,
+    /// The resource. `*` stands for any that no other line names.
+    pub resource: String,
+    /// What must hold of the request.
+    pub when: Option<String>,
+    /// The policy's id.
+    pub policy: String,
+}
+
+impl Decider {
+    /// All that the task gets.
+    pub fn summary(&self) -> Summary {
+        let task = self.task();
+        let run = self.run(&task.limits);
+        let view = self.view();
+        let others = Action::ALL
+            .into_iter()
+            .filter(|action| *action > Action::Execute);
+        Summary {
+            task: task.name.clone(),
+            run_policies: run
+                .clone()
+                .map(|allowed| allowed.policies)
+                .unwrap_or_default(),
+            run_denial: run.err(),
+            command: task
+                .command
+                .as_ref()
+                .map(|command| command.template.clone()),
+            env: task.env.clone(),
+            limits: task.limits,
+            paths: telling(&self.regions()),
+            entitlements: others
+                .flat_map(|action| view.entitlements(action))
+                .collect(),
+            pinned_hosts: self.pinned_hosts().clone(),
+            registries: self
+                .registries()
+                .into_iter()
+                .map(|(registry, upstream)| (registry, upstream.to_string()))
+                .collect(),
+            dangers: self.dangers(&[]),
+        }
+    }
+}
+
+fn telling(regions: &[Region]) -> Vec<Region> {
+    let mut kept: Vec<Region> = Vec::new();
+    for region in regions.iter().filter(|region| !region.respelt) {
+        let above = kept
+            .iter()
+            .rfind(|above| region.path.is_within(&above.path));
+        let same = |above: &Region| {
+            (above.source, above.allowed, &above.policies)
+                == (region.source, region.allowed, &region.policies)
+        };
+        if !above.is_some_and(same) {
+            kept.push(region.clone());
+        }
+    }
+    kept
+}
+
+impl View<'_> {
+    fn entitlements(&self, action: Action) -> Vec<Entitlement> {
+        let mut lines = Vec::new();
+        for cell in self.cells(action) {
+            if !self.terms(action, &cell).rules.permitted().may_hold() {
+                continue;
+            }
+            let line = |permits, (rule, when): &(&Rule, Formula)| Entitlement {
+                permits,
+                action: action.as_str(),
+                resource: cell.label(),
+                when: worded(when),
+                policy: rule.id.clone(),
+            };
+            let own = self.conditions(action, &cell);
+            let open = own.blocked() != Formula::TRUE;
+            lines.extend(
+                own.permits
+                    .iter()
+                    .filter(|_| open)
+                    .map(|permit| line(true, permit)),
+            );
+            lines.extend(own.blocks.iter().map(|block| line(false, block)));
+        }
+        lines
+    }
+}

@@ -1,0 +1,415 @@
+//! `stockade policy diff`: two policy sets compared by effect.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::{self, Display};
+
+use serde::{Deserialize, Serialize};
+
+use super::view::{Cell, Terms, View, worded};
+use crate::cedar::{Conditions, Formula, Possible, Rule};
+use crate::invalid::printable;
+use crate::{Action, Command, PolicySet, Task};
+
+/// What one policy set grants and another does not.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Difference {
+    /// False only when it is certain that the new set grants nothing more.
+    pub grants_more: bool,
+    /// Changes to the whole folder, then those of each task.
+    pub changes: Vec<Change>,
+}
+
+/// One change of effect.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Change {
+    /// The task that it concerns; `None` for all.
+    pub task: Option<String>,
+    /// Which way it goes.
+    pub direction: Direction,
+    /// What changes, such as `read /srv/data` or `limit memory: 1GiB -> 2GiB`.
+    pub what: String,
+    /// The condition of the policy behind it.
+    pub when: Option<String>,
+    /// The id of that policy.
+    pub policy: Option<String>,
+}
+
+/// Which way a change goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Direction {
+    /// The new set grants this, and the old one did not.
+    More,
+    /// The old set granted this, and the new one may not.
+    Less,
+    /// It cannot be settled, and so counts as more.
+    Unsettled,
+}
+
+impl Change {
+    fn new(direction: Direction, what: &str) -> Self {
+        Self {
+            task: None,
+            direction,
+            what: printable(what),
+            when: None,
+            policy: None,
+        }
+    }
+}
+
+/// One line, marked `+`, `-` or `?`.
+impl Display for Change {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mark = match self.direction {
+            Direction::More => '+',
+            Direction::Less => '-',
+            Direction::Unsettled => '?',
+        };
+        write!(f, "{mark} {}", self.what)?;
+        self.when
+            .iter()
+            .try_for_each(|when| write!(f, " when {when}"))?;
+        self.policy
+            .iter()
+            .try_for_each(|policy| write!(f, "  [{policy}]"))
+    }
+}
+
+impl PolicySet {
+    /// The tasks of either set whose grant may differ in `new`, for some caller or node.
+    pub fn changed_tasks(&self, new: &Self) -> BTreeSet<String> {
+        let changed: Option<_> = self
+            .diff(new)
+            .changes
+            .into_iter()
+            .map(|change| change.task)
+            .collect();
+        changed.unwrap_or_else(|| {
+            self.tasks()
+                .chain(new.tasks())
+                .map(|task| task.name.clone())
+                .collect()
+        })
+    }
+
+    /// What `new` grants that this set does not, and the reverse, for every caller and node.
+    pub fn diff(&self, new: &Self) -> Difference {
+        use Direction::{Less, Unsettled};
+        let (before, after) = (&self.settings, &new.settings);
+        let mut changes = table_changes("pinned host", &before.hosts, &after.hosts, Unsettled);
+        changes.extend(table_changes(
+            "registry",
+            &before.registries,
+            &after.registries,
+            Less,
+        ));
+        for name in before
+            .tasks
+            .keys()
+            .chain(after.tasks.keys())
+            .collect::<BTreeSet<_>>()
+        {
+            let slices =
+                [self, new].map(|set| set.settings.tasks.get(name).map(|task| set.slice(task)));
+            let [old, new] = slices
+                .each_ref()
+                .map(|slice| slice.as_ref().map(|slice| View::new(slice, None)));
+            let of_task = match new {
+                Some(new) => task_changes(old.as_ref(), &new),
+                None => vec![Change::new(Less, "the task")],
+            };
+            changes.extend(of_task.into_iter().map(|change| Change {
+                task: Some(name.clone()),
+                ..change
+            }));
+        }
+        Difference {
+            grants_more: changes.iter().any(|change| change.direction != Less),
+            changes,
+        }
+    }
+}
+
+/// A new or changed entry cannot be settled. A removed one goes as `removal` says.
+fn table_changes<K: Ord + Display, V: PartialEq + Display>(
+    noun: &str,
+    old: &BTreeMap<K, V>,
+    new: &BTreeMap<K, V>,
+    removal: Direction,
+) -> Vec<Change> {
+    let keys: BTreeSet<_> = old.keys().chain(new.keys()).collect();
+    let changed = keys.into_iter().filter(|key| old.get(key) != new.get(key));
+    let show = |value: Option<&V>| value.map_or("(none)".into(), V::to_string);
+    let change = |key| {
+        let direction = if new.contains_key(key) {
+            Direction::Unsettled
+        } else {
+            removal
+        };
+        Change::new(
+            direction,
+            &format!(
+                "{noun} {key}: {} -> {}",
+                show(old.get(key)),
+                show(new.get(key))
+            ),
+        )
+    };
+    changed.map(change).collect()
+}
+
+fn task_changes(old: Option<&View<'_>>, new: &View<'_>) -> Vec<Change> {
+    let mut changes = match old {
+        Some(old) => definition_changes(&old.slice.task, &new.slice.task),
+        None => vec![Change::new(
+            Direction::More,
+            &format!(
+                "the task, which runs {}",
+                command_text(new.slice.task.command.as_ref())
+            ),
+        )],
+    };
+    for action in Action::ALL {
+        let cells: BTreeSet<_> = old
+            .into_iter()
+            .chain([new])
+            .flat_map(|view| view.cells(action))
+            .collect();
+        // A path is listed only where it changes otherwise than the folder above it.
+        let mut above: Vec<(&Cell, Vec<Change>)> = Vec::new();
+        for cell in &cells {
+            let found = cell_changes(action, cell, old, new);
+            while above
+                .last()
+                .is_some_and(|(folder, _)| !lies_in(cell, folder))
+            {
+                above.pop();
+            }
+            let inherited = above.last().is_some_and(|(_, changes)| *changes == found);
+            let what = format!("{action} {}", cell.label());
+            let listed = found.iter().filter(|_| !inherited).cloned();
+            changes.extend(listed.map(|change| Change {
+                what: printable(&format!("{}{}", what.trim_end(), change.what)),
+                ..change
+            }));
+            above.push((cell, found));
+        }
+    }
+    changes.extend(
+        old.map(|old| upstream_changes(old, new))
+            .unwrap_or_default(),
+    );
+    // A `connect` permit allows every request, which needs no line of its own.
+    let all = changes.clone();
+    changes.retain(|change| {
+        let twin = change.what.strip_prefix("request ").map(|rest| Change {
+            what: format!("connect {rest}"),
+            ..change.clone()
+        });
+        !twin.is_some_and(|twin| all.contains(&twin))
+    });
+    changes
+}
+
+fn lies_in(cell: &Cell, folder: &Cell) -> bool {
+    matches!((cell, folder), (Cell::Path(path), Cell::Path(folder)) if path.is_within(folder))
+}
+
+fn definition_changes(old: &Task, new: &Task) -> Vec<Change> {
+    let mut changes = table_changes("variable", &old.env, &new.env, Direction::Unsettled);
+    let template = |task: &Task| {
+        task.command
+            .as_ref()
+            .map(|command| command.template.clone())
+    };
+    if template(old) != template(new) {
+        let direction = match (&old.command, &new.command) {
+            (None, _) => Direction::Less,
+            (_, None) => Direction::More,
+            _ => Direction::Unsettled,
+        };
+        let [before, after] = [old, new].map(|task| command_text(task.command.as_ref()));
+        changes.push(Change::new(
+            direction,
+            &format!("command: {before} -> {after}"),
+        ));
+    }
+    if let (Some(old), Some(new)) = (&old.command, &new.command) {
+        changes.extend(table_changes(
+            "parameter",
+            &old.params,
+            &new.params,
+            Direction::Less,
+        ));
+    }
+    for ((name, before, old), (_, after, new)) in old
+        .limits
+        .described()
+        .into_iter()
+        .zip(new.limits.described())
+    {
+        let direction = if after > before {
+            Direction::More
+        } else {
+            Direction::Less
+        };
+        changes.extend(
+            (after != before)
+                .then(|| Change::new(direction, &format!("limit {name}: {old} -> {new}"))),
+        );
+    }
+    changes
+}
+
+fn command_text(command: Option<&Command>) -> String {
+    command.map_or("any command".into(), |command| {
+        format!("{:?}", command.template)
+    })
+}
+
+/// The changes on one cell. Their `what` holds only a remark, if that.
+fn cell_changes(
+    action: Action,
+    cell: &Cell,
+    old: Option<&View<'_>>,
+    new: &View<'_>,
+) -> Vec<Change> {
+    let before = old.map(|old| old.terms(action, cell)).unwrap_or_default();
+    let after = new.terms(action, cell);
+    if old.is_some_and(|old| old.is_on_host(cell) != new.is_on_host(cell)) {
+        let (gained, lost) = (
+            gains(&Terms::default(), &after),
+            losses(&before, &Terms::default()),
+        );
+        let whose = |on_host| {
+            if on_host {
+                " (the host's)"
+            } else {
+                " (the task's own)"
+            }
+        };
+        let mark = |change: Change| {
+            let on_host = new.is_on_host(cell) != (change.direction == Direction::Less);
+            Change {
+                what: whose(on_host).into(),
+                ..change
+            }
+        };
+        return gained.into_iter().chain(lost).map(mark).collect();
+    }
+    let mut changes = gains(&before, &after);
+    if changes.is_empty()
+        && old.is_some_and(|old| unmasks_link(cell, &old.conditions(action, cell), &after.rules))
+    {
+        changes.push(Change::new(
+            Direction::Unsettled,
+            " (no longer forbidden, which matters if a link leads from it to a permitted path)",
+        ));
+    }
+    changes.extend(losses(&before, &after));
+    changes
+}
+
+/// Whether a forbid that named this very path is lifted. The sandbox hid its link target too.
+fn unmasks_link(cell: &Cell, old: &Conditions<'_>, new: &Conditions<'_>) -> bool {
+    let Cell::Path(path) = cell else { return false };
+    let naming = |conditions: &Conditions<'_>| {
+        let blocks = conditions
+            .blocks
+            .iter()
+            .filter(|(rule, _)| rule.denies_by_name(path));
+        Formula::any(blocks.map(|(_, when)| when.clone()))
+    };
+    let (old, new) = (naming(old), naming(new));
+    old != new && Formula::all([old, new.not()]).may_hold()
+}
+
+/// The gateway reaches a registry's servers without a permit, unless a forbid stands in the way.
+fn upstream_changes(old: &View<'_>, new: &View<'_>) -> Vec<Change> {
+    let installs = |view: &View<'_>| {
+        view.cells(Action::Install)
+            .iter()
+            .any(|cell| view.terms(Action::Install, cell).allowed().may_hold())
+    };
+    if !installs(old) || !installs(new) {
+        return Vec::new();
+    }
+    let mut changes = Vec::new();
+    for action in [Action::Connect, Action::ReachPrivate] {
+        for cell in old.cells(action).union(&new.cells(action)) {
+            let (before, after) = (old.conditions(action, cell), new.conditions(action, cell));
+            let lifted = absent(&before.blocks, &after.blocks);
+            let lifted = lifted
+                .filter(|(_, when)| Formula::all([when.clone(), after.blocked().not()]).may_hold());
+            let what = format!("packages served from {}", cell.label());
+            changes.extend(lifted.map(|(rule, when)| {
+                caused_by(rule, when, Change::new(Direction::Unsettled, &what))
+            }));
+        }
+    }
+    changes
+}
+
+fn losses(old: &Terms<'_>, new: &Terms<'_>) -> Vec<Change> {
+    gains(new, old)
+        .into_iter()
+        .map(|change| Change {
+            direction: Direction::Less,
+            ..change
+        })
+        .collect()
+}
+
+/// A request that `new` allows and `old` denies matches a permit that `old` lacks, or was held up
+/// by something that `new` lacks. So these are all the ways to gain one.
+fn gains(old: &Terms<'_>, new: &Terms<'_>) -> Vec<Change> {
+    let gain = |parts: Vec<Formula>| match Formula::all(parts).possible() {
+        Possible::Never => None,
+        Possible::Yes => Some(Change::new(Direction::More, "")),
+        Possible::Unsettled => Some(Change::new(Direction::Unsettled, "")),
+    };
+    let added = absent(&new.rules.permits, &old.rules.permits).filter_map(|(rule, when)| {
+        Some(caused_by(
+            rule,
+            when,
+            gain(vec![when.clone(), new.unhindered(), old.allowed().not()])?,
+        ))
+    });
+    let lifted = absent(&old.rules.blocks, &new.rules.blocks).filter_map(|(rule, when)| {
+        Some(caused_by(
+            rule,
+            when,
+            gain(vec![when.clone(), old.rules.permitted(), new.allowed()])?,
+        ))
+    });
+    let mut changes: Vec<_> = added.chain(lifted).collect();
+    if let Some(unreadable) = old
+        .unreadable
+        .clone()
+        .filter(|_| changes.is_empty() && old.unreadable != new.unreadable)
+    {
+        changes.extend(gain(vec![unreadable, new.allowed()]));
+    }
+    changes
+}
+
+type Part<'r> = (&'r Rule, Formula);
+
+/// The parts whose condition is not among `others`.
+fn absent<'p, 'r>(
+    parts: &'p [Part<'r>],
+    others: &'p [Part<'_>],
+) -> impl Iterator<Item = &'p Part<'r>> {
+    parts
+        .iter()
+        .filter(|(_, when)| others.iter().all(|(_, other)| other != when))
+}
+
+fn caused_by(rule: &Rule, when: &Formula, change: Change) -> Change {
+    Change {
+        when: worded(when),
+        policy: Some(rule.id.clone()),
+        ..change
+    }
+}

@@ -1,0 +1,35 @@
+//! What helps people to write a policy folder, and to judge a change to one.
+
+mod cases;
+mod check;
+mod danger;
+mod describe;
+mod diff;
+mod format;
+mod sarif;
+mod suggest;
+mod view;
+
+pub use cases::TestReport;
+pub use danger::{Danger, DangerKind};
+pub use describe::{Entitlement, Summary};
+pub use diff::{Change, Difference, Direction};
+pub use sarif::sarif;
+pub use suggest::{Suggestion, suggest};
+
+/// The files that `stockade policy init` writes, by their path in the folder.
+pub const STARTER: [(&str, &str); 4] = [
+    (
+        "main.cedar",
+        include_str!("../../../../policies/starter/main.cedar"),
+    ),
+    (
+        "tasks.toml",
+        include_str!("../../../../policies/starter/tasks.toml"),
+    ),
+    (
+        "tests/main.toml",
+        include_str!("../../../../policies/starter/tests/main.toml"),
+    ),
+    ("stockade.cedarschema", crate::SCHEMA),
+];

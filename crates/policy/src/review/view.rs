@@ -1,0 +1,188 @@
+//! All that one task may do, as finitely many cases.
+//!
+//! A policy tells resources apart only by the names that it holds. So a few stand-ins, the
+//! *cells*, cover every resource: each named one, one beneath each named domain, and one that
+//! lies in nothing.
+
+use std::collections::BTreeSet;
+
+use crate::cedar::{Conditions, Formula, Kind, Query, Rule, id_of};
+use crate::regions::{NOWHERE, PathRules};
+use crate::set::Slice;
+use crate::{Action, Caller, FindingKind, HostName, Node, SandboxPath, Source};
+
+/// A resource that stands for all those that the policies cannot tell from it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Cell {
+    /// The task itself, for `run`.
+    Task,
+    Path(SandboxPath),
+    /// The id of any other entity. A host's starts with `.` for "beneath this domain", a
+    /// package's ends in `/` for "in this registry".
+    Entity(String),
+}
+
+impl Cell {
+    pub(super) fn unnamed() -> Self {
+        Self::Entity(NOWHERE.into())
+    }
+
+    /// The cell as people read it.
+    pub(super) fn label(&self) -> String {
+        match self {
+            Self::Task => String::new(),
+            Self::Path(path) => path.to_string(),
+            Self::Entity(id) if id == NOWHERE => "*".into(),
+            Self::Entity(id) if id.starts_with('.') => format!("*{id}"),
+            Self::Entity(id) if id.ends_with('/') => format!("{id}*"),
+            Self::Entity(id) => id.clone(),
+        }
+    }
+}
+
+/// One task's rules, for one caller and node or for all.
+pub(super) struct View<'a> {
+    pub slice: &'a Slice,
+    pub paths: PathRules<'a>,
+    parties: Option<(&'a Caller, &'a Node)>,
+}
+
+/// When an action on a cell is allowed.
+#[derive(Default)]
+pub(super) struct Terms<'a> {
+    pub rules: Conditions<'a>,
+    /// For `write` and `execute`: when `read` is lacking.
+    pub unreadable: Option<Formula>,
+}
+
+impl<'a> Terms<'a> {
+    /// When nothing stands against a permit.
+    pub(super) fn unhindered(&self) -> Formula {
+        Formula::any(
+            self.unreadable
+                .clone()
+                .into_iter()
+                .chain([self.rules.blocked()]),
+        )
+        .not()
+    }
+
+    pub(super) fn allowed(&self) -> Formula {
+        Formula::all([self.rules.permitted(), self.unhindered()])
+    }
+
+    /// The permits that allow something here.
+    pub(super) fn effective(&self) -> impl Iterator<Item = &(&'a Rule, Formula)> {
+        let unhindered = self.unhindered();
+        let permits = self.rules.permits.iter();
+        permits.filter(move |(_, when)| Formula::all([when.clone(), unhindered.clone()]).may_hold())
+    }
+}
+
+impl<'a> View<'a> {
+    pub(super) fn new(slice: &'a Slice, parties: Option<(&'a Caller, &'a Node)>) -> Self {
+        Self {
+            slice,
+            paths: PathRules::new(slice),
+            parties,
+        }
+    }
+
+    /// The cells that cover the resources of `action`.
+    pub(super) fn cells(&self, action: Action) -> BTreeSet<Cell> {
+        let named = |actions: &[Action], kind| -> Vec<String> {
+            let rules = actions.iter().flat_map(|action| self.slice.rules(*action));
+            rules
+                .flat_map(|rule| rule.named(kind))
+                .map(|named| id_of(&named.uid).into())
+                .collect()
+        };
+        let ids = match action {
+            Action::Run => return [Cell::Task].into(),
+            Action::Read | Action::Write | Action::Execute => {
+                return self.paths.named.keys().cloned().map(Cell::Path).collect();
+            }
+            Action::Connect | Action::Request | Action::ReachPrivate => {
+                let hosts = named(&[action, Action::Connect], Kind::Host);
+                let domains = hosts.iter().filter(|host| {
+                    host.parse::<HostName>()
+                        .is_ok_and(|host| host.address().is_none())
+                });
+                let beneath: Vec<_> = domains.map(|domain| format!(".{domain}")).collect();
+                [hosts, beneath, vec![NOWHERE.into()]].concat()
+            }
+            Action::UseSecret => named(&[action], Kind::Secret),
+            Action::Install => {
+                let others = self
+                    .slice
+                    .settings
+                    .registries
+                    .keys()
+                    .map(|registry| format!("{registry}/"));
+                others.chain(named(&[action], Kind::Package)).collect()
+            }
+            Action::Release => FindingKind::ALL.map(|kind| kind.to_string()).into(),
+        };
+        ids.into_iter().map(Cell::Entity).collect()
+    }
+
+    /// What the policies for `action` alone say about a cell.
+    pub(super) fn conditions(&self, action: Action, cell: &Cell) -> Conditions<'a> {
+        let rules = match cell {
+            Cell::Path(path) => self.paths.at(action, path),
+            _ => self.slice.rules(action),
+        };
+        self.query(action, cell).conditions(&rules)
+    }
+
+    /// When `action` is allowed on a cell, counting the other actions that bear on it.
+    pub(super) fn terms(&self, action: Action, cell: &Cell) -> Terms<'a> {
+        let mut terms = Terms {
+            rules: self.conditions(action, cell),
+            unreadable: None,
+        };
+        match (action, cell) {
+            (Action::Write | Action::Execute, _) if !terms.rules.permits.is_empty() => {
+                terms.unreadable = Some(self.conditions(Action::Read, cell).allowed().not());
+            }
+            (Action::Request, _) => {
+                let connect = self.conditions(Action::Connect, cell);
+                terms.rules.permits.extend(connect.permits);
+                terms.rules.blocks.extend(connect.blocks);
+            }
+            (Action::Install, Cell::Entity(id)) => {
+                let mut defined = self.slice.settings.registries.keys();
+                if !defined.any(|registry| id.split('/').next() == Some(registry.as_str())) {
+                    return Terms::default();
+                }
+            }
+            _ => {}
+        }
+        terms
+    }
+
+    pub(super) fn is_on_host(&self, cell: &Cell) -> bool {
+        matches!(cell, Cell::Path(path) if self.paths.source(path) == Source::Host)
+    }
+
+    pub(super) fn query(&self, action: Action, cell: &Cell) -> Query<'a> {
+        let mut query = Query::new(action, Some(&self.slice.task));
+        (query.caller, query.node) = self.parties.unzip();
+        match (cell, action) {
+            (Cell::Task, _) => query,
+            (Cell::Path(path), _) => query.on(Kind::Path, path.as_str()),
+            (Cell::Entity(id), Action::UseSecret) => query.on(Kind::Secret, id),
+            (Cell::Entity(id), Action::Install) => query.on(Kind::Package, id),
+            (Cell::Entity(id), Action::Release) => query.on(Kind::Finding, id),
+            (Cell::Entity(id), _) => query.on(Kind::Host, id),
+        }
+    }
+}
+
+/// A condition as people read it; `None` if it always holds.
+pub(super) fn worded(when: &Formula) -> Option<String> {
+    const SHOWN: usize = 400;
+    let text = crate::invalid::printable(&when.to_string());
+    let (shown, cut) = text.split_at(text.floor_char_boundary(SHOWN));
+    (*when != Formula::TRUE).then(|| format!("{shown}{}", if cut.is_empty() { "" } else { "…" }))
+}
