@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use crate::Result;
-use crate::shell::{is_root, run};
+use crate::shell::{is_root, repository, run};
 
 /// Debian packages.
 const PACKAGES: &[&str] = &[
@@ -14,11 +14,39 @@ const PACKAGES: &[&str] = &[
     "nodejs",
     "python3",
     "python3-venv",
+    // Clients and servers of the network tests.
+    "curl",
+    "default-jdk-headless",
+    "postgresql",
+    "python3-h2",
+    "python3-httpx",
+    "python3-pip",
+    "python3-requests",
+    "python3-websockets",
     // CPython's own tests.
     "libpython3.11-testsuite",
 ];
 
+/// Debian has no uv, so it comes from the host's Python package index.
+const UV: &str = "uv==0.13.15";
+
 pub fn install() -> Result {
+    install_packages()?;
+    install_uv()
+}
+
+fn install_uv() -> Result {
+    let tools = repository().join("target/test-tools");
+    if tools.join("bin/uv").exists() {
+        return Ok(());
+    }
+    run(Command::new("/usr/bin/python3")
+        .args(["-m", "venv"])
+        .arg(&tools))?;
+    run(Command::new(tools.join("bin/pip")).args(["install", "--quiet", UV]))
+}
+
+fn install_packages() -> Result {
     let missing: Vec<&str> = PACKAGES
         .iter()
         .copied()

@@ -78,6 +78,11 @@ impl Egress {
         self.0.task.set_decider(decider);
     }
 
+    /// Ends the task's network for good.
+    pub fn close(&self) {
+        self.0.task.closed.cancel();
+    }
+
     /// Completes when the task tries to go beyond its `network` limit, which ends its network.
     pub async fn limit_reached(&self) {
         self.0.task.meter.exceeded().cancelled().await;
@@ -101,7 +106,7 @@ impl Egress {
 
 impl Drop for Egress {
     fn drop(&mut self) {
-        self.0.task.closed.cancel();
+        self.close();
     }
 }
 

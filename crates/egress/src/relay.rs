@@ -49,9 +49,8 @@ pub(crate) fn redacted(
             .iter()
             .all(|value| value.as_bytes().eq_ignore_ascii_case(plain.as_bytes()))
     };
-    if !body.is_end_stream()
-        && !(only(CONTENT_ENCODING, "identity") && only(TRANSFER_ENCODING, "chunked"))
-    {
+    let is_plain = only(CONTENT_ENCODING, "identity") && only(TRANSFER_ENCODING, "chunked");
+    if !is_plain && !body.is_end_stream() {
         return Err(Rejection::Upstream(
             "the server compressed its response unasked, so it cannot be checked for secrets"
                 .into(),

@@ -205,6 +205,13 @@ impl Decider {
             .collect()
     }
 
+    /// The secrets whose values a run needs: those above, and its registries' credentials.
+    pub fn needed_secrets(&self) -> BTreeSet<String> {
+        let registries = self.registries().into_values();
+        let credentials = registries.filter_map(|upstream| upstream.secret);
+        credentials.chain(self.secrets()).collect()
+    }
+
     /// Whether one artifact may be fetched. `binary` is false if it runs code while it installs.
     pub fn install(&self, package: &PackageName, version: &str, binary: bool) -> Decision {
         let query = self

@@ -79,6 +79,11 @@ impl PolicySet {
         })
     }
 
+    /// The upstream that `[registries]` gives for `registry`.
+    pub fn upstream(&self, registry: crate::Registry) -> Option<&crate::Upstream> {
+        self.settings.registries.get(&registry)
+    }
+
     /// The decisions for one task, caller and node. It does not ask whether the caller may run the
     /// task: [`PolicySet::grant`] does.
     pub fn decider(

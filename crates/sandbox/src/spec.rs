@@ -1,6 +1,7 @@
 //! What a caller asks of a sandbox, and what it hears back.
 
 use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -53,6 +54,8 @@ pub struct Spec {
     pub keep_original: bool,
     /// Read-only files to add, outside the scratch folders. They replace built-in ones.
     pub files: Vec<GeneratedFile>,
+    /// More addresses for its loopback interface, so that a listener can stand in for their hosts.
+    pub addresses: Vec<Ipv4Addr>,
 }
 
 impl Spec {
@@ -64,6 +67,7 @@ impl Spec {
             inputs: Vec::new(),
             keep_original: false,
             files: Vec::new(),
+            addresses: Vec::new(),
         }
     }
 }

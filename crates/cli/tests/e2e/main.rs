@@ -12,4 +12,5 @@
 
 mod harness;
 mod host;
+mod network;
 mod sandbox;

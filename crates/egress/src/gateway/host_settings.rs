@@ -5,14 +5,16 @@ use std::process::{Command, Stdio};
 use std::{env, fs};
 
 use stockade_policy::Registry;
+use url::Url;
 
 use crate::Error;
+use crate::request::Destination;
 
 /// The URL of the host's upstream for `registry`, which may hold a user and password.
 ///
 /// Only the user's and the system's settings count. A project's own files could have been written
 /// by a task, and would then choose where the gateway connects.
-pub fn host_registry(registry: Registry) -> Result<String, Error> {
+pub fn host_registry(registry: Registry) -> Result<Url, Error> {
     let (url, hint) = match registry {
         Registry::Pypi => (
             pip_index(),
@@ -27,7 +29,8 @@ pub fn host_registry(registry: Registry) -> Result<String, Error> {
             "set CARGO_REGISTRIES_CRATES_IO_INDEX to the sparse+https:// URL of the index, or replace the source `crates-io` in cargo's config.toml",
         ),
     };
-    url.filter(|url| url.starts_with("http"))
+    url.and_then(|url| url.parse().ok())
+        .filter(|url| Destination::of_url(url).is_some())
         .ok_or(Error::NoRegistry { registry, hint })
 }
 

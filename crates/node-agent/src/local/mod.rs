@@ -1,5 +1,6 @@
 //! A run on this host with no daemon: the caller is the Unix user, and flags can add permits.
 
+mod network;
 mod paths;
 mod tool;
 
@@ -32,6 +33,8 @@ pub struct LocalRun {
     pub execute: Vec<PathBuf>,
     /// Toolchains to permit.
     pub tools: Vec<Tool>,
+    /// Registries to permit every package of.
+    pub registries: Vec<stockade_policy::Registry>,
     /// Permits that need no look at the host.
     pub permits: Vec<Permit>,
 }
@@ -118,12 +121,16 @@ impl LocalRun {
             .as_deref()
             .map(PolicyFolder::read)
             .transpose()?;
+        permits.extend(network::registry_permits(
+            &self.registries,
+            folder.as_ref(),
+        )?);
         let policies = Arc::new(PolicySet::for_local_run(folder.as_ref(), &permits)?);
-        Ok(Job {
+        Ok(network::with_secrets(Job {
             limit_rule: LimitRule::Set,
             inputs,
             base_env: toolchains.env,
             ..Job::new(request, caller(), policies)
-        })
+        })?)
     }
 }

@@ -2,6 +2,7 @@
 
 mod endpoint;
 mod launch;
+mod network;
 mod outcome;
 mod spec;
 mod supervise;
@@ -10,12 +11,13 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use stockade_egress::{Outside, Secrets};
 use stockade_policy::{Caller, Grant, LimitRule, Node, PolicySet, TaskRequest};
 use stockade_protocol::run::{
     Enforcement, RunEvent, RunId, RunInput, RunRequest, RunResult, Status,
 };
 use stockade_sandbox::{Builtin, Config, Error, Launcher};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 
 pub(crate) use spec::{SYSTEM_PATH, sandbox_limits};
 
@@ -54,6 +56,12 @@ pub struct Job {
     pub inputs: Vec<PathBuf>,
     /// Variables that the task gets unless its grant sets them.
     pub base_env: BTreeMap<String, String>,
+    /// The values of the secrets that the task may need. The task never holds them.
+    pub secrets: Secrets,
+    /// How the proxy reaches the world. By default, as this process's environment says.
+    pub outside: Option<Arc<Outside>>,
+    /// Later revisions, which apply to the task's network while it runs.
+    pub revisions: Option<watch::Receiver<Arc<PolicySet>>>,
 }
 
 impl Job {
@@ -69,6 +77,9 @@ impl Job {
             limit_rule: LimitRule::LowerOnly,
             inputs: Vec::new(),
             base_env: BTreeMap::new(),
+            secrets: Secrets::default(),
+            outside: None,
+            revisions: None,
         }
     }
 
@@ -123,7 +134,10 @@ impl Runner {
             inputs_beneath,
             builtins: BUILTINS.to_vec(),
         };
-        Launcher::start(config).map(|launcher| Self { launcher })
+        let launcher = Launcher::start(config)?;
+        // After the fork, so that tasks keep the caller's limit.
+        network::raise_descriptor_limit();
+        Ok(Self { launcher })
     }
 
     /// The guards that every task on this host gets.
@@ -165,18 +179,25 @@ impl Runner {
         input: mpsc::Receiver<RunInput>,
         events: &mpsc::Sender<RunEvent>,
     ) -> Result<RunResult, Error> {
-        let sandbox = launch::ready(self.launcher.create(spec::for_grant(grant, job))?).await?;
-        let (process, streams) = launch::spawn(&sandbox, spec::command(grant, job), &[]).await?;
+        let mut network = network::Network::prepare(job, grant)?;
+        let spec = network.add_to_spec(spec::for_grant(grant, job));
+        let sandbox = launch::ready(self.launcher.create(spec)?).await?;
+        network.listen(&sandbox)?;
+        let command = network.add_to_command(spec::command(grant, job));
+        let (process, streams) = launch::spawn(&sandbox, command, &[]).await?;
         let task = supervise::Task {
             sandbox: &sandbox,
             process: &process,
             events,
         };
         let stdin = job.request.stdin.clone();
-        let ending = task
-            .supervise(streams, stdin, input, grant.limits.output_bytes)
-            .await?;
+        let running = task.supervise(streams, stdin, input, grant.limits.output_bytes);
+        let mut ending = network.watching(job, &sandbox, running).await?;
+        if network.is_limit_reached() {
+            ending.stop.get_or_insert(supervise::Stop::NetworkLimit);
+        }
         Ok(RunResult {
+            denials: network.denials(),
             enforcement: Some(self.enforcement()),
             ..outcome::ended(job, grant, ending)
         })

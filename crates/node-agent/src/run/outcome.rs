@@ -42,6 +42,10 @@ pub(super) fn ended(job: &Job, grant: &Grant, ending: Ending) -> RunResult {
             result.limits_hit.push(Limit::Output);
             ended_by(Limit::Output)
         }
+        (None, Some(Stop::NetworkLimit)) => {
+            result.limits_hit.push(Limit::Network);
+            ended_by(Limit::Network)
+        }
         (None, Some(Stop::Cancelled(reason))) => (Status::Cancelled, Some(reason)),
         (None, None) => by_itself(&exit, &mut result, job, grant),
     };

@@ -31,6 +31,7 @@ pub(super) struct Ending {
 #[derive(Debug, Clone)]
 pub(super) enum Stop {
     OutputLimit,
+    NetworkLimit,
     Cancelled(String),
 }
 

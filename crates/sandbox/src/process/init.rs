@@ -59,7 +59,7 @@ impl Init<'_> {
         let root = mounts::enter_new_root(self.spec, self.config, self.identity)?;
         // Joining after the mounts keeps copied inputs off the task's account.
         self.group.join()?;
-        enter_other_namespaces()?;
+        enter_other_namespaces(self.spec)?;
         let layer = landlock::Layer::prepare(&root.layout, &self.readable)?;
         self.identity.drop_privileges()?;
         settle()?;
@@ -72,7 +72,7 @@ impl Init<'_> {
     }
 }
 
-fn enter_other_namespaces() -> Result<()> {
+fn enter_other_namespaces(spec: &Spec) -> Result<()> {
     let namespaces = [
         (Guard::NetworkNamespace, CloneFlags::CLONE_NEWNET),
         (Guard::IpcNamespace, CloneFlags::CLONE_NEWIPC),
@@ -90,6 +90,7 @@ fn enter_other_namespaces() -> Result<()> {
     )?;
     if flags.contains(CloneFlags::CLONE_NEWNET) {
         network::raise_loopback()?;
+        network::add_addresses(&spec.addresses)?;
     }
     if flags.contains(CloneFlags::CLONE_NEWUTS) {
         nix::unistd::sethostname(mounts::HOST_NAME).step(Cause::Namespaces, "set the host name")?;

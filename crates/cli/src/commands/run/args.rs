@@ -4,7 +4,9 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use stockade_node_agent::local::{LocalRun, Tool};
-use stockade_policy::{ByteSize, Count, Cpus, Invalid, LimitOverrides, TimeSpan};
+use stockade_policy::{
+    ByteSize, Count, Cpus, HostName, Invalid, LimitOverrides, Permit, Registry, TimeSpan,
+};
 use stockade_protocol::run::RunRequest;
 
 #[derive(clap::Args)]
@@ -86,6 +88,12 @@ struct PermitFlags {
     /// Let the task use the toolchain on your PATH: node, python or rust
     #[arg(long, value_name = "TOOL")]
     tool: Vec<Tool>,
+    /// Let the task connect to a host, on ports 80 and 443 unless one is given
+    #[arg(long, value_name = "HOST[:PORT]", value_parser = host_permit)]
+    allow_host: Vec<Permit>,
+    /// Let the task install any package of a registry: pypi, npm or cargo
+    #[arg(long, value_name = "NAME", value_parser = parse::<Registry>)]
+    allow_registry: Vec<Registry>,
 }
 
 impl Args {
@@ -129,7 +137,8 @@ impl Args {
             write: self.permits.write.clone(),
             execute: self.permits.exec.clone(),
             tools: self.permits.tool.clone(),
-            permits: Vec::new(),
+            registries: self.permits.allow_registry.clone(),
+            permits: self.permits.allow_host.clone(),
         }
     }
 
@@ -141,6 +150,8 @@ impl Args {
             ("--write", !self.permits.write.is_empty()),
             ("--exec", !self.permits.exec.is_empty()),
             ("--tool", !self.permits.tool.is_empty()),
+            ("--allow-host", !self.permits.allow_host.is_empty()),
+            ("--allow-registry", !self.permits.allow_registry.is_empty()),
         ]
         .into_iter()
         .find_map(|(flag, given)| given.then_some(flag))
@@ -149,6 +160,11 @@ impl Args {
 
 fn parse<T: FromStr<Err = Invalid>>(text: &str) -> Result<T, String> {
     text.parse().map_err(|error: Invalid| error.with_hint())
+}
+
+fn host_permit(text: &str) -> Result<Permit, String> {
+    let (host, port) = HostName::parse_with_port(text).map_err(|error| error.with_hint())?;
+    Ok(Permit::Host { host, port })
 }
 
 fn key_and_value(text: &str) -> Result<(String, String), &'static str> {

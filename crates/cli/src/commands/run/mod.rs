@@ -122,8 +122,16 @@ fn report(result: &RunResult, json: bool) -> ExitCode {
             print::error(&*error);
             return print::FAILED.into();
         }
-    } else if let Some(message) = &result.message {
-        print::message(message);
+    } else {
+        // The message of a run that was denied already says why.
+        let denials = result.denials.iter();
+        for denial in denials.filter(|_| result.status != Status::Denied) {
+            match &denial.advice {
+                Some(advice) => print::message(format_args!("{denial}\nhint: {advice}")),
+                None => print::message(denial),
+            }
+        }
+        result.message.iter().for_each(print::message);
     }
     result.process_exit_code().into()
 }

@@ -7,4 +7,5 @@ mod isolation;
 pub mod leftovers;
 mod limits;
 mod ordinary_work;
+mod proxy;
 mod streams;

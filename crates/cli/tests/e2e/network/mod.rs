@@ -1,0 +1,7 @@
+//! The proxy, secrets and the package gateway, with real clients and servers on loopback.
+
+mod clients;
+mod packages;
+mod postgres;
+mod rules;
+mod world;
