@@ -8,5 +8,6 @@ pub mod pki;
 pub mod quic;
 pub mod run;
 pub mod sync;
+pub mod transfer;
 
 pub use blob::Blob;

@@ -6,6 +6,6 @@ mod result;
 mod stream;
 
 pub use id::{InvalidRunId, RunId};
-pub use request::{Delegate, RunRequest, TerminalSize};
+pub use request::{Delegate, Files, RunRequest, TerminalSize};
 pub use result::{Enforcement, Finding, Limit, Output, RunResult, Status, Usage};
 pub use stream::{RunEvent, RunInput, StdinWindow};

@@ -237,6 +237,12 @@ mod tests {
     }
 
     #[test]
+    fn replaces_a_secret_of_several_lines_on_a_terminal() {
+        let redactor = Redactor::new(&Secrets::new([("KEY", "first\nsecond")]));
+        assert_eq!(in_chunks(redactor, b"first\r\nsecond", 1), MARK);
+    }
+
+    #[test]
     fn can_keep_the_length() {
         let redactor = Redactor::keeping_length(&Secrets::new([("KEY", "hunter22\n")]));
         assert_eq!(redactor.redact(b"<hunter22>"), b"<********>");

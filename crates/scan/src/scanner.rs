@@ -3,7 +3,7 @@
 use std::io::{self, Cursor, Read, Seek};
 use std::rc::Rc;
 
-use crate::container::{self, Allowance, Format, ZipEnd};
+use crate::container::{self, Allowance, Format, Members, ZipEnd};
 use crate::content::{Inspected, STRIDE};
 use crate::detect::{Origin, Subject, autorun};
 use crate::finding::{Finding, Kind};
@@ -67,6 +67,13 @@ impl Scanner {
         });
         inspection.note_failure(outcome);
         inspection.findings.sort_by_key(|finding| finding.kind);
+        inspection.findings
+    }
+
+    /// Judges a symbolic link at the relative `path`. One that can lead out of its tree is opaque.
+    pub fn scan_link(&self, path: &[u8], target: &[u8]) -> Vec<Finding> {
+        let mut inspection = Inspection::new(&self.secrets);
+        Members::default().link(&mut inspection, path, target, true);
         inspection.findings
     }
 }

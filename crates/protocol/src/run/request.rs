@@ -27,6 +27,8 @@ pub struct RunRequest {
     pub stdin: Option<String>,
     /// Gives the task a terminal of this size.
     pub terminal: Option<TerminalSize>,
+    /// The files that travel on the run's streams.
+    pub files: Files,
     /// Labels that the node must have.
     pub on: BTreeMap<String, String>,
     /// The user for whom a backend with the `delegate` role asks.
@@ -50,6 +52,18 @@ impl RunRequest {
     pub fn task_name(&self) -> &str {
         self.task.as_deref().unwrap_or("shell")
     }
+}
+
+/// Which files travel. `/output` is scanned and listed in the result whether or not it is sent.
+#[derive(Clone, Copy, Debug, Default, Deserialize, Eq, PartialEq, Serialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Files {
+    /// The workspace comes on the input stream, and the task starts once it is whole.
+    pub upload: bool,
+    /// What is released from `/output` goes out on the event stream.
+    pub outputs: bool,
+    /// The changes to `/workspace` go out on the event stream, as a patch.
+    pub patch: bool,
 }
 
 /// A terminal's size in characters.

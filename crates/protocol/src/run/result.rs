@@ -238,16 +238,22 @@ pub struct Usage {
 }
 
 /// A file that a task wrote for its caller.
-#[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize, ToSchema)]
+#[derive(Clone, Debug, Default, Deserialize, Eq, PartialEq, Serialize, ToSchema)]
 pub struct Output {
-    /// The path beneath `/output`.
+    /// The path beneath `/output`, or beneath `/workspace` for a part of the patch.
     pub path: String,
+    /// Present, and true, for a file's part of the patch. The size and hash are that part's.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub patch: bool,
     /// The size.
     pub bytes: u64,
-    /// The SHA-256 of the content, in hex.
+    /// The SHA-256 of the content, in hex. Empty if the content was not read.
     pub sha256: String,
     /// False when the file was withheld.
     pub released: bool,
+    /// Present, and true, when the withheld content went into the quarantine.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub quarantined: bool,
     /// What the scanner found in it.
     pub findings: Vec<Finding>,
 }
@@ -257,8 +263,13 @@ pub struct Output {
 pub struct Finding {
     /// The name of the `Finding` entity in policies.
     pub kind: String,
-    /// What was found, and where.
+    /// What was found.
     pub detail: String,
+    /// Where in the file.
+    pub place: String,
+    /// When policy did not release it: the permit that would, or the advice of the forbid.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub advice: Option<String>,
 }
 
 /// The guards that a host applies.
@@ -287,13 +298,7 @@ mod tests {
         let withheld = |code| {
             result(Status::Exited, |r| {
                 r.exit_code = Some(code);
-                r.outputs.push(Output {
-                    path: "a.csv".into(),
-                    bytes: 1,
-                    sha256: String::new(),
-                    released: false,
-                    findings: Vec::new(),
-                });
+                r.outputs.push(Output::default());
             })
         };
         let limit = |limit| result(Status::Limit, |r| r.limits_hit.push(limit));

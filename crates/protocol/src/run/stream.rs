@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::TerminalSize;
+use crate::transfer::Piece;
 
 /// From the caller to the task.
 #[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
@@ -16,6 +17,8 @@ pub enum RunInput {
     Stdin(#[serde(skip)] Bytes),
     /// The end of standard input.
     StdinClosed,
+    /// Part of the workspace. With `files.upload`, all of them come first, up to [`Piece::End`].
+    File(Piece),
     /// A signal for the command, by its number.
     Signal(i32),
     /// The terminal's new size.
@@ -40,6 +43,7 @@ impl RunInput {
     pub(crate) fn data(&mut self) -> Option<&mut Bytes> {
         match self {
             Self::Stdin(bytes) => Some(bytes),
+            Self::File(piece) => piece.data(),
             Self::StdinClosed | Self::Signal(_) | Self::Resize(_) | Self::Cancel { .. } => None,
         }
     }
@@ -53,6 +57,10 @@ pub enum RunEvent {
     Stdout(#[serde(skip)] Bytes),
     /// More standard error.
     Stderr(#[serde(skip)] Bytes),
+    /// With `files.outputs`: part of what was released from `/output`.
+    Output(Piece),
+    /// With `files.patch`: [`Piece::More`] of the patch, and [`Piece::End`] once it is whole.
+    Patch(Piece),
 }
 
 impl RunEvent {
@@ -60,6 +68,7 @@ impl RunEvent {
     pub(crate) fn data(&mut self) -> Option<&mut Bytes> {
         match self {
             Self::Stdout(bytes) | Self::Stderr(bytes) => Some(bytes),
+            Self::Output(piece) | Self::Patch(piece) => piece.data(),
         }
     }
 }

@@ -12,7 +12,7 @@ pub(super) const LONGEST_PATH: usize = 4096;
 
 /// The members of one archive so far.
 #[derive(Default)]
-pub(super) struct Members {
+pub(crate) struct Members {
     /// Hashes of the links' names, which take less room than the names.
     links: HashSet<u64>,
     hasher: RandomState,
@@ -48,7 +48,7 @@ impl Members {
     }
 
     /// Judges a link. A symbolic one starts from its own folder, a hard one from the top.
-    pub(super) fn link(
+    pub(crate) fn link(
         &mut self,
         inspection: &mut Inspection<'_>,
         path: &[u8],
@@ -64,11 +64,7 @@ impl Members {
                 0
             },
         ) {
-            inspection.report(
-                Kind::Opaque,
-                "a link that leads outside the archive",
-                "name",
-            );
+            inspection.report(Kind::Opaque, "a link that leads outside its tree", "name");
         }
         if symbolic {
             self.links.insert(self.hasher.hash_one(name.as_str()));

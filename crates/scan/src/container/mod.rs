@@ -11,6 +11,7 @@ use std::io::{self, BufRead, BufReader, Read};
 use flate2::bufread::{GzDecoder, ZlibDecoder};
 
 pub(crate) use self::allowance::Allowance;
+pub(crate) use self::members::Members;
 pub(crate) use self::zip::{ZipEnd, opens_as_zip, starts_like_zip, zip};
 use crate::detect::{self, Subject};
 use crate::scanner::Inspection;

@@ -90,7 +90,7 @@ impl Spelling {
         let mut same = true;
         for (index, &wanted) in self.symbols.iter().enumerate() {
             if index > 0 {
-                rest = self.skip_gap(rest);
+                rest = self.skip_gap(rest, wanted);
             }
             match self.read(rest, wanted) {
                 Symbol::Read { symbol, width } => {
@@ -122,9 +122,11 @@ impl Spelling {
     }
 
     /// Skips what `base64`, `xxd -p`, `od` and `openssl` put between symbols.
-    fn skip_gap<'a>(&self, text: &'a [u8]) -> &'a [u8] {
+    fn skip_gap<'a>(&self, text: &'a [u8], wanted: u8) -> &'a [u8] {
         match (self.encoding, text) {
             (Encoding::Base64, [b'\r', b'\n', rest @ ..] | [b'\r' | b'\n', rest @ ..]) => rest,
+            // A terminal turns each line feed into two bytes.
+            (Encoding::Plain, [b'\r', rest @ ..]) if wanted == b'\n' => rest,
             (Encoding::Hex, _) => {
                 let gap = text
                     .iter()

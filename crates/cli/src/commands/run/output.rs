@@ -29,6 +29,7 @@ pub(super) fn receive(
             RunEvent::Stderr(bytes) if collect => collected.stderr.extend(&bytes),
             RunEvent::Stdout(bytes) => stdout.write(&bytes)?,
             RunEvent::Stderr(bytes) => stderr.write(&bytes)?,
+            RunEvent::Output(_) | RunEvent::Patch(_) => {}
         }
     }
     Ok(collected)

@@ -1,0 +1,100 @@
+//! Reads a caller's files for a run elsewhere.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::FileType;
+
+use super::{ByteString, Entry, FileHeader, Folder, Piece, RelativePath, next_chunk};
+
+/// Files, and the contents of folders, that together make a workspace.
+///
+/// As in a local run, a later folder wins over an earlier one and a file over any folder. Links
+/// inside a folder travel as links; sockets, FIFOs and devices are left out.
+#[derive(Debug)]
+pub struct Inputs {
+    paths: Vec<PathBuf>,
+    bytes: u64,
+}
+
+impl Inputs {
+    /// Finds and measures the inputs, with the rights of this process.
+    pub fn open(paths: &[PathBuf]) -> io::Result<Self> {
+        let resolve = |path: &PathBuf| path.canonicalize().map_err(|error| blame(path, &error));
+        let mut paths: Vec<_> = paths.iter().map(resolve).collect::<io::Result<_>>()?;
+        paths.sort_by_key(|path| !path.is_dir());
+        let mut bytes = 0u64;
+        visit_all(&paths, &mut |entry| {
+            if entry.kind() == FileType::RegularFile {
+                bytes = bytes.saturating_add(entry.bytes());
+            }
+            Ok(true)
+        })?;
+        Ok(Self { paths, bytes })
+    }
+
+    /// Gives every piece to `send`, from [`Piece::Total`] to [`Piece::End`].
+    pub fn send(&self, mut send: impl FnMut(Piece) -> io::Result<()>) -> io::Result<()> {
+        send(Piece::Total(self.bytes))?;
+        visit_all(&self.paths, &mut |entry| {
+            match entry.kind() {
+                FileType::Directory => send(Piece::Folder(entry.path.clone()))?,
+                FileType::Symlink => send(Piece::Link(
+                    entry.path.clone(),
+                    ByteString(entry.link_target()?),
+                ))?,
+                FileType::RegularFile => send_file(entry, &mut send)?,
+                _ => {}
+            }
+            Ok(true)
+        })?;
+        send(Piece::End)
+    }
+}
+
+fn visit_all(
+    paths: &[PathBuf],
+    visit: &mut dyn FnMut(&Entry<'_>) -> io::Result<bool>,
+) -> io::Result<()> {
+    paths
+        .iter()
+        .try_for_each(|path| visit_one(path, visit).map_err(|error| blame(path, &error)))
+}
+
+fn visit_one(path: &Path, visit: &mut dyn FnMut(&Entry<'_>) -> io::Result<bool>) -> io::Result<()> {
+    match (path.parent(), path.file_name()) {
+        (Some(parent), Some(name)) if path.is_file() => {
+            visit(&Folder::open(parent)?.entry(RelativePath::join(None, name)?)?).map(drop)
+        }
+        _ if path.is_dir() => Folder::open(path)?.walk(visit),
+        _ => Err(io::Error::other("it is neither a file nor a folder")),
+    }
+}
+
+fn send_file(entry: &Entry<'_>, send: &mut impl FnMut(Piece) -> io::Result<()>) -> io::Result<()> {
+    let (mut file, mut left) = (entry.open_file()?, entry.bytes());
+    let mut read =
+        |left: &mut u64| next_chunk(&mut file, left).map_err(|error| entry.path.blame(error));
+    let header = FileHeader {
+        path: entry.path.clone(),
+        bytes: left,
+        executable: entry.is_executable(),
+        // Build tools compare times.
+        modified: Some((entry.stat.st_mtime, entry.stat.st_mtime_nsec as u32)),
+    };
+    send(Piece::File {
+        header,
+        data: read(&mut left)?,
+    })?;
+    while left > 0 {
+        send(Piece::More(read(&mut left)?))?;
+    }
+    Ok(())
+}
+
+fn blame(path: &Path, error: &io::Error) -> io::Error {
+    io::Error::new(
+        error.kind(),
+        format!("cannot read the input {path:?}: {error}"),
+    )
+}
