@@ -3,8 +3,10 @@
 //! A local run and a fleet run both go through [`Runner::run`].
 
 pub mod doctor;
+mod files;
 pub mod local;
 mod run;
 
+pub use files::Quarantine;
 pub use run::{Job, Runner, RunnerConfig};
 pub use stockade_sandbox::{Error as SandboxError, prepare_cgroups};

@@ -5,6 +5,7 @@ pub mod bundle;
 pub mod frame;
 pub mod link;
 pub mod pki;
+pub mod quarantine;
 pub mod quic;
 pub mod run;
 pub mod sync;

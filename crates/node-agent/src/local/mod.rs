@@ -13,7 +13,7 @@ use stockade_protocol::run::RunRequest;
 
 pub use tool::Tool;
 
-use crate::{Job, RunnerConfig};
+use crate::{Job, Quarantine, RunnerConfig};
 
 /// Where a packaged Stockade keeps its keys.
 const SYSTEM_DATA_FOLDER: &str = "/var/lib/stockade";
@@ -55,6 +55,7 @@ pub fn runner_config() -> RunnerConfig {
     let data = Some(PathBuf::from(SYSTEM_DATA_FOLDER)).filter(|folder| folder.exists());
     RunnerConfig {
         hidden: data.into_iter().collect(),
+        quarantine: Quarantine::of_user(),
         ..RunnerConfig::default()
     }
 }

@@ -1,11 +1,12 @@
 //! The path of every task: `RunRequest -> Grant -> Spec -> process -> RunResult`.
 
 mod endpoint;
-mod launch;
+pub(crate) mod launch;
 mod network;
 mod outcome;
 mod spec;
 mod supervise;
+mod transfer;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -19,10 +20,15 @@ use stockade_protocol::run::{
 use stockade_sandbox::{Builtin, Config, Error, Launcher};
 use tokio::sync::{mpsc, watch};
 
+use crate::files::{Quarantine, collector, parameters};
+
 pub(crate) use spec::{SYSTEM_PATH, sandbox_limits};
 
 /// The functions of this program that can run as a confined process.
-const BUILTINS: &[(&str, Builtin)] = &[];
+const BUILTINS: &[(&str, Builtin)] = &[
+    (collector::NAME, collector::main),
+    (parameters::NAME, parameters::main),
+];
 
 /// The host's own rules, which no policy can override.
 #[derive(Debug, Clone, Default)]
@@ -33,6 +39,8 @@ pub struct RunnerConfig {
     pub grantable: Option<Vec<PathBuf>>,
     /// If set, every input must lie beneath this folder, given with no link in its path.
     pub inputs_beneath: Option<PathBuf>,
+    /// Where withheld files go. Without one they are discarded.
+    pub quarantine: Option<Quarantine>,
 }
 
 /// A request, with all that is needed to decide it.
@@ -117,6 +125,8 @@ impl Job {
 #[derive(Debug, Clone)]
 pub struct Runner {
     launcher: Launcher,
+    inputs_beneath: Option<PathBuf>,
+    quarantine: Option<Quarantine>,
 }
 
 impl Runner {
@@ -127,17 +137,22 @@ impl Runner {
             hidden,
             grantable,
             inputs_beneath,
+            quarantine,
         } = config;
         let config = Config {
             hidden,
             grantable,
-            inputs_beneath,
+            inputs_beneath: inputs_beneath.clone(),
             builtins: BUILTINS.to_vec(),
         };
         let launcher = Launcher::start(config)?;
         // After the fork, so that tasks keep the caller's limit.
         network::raise_descriptor_limit();
-        Ok(Self { launcher })
+        Ok(Self {
+            launcher,
+            inputs_beneath,
+            quarantine,
+        })
     }
 
     /// The guards that every task on this host gets.
@@ -154,8 +169,8 @@ impl Runner {
     /// Closing `input` closes the task's standard input. Closing `events` cancels the run.
     pub async fn run(
         &self,
-        job: Job,
-        input: mpsc::Receiver<RunInput>,
+        mut job: Job,
+        mut input: mpsc::Receiver<RunInput>,
         events: mpsc::Sender<RunEvent>,
     ) -> RunResult {
         let grant = match job
@@ -168,7 +183,14 @@ impl Runner {
                 return RunResult::from_refusal(job.id, task, job.node.name, job.revision, refusal);
             }
         };
-        let outcome = self.run_granted(&job, &grant, input, &events).await;
+        let upload = match self.receive_upload(&mut job, &grant, &mut input).await {
+            Ok(upload) => upload,
+            Err(result) => return *result,
+        };
+        let outcome = self.run_granted(&job, &grant, &mut input, &events).await;
+        if let Some(upload) = upload {
+            upload.remove().await;
+        }
         outcome.unwrap_or_else(|error| outcome::not_started(&job, &error))
     }
 
@@ -176,16 +198,19 @@ impl Runner {
         &self,
         job: &Job,
         grant: &Grant,
-        input: mpsc::Receiver<RunInput>,
+        input: &mut mpsc::Receiver<RunInput>,
         events: &mpsc::Sender<RunEvent>,
     ) -> Result<RunResult, Error> {
         let mut network = network::Network::prepare(job, grant)?;
         let spec = network.add_to_spec(spec::for_grant(grant, job));
         let sandbox = launch::ready(self.launcher.create(spec)?).await?;
+        parameters::check(&sandbox, grant).await?;
         network.listen(&sandbox)?;
         let command = network.add_to_command(spec::command(grant, job));
         let (process, streams) = launch::spawn(&sandbox, command, &[]).await?;
+        let secrets = &transfer::held_secrets(job);
         let task = supervise::Task {
+            secrets,
             sandbox: &sandbox,
             process: &process,
             events,
@@ -196,10 +221,20 @@ impl Runner {
         if network.is_limit_reached() {
             ending.stop.get_or_insert(supervise::Stop::NetworkLimit);
         }
-        Ok(RunResult {
+        let room = ending.output_left;
+        let mut result = RunResult {
             denials: network.denials(),
             enforcement: Some(self.enforcement()),
             ..outcome::ended(job, grant, ending)
-        })
+        };
+        let aftermath = transfer::Aftermath {
+            runner: self,
+            job,
+            grant,
+            secrets,
+            events,
+        };
+        aftermath.release(sandbox, room, input, &mut result).await;
+        Ok(result)
     }
 }

@@ -22,7 +22,9 @@ pub(super) fn not_started(job: &Job, error: &sandbox::Error) -> RunResult {
 }
 
 pub(super) fn ended(job: &Job, grant: &Grant, ending: Ending) -> RunResult {
-    let Ending { exit, report, stop } = ending;
+    let Ending {
+        exit, report, stop, ..
+    } = ending;
     let mut result = job.result(Status::Exited);
     result.limits_hit = report.limits_hit.iter().copied().map(limit).collect();
     result.usage = Usage {
@@ -120,7 +122,7 @@ fn cannot_run(program: &str, error: &io::Error) -> (i32, String) {
     )
 }
 
-fn describe(verb: &str, limit: Limit, job: &Job, grant: &Grant) -> String {
+pub(super) fn describe(verb: &str, limit: Limit, job: &Job, grant: &Grant) -> String {
     let name = limit.to_string();
     let value = grant
         .limits

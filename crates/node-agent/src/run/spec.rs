@@ -18,6 +18,7 @@ pub(super) fn for_grant(grant: &policy::Grant, job: &Job) -> Spec {
     Spec {
         regions: grant.regions.iter().map(region).collect(),
         inputs: job.inputs.clone(),
+        keep_original: job.request.files.patch,
         ..Spec::empty(sandbox_limits(&grant.limits))
     }
 }

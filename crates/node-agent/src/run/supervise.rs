@@ -1,5 +1,6 @@
 //! A running task: carries its streams, passes signals on, and waits for its end.
 
+use std::borrow::Cow;
 use std::convert::Infallible;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -8,6 +9,7 @@ use bytes::Bytes;
 use stockade_protocol::run::{RunEvent, RunInput, StdinWindow};
 use stockade_sandbox::switches::{Guard, is_on};
 use stockade_sandbox::{Error, Exit, Process, Report, Sandbox, Streams};
+use stockade_scan::{Redactor, Secrets};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
@@ -18,6 +20,7 @@ pub(super) struct Task<'a> {
     pub(super) sandbox: &'a Sandbox,
     pub(super) process: &'a Process,
     pub(super) events: &'a mpsc::Sender<RunEvent>,
+    pub(super) secrets: &'a Secrets,
 }
 
 /// How a task ended. Every process of it is dead.
@@ -26,6 +29,8 @@ pub(super) struct Ending {
     pub(super) report: Report,
     /// Why the agent ended the task, if it did.
     pub(super) stop: Option<Stop>,
+    /// What its streams left of the `output` limit.
+    pub(super) output_left: u64,
 }
 
 #[derive(Debug, Clone)]
@@ -52,7 +57,7 @@ impl Task<'_> {
         self,
         streams: Streams,
         whole_stdin: Option<String>,
-        input: mpsc::Receiver<RunInput>,
+        input: &mut mpsc::Receiver<RunInput>,
         output_limit: u64,
     ) -> Result<Ending, Error> {
         let open = |descriptor| Endpoint::new(descriptor).map_err(failed);
@@ -100,6 +105,7 @@ impl Task<'_> {
             exit,
             report,
             stop: this.stop.into_inner(),
+            output_left: this.output_left.into_inner(),
         })
     }
 }
@@ -117,6 +123,7 @@ impl Supervision<'_> {
         event: fn(Bytes) -> RunEvent,
     ) -> Result<(), Error> {
         let Some(from) = from else { return Ok(()) };
+        let mut redactor = Redactor::new(self.task.secrets);
         while let Some(mut chunk) = from.read(&self.dead).await.map_err(failed)? {
             let wanted = chunk.len() as u64;
             let left = self.output_left.load(Ordering::Relaxed);
@@ -126,22 +133,32 @@ impl Supervision<'_> {
                 self.end(Stop::OutputLimit);
                 chunk.truncate(left as usize);
             }
-            if !chunk.is_empty() {
-                self.abandoned
-                    .run_until_cancelled(self.task.events.send(event(chunk)))
-                    .await;
-            }
+            let redacted = match redactor.push(&chunk) {
+                Cow::Borrowed(_) => chunk,
+                Cow::Owned(bytes) => bytes.into(),
+            };
+            self.emit(event, redacted).await;
             if wanted > left {
-                break;
+                // What is held back may be a secret that the limit cut.
+                return Ok(());
             }
         }
+        self.emit(event, redactor.finish().into()).await;
         Ok(())
+    }
+
+    async fn emit(&self, event: fn(Bytes) -> RunEvent, bytes: Bytes) {
+        if !bytes.is_empty() {
+            self.abandoned
+                .run_until_cancelled(self.task.events.send(event(bytes)))
+                .await;
+        }
     }
 
     /// Acts on what the caller sends, for as long as the supervision lasts.
     async fn obey(
         &self,
-        mut input: mpsc::Receiver<RunInput>,
+        input: &mut mpsc::Receiver<RunInput>,
         whole_stdin: Option<String>,
         queue: mpsc::Sender<Bytes>,
         terminal: Option<&Endpoint>,

@@ -5,9 +5,10 @@ use std::str::FromStr;
 
 use stockade_node_agent::local::{LocalRun, Tool};
 use stockade_policy::{
-    ByteSize, Count, Cpus, HostName, Invalid, LimitOverrides, Permit, Registry, TimeSpan,
+    ByteSize, Count, Cpus, FindingKind, HostName, Invalid, LimitOverrides, Permit, Registry,
+    TimeSpan,
 };
-use stockade_protocol::run::RunRequest;
+use stockade_protocol::run::{Files, RunRequest};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -26,6 +27,12 @@ pub(crate) struct Args {
     /// A file, or a folder's contents, to put in /workspace; the original never changes
     #[arg(long = "in", value_name = "PATH")]
     pub(super) inputs: Vec<PathBuf>,
+    /// The folder that receives what the task writes to /output, once it is scanned
+    #[arg(long, value_name = "DIR")]
+    pub(super) out: Option<PathBuf>,
+    /// The file that receives the task's changes to /workspace, as a patch for `git apply`
+    #[arg(long, value_name = "FILE")]
+    pub(super) patch: Option<PathBuf>,
     /// The folder in which the command starts [default: /workspace]
     #[arg(long, value_name = "PATH")]
     cwd: Option<String>,
@@ -94,6 +101,9 @@ struct PermitFlags {
     /// Let the task install any package of a registry: pypi, npm or cargo
     #[arg(long, value_name = "NAME", value_parser = parse::<Registry>)]
     allow_registry: Vec<Registry>,
+    /// Deliver files with this finding: secret, formula, script, macro, executable, autorun, pickle or opaque
+    #[arg(long, value_name = "FINDING", value_delimiter = ',', value_parser = parse::<FindingKind>)]
+    release: Vec<FindingKind>,
 }
 
 impl Args {
@@ -124,12 +134,18 @@ impl Args {
                 network,
             },
             cwd: self.cwd.clone(),
+            files: Files {
+                upload: false,
+                outputs: self.out.is_some(),
+                patch: self.patch.is_some(),
+            },
             terminal: self.tty.then(super::terminal::size),
             ..RunRequest::default()
         }
     }
 
     pub(super) fn local(&self) -> LocalRun {
+        let releases = self.permits.release.iter().copied().map(Permit::Release);
         LocalRun {
             policies: self.policies.clone(),
             inputs: self.inputs.clone(),
@@ -138,7 +154,13 @@ impl Args {
             execute: self.permits.exec.clone(),
             tools: self.permits.tool.clone(),
             registries: self.permits.allow_registry.clone(),
-            permits: self.permits.allow_host.clone(),
+            permits: self
+                .permits
+                .allow_host
+                .iter()
+                .cloned()
+                .chain(releases)
+                .collect(),
         }
     }
 
@@ -149,6 +171,7 @@ impl Args {
             ("--read", !self.permits.read.is_empty()),
             ("--write", !self.permits.write.is_empty()),
             ("--exec", !self.permits.exec.is_empty()),
+            ("--release", !self.permits.release.is_empty()),
             ("--tool", !self.permits.tool.is_empty()),
             ("--allow-host", !self.permits.allow_host.is_empty()),
             ("--allow-registry", !self.permits.allow_registry.is_empty()),

@@ -1,6 +1,7 @@
 //! `stockade run`.
 
 mod args;
+mod files;
 mod input;
 mod output;
 mod terminal;
@@ -13,6 +14,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use stockade_node_agent::Runner;
 use stockade_node_agent::local::{self, LocalError};
 use stockade_protocol::run::{RunEvent, RunId, RunInput, RunRequest, RunResult, Status};
+use stockade_protocol::transfer::Delivery;
 use tokio::sync::mpsc;
 
 pub(crate) use args::Args;
@@ -83,7 +85,7 @@ fn run_locally(args: &Args, request: RunRequest) -> Result<RunResult, Failure> {
     let runner = Runner::start(local::runner_config())
         .map_err(|error| Failure::Refused(Status::Error, error.with_hint()))?;
     let job = args.local().into_job(request).map_err(Failure::Local)?;
-    attach(args, async |input, events| {
+    attach(args, files::delivery(args)?, async |input, events| {
         runner.run(job, input, events).await
     })
     .map_err(Failure::Io)
@@ -92,6 +94,7 @@ fn run_locally(args: &Args, request: RunRequest) -> Result<RunResult, Failure> {
 /// Connects this process's streams and signals to a run, until it ends.
 fn attach(
     args: &Args,
+    delivery: Delivery,
     run: impl AsyncFnOnce(mpsc::Receiver<RunInput>, mpsc::Sender<RunEvent>) -> RunResult,
 ) -> io::Result<RunResult> {
     let runtime = tokio::runtime::Builder::new_current_thread()
@@ -102,14 +105,18 @@ fn attach(
         let input = input::start(args.tty)?;
         let (events, received) = mpsc::channel(4);
         let collect = args.json;
-        let output = tokio::task::spawn_blocking(move || output::receive(received, collect));
-        let result = run(input, events).await;
+        let output =
+            tokio::task::spawn_blocking(move || output::receive(received, collect, delivery));
+        let mut result = run(input, events).await;
         // A run that was cancelled does not wait for a reader that has stalled.
         let patience = tokio::time::sleep(std::time::Duration::from_secs(1));
         let collected = tokio::select! {
             collected = output => collected??,
             () = patience, if result.status == Status::Cancelled && !collect => Default::default(),
         };
+        if let Some(error) = collected.undelivered {
+            (result.status, result.message) = (Status::Error, Some(error.to_string()));
+        }
         Ok(result.with_streams(collected.stdout, collected.stderr))
     });
     runtime.shutdown_background();
@@ -124,13 +131,17 @@ fn report(result: &RunResult, json: bool) -> ExitCode {
         }
     } else {
         // The message of a run that was denied already says why.
-        let denials = result.denials.iter();
+        let denials = result
+            .denials
+            .iter()
+            .filter(|denial| denial.action != "release");
         for denial in denials.filter(|_| result.status != Status::Denied) {
             match &denial.advice {
                 Some(advice) => print::message(format_args!("{denial}\nhint: {advice}")),
                 None => print::message(denial),
             }
         }
+        files::report_withheld(result);
         result.message.iter().for_each(print::message);
     }
     result.process_exit_code().into()

@@ -6,32 +6,44 @@ use std::os::fd::AsFd;
 use rustix::event::PollFlags;
 use rustix::io::Errno;
 use stockade_protocol::run::RunEvent;
+use stockade_protocol::transfer::Delivery;
 use stockade_scan::TerminalFilter;
 use tokio::sync::mpsc;
+
+use super::files::Progress;
 
 /// Standard output and standard error, when they were collected.
 #[derive(Default)]
 pub(super) struct Collected {
     pub(super) stdout: Vec<u8>,
     pub(super) stderr: Vec<u8>,
+    /// Why a file could not be written.
+    pub(super) undelivered: Option<io::Error>,
 }
 
 /// Handles events until there are no more. It blocks, so it needs a thread of its own.
 pub(super) fn receive(
     mut events: mpsc::Receiver<RunEvent>,
     collect: bool,
+    mut delivery: Delivery,
 ) -> io::Result<Collected> {
     let mut collected = Collected::default();
     let (mut stdout, mut stderr) = (Stream::new(io::stdout()), Stream::new(io::stderr()));
+    let mut progress = Progress::new("receiving");
     while let Some(event) = events.blocking_recv() {
         match event {
             RunEvent::Stdout(bytes) if collect => collected.stdout.extend(&bytes),
             RunEvent::Stderr(bytes) if collect => collected.stderr.extend(&bytes),
             RunEvent::Stdout(bytes) => stdout.write(&bytes)?,
             RunEvent::Stderr(bytes) => stderr.write(&bytes)?,
-            RunEvent::Output(_) | RunEvent::Patch(_) => {}
+            RunEvent::Output(piece) => {
+                progress.note(&piece);
+                delivery.output(piece);
+            }
+            RunEvent::Patch(piece) => delivery.patch(piece),
         }
     }
+    collected.undelivered = delivery.finish().err();
     Ok(collected)
 }
 
