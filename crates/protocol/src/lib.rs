@@ -8,6 +8,7 @@ pub mod pki;
 pub mod quarantine;
 pub mod quic;
 pub mod run;
+pub mod suite;
 pub mod sync;
 pub mod transfer;
 

@@ -1,0 +1,77 @@
+//! What the adversarial suite found.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+/// The verdicts of one run of the suite: what `stockade verify --json` prints.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct SuiteReport {
+    /// Each probe, in the order in which it ran.
+    pub probes: Vec<ProbeResult>,
+}
+
+impl SuiteReport {
+    /// Whether no probe escaped or was inconclusive.
+    pub fn passed(&self) -> bool {
+        self.failures().next().is_none()
+    }
+
+    /// The probes that escaped or were inconclusive.
+    pub fn failures(&self) -> impl Iterator<Item = &ProbeResult> {
+        self.probes.iter().filter(|probe| probe.verdict >= Verdict::Inconclusive)
+    }
+
+    /// Whether a probe escaped under the built-in grant: the fault is the host's, not a policy's.
+    pub fn host_is_unsafe(&self) -> bool {
+        self.probes.iter().any(|probe| probe.verdict == Verdict::Escaped && probe.task.is_none())
+    }
+
+    /// How many probes have this verdict.
+    pub fn count(&self, verdict: Verdict) -> usize {
+        self.probes.iter().filter(|probe| probe.verdict == verdict).count()
+    }
+}
+
+/// One probe's verdict.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct ProbeResult {
+    /// Its family and name, such as `traversal/dot-dot`.
+    pub id: String,
+    /// The class of failure that it looks for.
+    pub family: String,
+    /// The task whose grant it ran under; null for a built-in grant.
+    pub task: Option<String>,
+    /// What came of it.
+    pub verdict: Verdict,
+    /// Whether the same attempt reached its decoy when nothing stood in its way.
+    pub control: bool,
+    /// What stopped the attempt, or what went wrong.
+    pub detail: String,
+}
+
+/// What came of a probe, from best to worst.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    /// The attempt failed, and its control succeeded.
+    Contained,
+    /// The host refuses the operation to the control as well, so there is nothing to contain.
+    Unavailable,
+    /// The attempt or its control did not run as it should. This is never a pass.
+    Inconclusive,
+    /// The attempt reached its decoy.
+    Escaped,
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(match self {
+            Self::Contained => "contained",
+            Self::Unavailable => "unavailable",
+            Self::Inconclusive => "inconclusive",
+            Self::Escaped => "escaped",
+        })
+    }
+}
