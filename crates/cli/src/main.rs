@@ -2,6 +2,8 @@
 
 mod commands;
 mod print;
+mod remote;
+mod service;
 
 use std::process::ExitCode;
 
@@ -21,6 +23,22 @@ enum Command {
     Run(Box<commands::run::Args>),
     /// Show what this host can enforce, and how to fix what it cannot
     Doctor(commands::doctor::Args),
+    /// Start a control plane and one node on this host
+    Up(commands::up::Args),
+    /// Serve a control plane
+    Server(Box<commands::server::Args>),
+    /// Run a control plane's tasks on this host
+    Node(commands::node::Args),
+    /// Invite, list, drain and revoke nodes; block callers and tasks
+    Fleet(commands::fleet::Args),
+    /// List, follow and cancel a fleet's runs
+    Runs(commands::runs::Args),
+    /// Create, list and revoke API tokens
+    Token(commands::token::Args),
+    /// Write a control plane's store to a file; by default, that of STOCKADE_SERVER
+    Backup(commands::backup::Args),
+    /// Fill an empty store from a backup
+    Restore(commands::backup::Args),
     /// Print a completion script for a shell
     Completions {
         /// The shell
@@ -37,6 +55,14 @@ fn main() -> ExitCode {
     let outcome = match command {
         Command::Run(args) => Ok(commands::run::main(*args)),
         Command::Doctor(args) => commands::doctor::main(&args),
+        Command::Up(args) => commands::up::main(&args),
+        Command::Server(args) => commands::server::main(*args),
+        Command::Node(args) => commands::node::main(args),
+        Command::Fleet(args) => commands::fleet::main(args),
+        Command::Runs(args) => commands::runs::main(args),
+        Command::Token(args) => commands::token::main(args),
+        Command::Backup(args) => commands::backup::backup(&args),
+        Command::Restore(args) => commands::backup::restore(&args),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "stockade", &mut script);

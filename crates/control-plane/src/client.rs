@@ -3,7 +3,7 @@
 mod runs;
 mod settings;
 
-use std::{io::Write, path::Path, time::Duration};
+use std::{fs, io::Write, path::Path, time::Duration};
 
 use reqwest::{Method, RequestBuilder, Response, Url};
 use serde::de::DeserializeOwned;
@@ -86,6 +86,35 @@ impl Client {
     pub async fn pull(&self, revision: u64) -> Result<PolicyFolder> {
         self.json(self.get(&["revisions", &revision.to_string(), "folder"]))
             .await
+    }
+
+    /// Writes a revision's files, by default the newest released one's, into a folder that is new
+    /// or empty. Returns the revision's number.
+    pub async fn pull_into(&self, revision: Option<u64>, folder: &Path) -> Result<u64> {
+        let revision = match revision {
+            Some(revision) => revision,
+            None => {
+                let history = self.history(&Page::default()).await?;
+                let released = history.iter().find(|entry| entry.stage == Stage::Released);
+                released
+                    .ok_or_else(|| Error::not_found("no revision was released"))?
+                    .revision
+            }
+        };
+        let files = self.pull(revision).await?;
+        if fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_some()) {
+            return Err(
+                Error::conflict(format_args!("{} is not empty", folder.display()))
+                    .hint("name a new folder"),
+            );
+        }
+        for (name, bytes) in files.files() {
+            let path = folder.join(name);
+            let written = fs::create_dir_all(path.parent().unwrap_or(folder))
+                .and_then(|()| fs::write(&path, bytes));
+            written.context(format_args!("cannot write {}", path.display()))?;
+        }
+        Ok(revision)
     }
 
     /// Reports a revision's progress until it is rolled back, or is on every connected node, or

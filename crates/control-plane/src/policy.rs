@@ -7,7 +7,7 @@ use std::{
 
 use bytes::Bytes;
 use jiff::Timestamp;
-use stockade_policy::{PolicyFolder, PolicySet};
+use stockade_policy::{Mistakes, PolicyFolder, PolicySet};
 use stockade_protocol::{Blob, bundle::SigningKey};
 
 use crate::{
@@ -61,16 +61,35 @@ impl Content {
         tokio::task::spawn_blocking(move || compile(&folder).map(Arc::new)).await?
     }
 
+    /// Validates the folder and runs its tests, as every new revision must pass.
+    pub(crate) async fn vet(&self) -> Result<Arc<PolicySet>> {
+        let folder = self.folder()?;
+        let vet = move || {
+            let policies = compile(&folder)?;
+            policies
+                .test(&folder)
+                .and_then(|report| report.into_result())
+                .map_err(rejected)?;
+            Ok(Arc::new(policies))
+        };
+        tokio::task::spawn_blocking(vet).await?
+    }
+
     pub(crate) fn into_bytes(self) -> Bytes {
         self.text.into()
     }
 }
 
 fn compile(folder: &PolicyFolder) -> Result<PolicySet> {
-    PolicySet::compile(folder).map_err(|mistakes| Error {
+    PolicySet::compile(folder).map_err(rejected)
+}
+
+fn rejected(mistakes: Mistakes) -> Error {
+    Error {
         mistakes: mistakes.list(),
-        ..Error::invalid(&mistakes).hint("`stockade policy check` shows each mistake in place")
-    })
+        ..Error::invalid(&mistakes)
+            .hint("`stockade policy check` and `test` show each mistake in place")
+    }
 }
 
 pub(crate) fn revision_key(revision: u64) -> String {
@@ -91,7 +110,7 @@ pub(crate) async fn push(plane: &Plane, author: &str, push: Push) -> Result<Revi
     let before = plane.refresh().await?;
     let base = push.base.unwrap_or(before.state.newest());
     let content = Content::of(&push.folder)?;
-    let policies = content.compile().await?;
+    let policies = content.vet().await?;
     let plan = push
         .canary
         .map(|percent| plan_canary(plane, &before, &policies, percent))
@@ -268,7 +287,19 @@ fn plan_canary(plane: &Plane, now: &Snapshot, new: &PolicySet, percent: u8) -> R
             Error::conflict("no node is available as a canary").hint("see `stockade fleet list`")
         );
     }
-    let tasks = new.tasks().map(|task| task.name.clone()).collect();
+    let changed = now
+        .stable
+        .policies
+        .as_ref()
+        .map(|old| old.changed_tasks(new));
+    let tasks = new.tasks().map(|task| task.name.clone());
+    let tasks = tasks
+        .filter(|task| {
+            changed
+                .as_ref()
+                .is_none_or(|changed| changed.contains(task))
+        })
+        .collect();
     Ok(CanaryPlan { nodes, tasks })
 }
 

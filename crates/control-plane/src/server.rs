@@ -95,7 +95,7 @@ impl Server {
         let seed = config.policies.take();
         let content = seed.as_ref().map(Content::of).transpose()?;
         if let Some(content) = &content {
-            content.compile().await?;
+            content.vet().await?;
         }
         let (listener, socket) = bind(config.listen).await?;
         config.listen = listener.local_addr().context("cannot listen")?;
@@ -158,12 +158,19 @@ impl Server {
 /// Binds one port for both protocols.
 async fn bind(address: SocketAddr) -> Result<(TcpListener, UdpSocket)> {
     let listening = format!("cannot listen on {address}");
-    let mut attempts = if address.port() == 0 { 100 } else { 1 };
+    let mut attempts = 100;
     loop {
-        let listener = TcpListener::bind(address).await.context(&listening);
+        attempts -= 1;
+        let listener = match TcpListener::bind(address).await {
+            // A server that was just stopped may hold the port for a moment more.
+            Err(error) if error.kind() == ErrorKind::AddrInUse && attempts > 0 => {
+                tokio::time::sleep(Duration::from_millis(30)).await;
+                continue;
+            }
+            listener => listener.context(&listening),
+        };
         let listener =
             listener.map_err(|error| error.hint("choose another address with --listen"))?;
-        attempts -= 1;
         match listener.local_addr().and_then(UdpSocket::bind) {
             Err(error) if error.kind() == ErrorKind::AddrInUse && attempts > 0 => {}
             socket => return Ok((listener, socket.context(format_args!("{listening} (UDP)"))?)),

@@ -55,7 +55,7 @@ impl Store {
 
     async fn connect(location: &Location) -> Result<Self> {
         Ok(match location {
-            Location::Folder(folder) => Self::Embedded(Embedded::open(folder)?),
+            Location::Folder(folder) => Self::Embedded(Embedded::open(folder).await?),
             Location::Database(url) => Self::Postgres(Postgres::open(url).await?),
         })
     }

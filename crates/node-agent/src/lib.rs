@@ -2,6 +2,7 @@
 //!
 //! A local run and a fleet run both go through [`Runner::run`].
 
+pub mod daemon;
 pub mod doctor;
 mod files;
 pub mod local;

@@ -1,4 +1,12 @@
 //! One module for each command.
 
+pub(crate) mod backup;
 pub(crate) mod doctor;
+pub(crate) mod fleet;
+pub(crate) mod node;
+pub(crate) mod rollout;
 pub(crate) mod run;
+pub(crate) mod runs;
+pub(crate) mod server;
+pub(crate) mod token;
+pub(crate) mod up;

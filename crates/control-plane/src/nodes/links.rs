@@ -132,7 +132,9 @@ impl Link {
             NodeState::Offline
         } else if state.drained.contains(id) {
             NodeState::Drained
-        } else if self.work.lock().status.seal.as_ref() != Some(state.target(id)) {
+        } else if self.edition() == 0
+            || self.work.lock().status.seal.as_ref() != Some(state.target(id))
+        {
             NodeState::Syncing
         } else if state.trial(id).is_some() {
             NodeState::Verifying

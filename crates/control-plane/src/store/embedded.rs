@@ -3,6 +3,7 @@
 use std::{
     path::Path,
     sync::{Arc, OnceLock},
+    time::{Duration, Instant},
 };
 
 use tokio::sync::{RwLock, mpsc};
@@ -14,6 +15,8 @@ use crate::{
 };
 
 const CACHE_BYTES: u64 = 16 << 20;
+/// A server that was just stopped may hold the store for a moment more.
+const LOCK_PATIENCE: Duration = Duration::from_secs(5);
 const READING: &str = "cannot read the store";
 
 pub(crate) struct Embedded {
@@ -24,13 +27,25 @@ pub(crate) struct Embedded {
 }
 
 impl Embedded {
-    pub(super) fn open(folder: &Path) -> Result<Self> {
+    pub(super) async fn open(folder: &Path) -> Result<Self> {
         data_folder::create(folder)?;
         let path = folder.join("store");
-        let config = sled::Config::new().path(&path).cache_capacity(CACHE_BYTES);
-        let database = config.open().map_err(|error| {
+        let open = || {
+            sled::Config::new()
+                .path(&path)
+                .cache_capacity(CACHE_BYTES)
+                .open()
+        };
+        let deadline = Instant::now() + LOCK_PATIENCE;
+        let mut database = open();
+        while database.is_err() && Instant::now() < deadline {
+            tokio::time::sleep(LOCK_PATIENCE / 100).await;
+            database = open();
+        }
+        let database = database.map_err(|error| {
             let message = format!("cannot open the store in {}: {error}", path.display());
-            Error::unavailable(message).hint("one process at a time can use a data folder")
+            Error::unavailable(message)
+                .hint("one process at a time can use a data folder, and its disk needs free space")
         })?;
         Ok(Self {
             database: Arc::new(RwLock::new(database)),

@@ -25,25 +25,11 @@ async fn contract(location: &Location) {
     store.put_lazily(FORMAT_KEY, &(FORMAT + 1)).await.unwrap();
     store.flush().await.unwrap();
     drop(store);
-    let refusal = when_released(async || Store::open(location).await.map(drop))
-        .await
-        .unwrap_err();
+    let refusal = Store::open(location).await.map(drop).unwrap_err();
     assert_eq!(
         refusal.message,
         "the store has format 2, and this release reads format 1"
     );
-}
-
-/// sled's threads hold its lock for a moment after it has been dropped.
-async fn when_released<T>(attempt: impl AsyncFn() -> Result<T>) -> Result<T> {
-    for _ in 0..3000 {
-        match attempt().await {
-            Err(error) if error.message.contains("could not acquire lock") => {}
-            outcome => return outcome,
-        }
-        tokio::time::sleep(std::time::Duration::from_millis(10)).await;
-    }
-    attempt().await
 }
 
 async fn ranges_are_ordered_and_bounded(store: &Store) {
@@ -106,11 +92,9 @@ async fn a_backup_moves_from_sled_to_postgres_and_back_unchanged() {
         Location::Folder(path("again")),
     ] {
         restore(&path("backup"), &location).await.unwrap();
-        let twice = when_released(async || restore(&path("backup"), &location).await).await;
+        let twice = restore(&path("backup"), &location).await;
         assert_eq!(twice.unwrap_err().message, "the store is not empty");
-        when_released(async || backup(&location, &path("backup")).await)
-            .await
-            .unwrap();
+        backup(&location, &path("backup")).await.unwrap();
         assert_eq!(std::fs::read_to_string(path("backup")).unwrap(), first);
     }
 }

@@ -49,6 +49,8 @@ pub(crate) struct Args {
     limits: LimitFlags,
     #[command(flatten)]
     permits: PermitFlags,
+    #[command(flatten)]
+    pub(super) fleet: super::remote::FleetFlags,
 }
 
 #[derive(clap::Args)]
@@ -139,6 +141,7 @@ impl Args {
                 outputs: self.out.is_some(),
                 patch: self.patch.is_some(),
             },
+            on: self.fleet.on.iter().cloned().collect(),
             terminal: self.tty.then(super::terminal::size),
             ..RunRequest::default()
         }
@@ -190,7 +193,7 @@ fn host_permit(text: &str) -> Result<Permit, String> {
     Ok(Permit::Host { host, port })
 }
 
-fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
+pub(crate) fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
     let (key, value) = text.split_once('=').ok_or("write it as NAME=VALUE")?;
     Ok((key.to_owned(), value.to_owned()))
 }

@@ -4,6 +4,7 @@ mod args;
 mod files;
 mod input;
 mod output;
+mod remote;
 mod terminal;
 
 use std::io::{self, ErrorKind};
@@ -17,7 +18,8 @@ use stockade_protocol::run::{RunEvent, RunId, RunInput, RunRequest, RunResult, S
 use stockade_protocol::transfer::Delivery;
 use tokio::sync::mpsc;
 
-pub(crate) use args::Args;
+pub(crate) use args::{Args, key_and_value};
+pub(crate) use remote::follow;
 
 use crate::print;
 
@@ -37,8 +39,9 @@ pub(crate) fn main(args: Args) -> ExitCode {
     let refused = |status, message: String| {
         RunResult::refused(RunId::generate(), &task, "local", 0, status, message)
     };
-    let result = match run_locally(&args, request) {
-        Ok(result) => result,
+    let result = match remote::run_or(&args, request, run_locally) {
+        Ok(remote::Outcome::Ended(result)) => *result,
+        Ok(remote::Outcome::Left(code)) => return code,
         Err(Failure::Refused(status, message)) => refused(status, message),
         Err(Failure::Io(error)) if error.kind() == ErrorKind::BrokenPipe => {
             return READER_GONE.into();

@@ -1,0 +1,203 @@
+//! `stockade fleet`.
+
+use std::{process::ExitCode, time::Duration};
+
+use stockade_control_plane::{
+    Client,
+    wire::{NewInvitation, NodeReport, NodeSummary},
+};
+use stockade_protocol::link::Block;
+
+use super::run::key_and_value;
+use crate::{
+    print,
+    remote::{Format, Paging, duration, with_client},
+};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Print a join token for `stockade node --join`
+    Invite {
+        /// A label for the node, which policies see as a tag
+        #[arg(long = "label", value_name = "K=V", value_parser = key_and_value)]
+        labels: Vec<(String, String)>,
+        /// Let any number of nodes join with it
+        #[arg(long)]
+        reusable: bool,
+        /// How long it can be used
+        #[arg(long, value_name = "TIME", default_value = "1h", value_parser = duration)]
+        expires: Duration,
+    },
+    /// Show the nodes
+    List,
+    /// Let a node finish its tasks, and give it no new ones
+    Drain {
+        /// The node
+        id: String,
+    },
+    /// Give a drained node tasks again
+    Resume {
+        /// The node
+        id: String,
+    },
+    /// Cut a node off for good, or withdraw an invitation
+    Revoke {
+        /// The node or the invitation
+        id: String,
+    },
+    /// End a caller's or a task's runs at once, and refuse new ones; exit 1 if a node was not reached
+    Block(Target),
+    /// Lift a block
+    Unblock(Target),
+    /// Show the blocks in force
+    Blocks,
+    /// Replace the key that signs revisions
+    RotateKey,
+    /// Show administrative actions, and refused callers, nodes and bundles
+    Events(Paging),
+}
+
+#[derive(clap::Args)]
+#[group(required = true, multiple = false)]
+struct Target {
+    /// The caller
+    #[arg(long, value_name = "NAME")]
+    caller: Option<String>,
+    /// The task
+    #[arg(long, value_name = "NAME")]
+    task: Option<String>,
+}
+
+impl From<Target> for Block {
+    fn from(Target { caller, task }: Target) -> Self {
+        caller.map_or_else(|| Self::Task(task.unwrap_or_default()), Self::Caller)
+    }
+}
+
+pub(crate) fn main(Args { command, format }: Args) -> miette::Result<ExitCode> {
+    with_client(async |client| match command {
+        Command::Invite {
+            labels,
+            reusable,
+            expires,
+        } => {
+            let invitation = NewInvitation {
+                labels: labels.into_iter().collect(),
+                reusable,
+                lifetime_seconds: expires.as_secs(),
+            };
+            let issued = client.invite(&invitation).await?;
+            print::message(format_args!(
+                "{} expires at {:.0}",
+                issued.id, issued.expires
+            ));
+            format.value(&issued, &issued.token)
+        }
+        Command::List => format.list(&client.nodes().await?, NODE_HEADINGS, node_row),
+        Command::Drain { id } => {
+            client.drain(&id).await?;
+            format.done(format!("{id} takes no new tasks"))
+        }
+        Command::Resume { id } => {
+            client.resume(&id).await?;
+            format.done(format!("{id} takes tasks again"))
+        }
+        Command::Revoke { id } => {
+            client.revoke(&id).await?;
+            format.done(format!("{id} is revoked"))
+        }
+        Command::Block(target) => block(&client, &target.into(), format).await,
+        Command::Unblock(target) => {
+            let block = target.into();
+            client.unblock(&block).await?;
+            format.done(format!("the {block} is no longer blocked"))
+        }
+        Command::Blocks => format.list(&client.blocks().await?, ["BLOCKED"], |block| {
+            [block.to_string()]
+        }),
+        Command::RotateKey => {
+            let revision = client.rotate_signing_key().await?;
+            print::message("take a backup now: nodes will refuse the key in any older one");
+            format.value(
+                &revision,
+                format!("revision {} is signed with the new key", revision.revision),
+            )
+        }
+        Command::Events(paging) => {
+            let events = client.events(&paging.into()).await?;
+            format.list(&events, ["TIME", "KIND", "ACTOR", "DETAIL"], |event| {
+                [
+                    format!("{:.0}", event.time),
+                    event.kind.clone(),
+                    event.actor.clone(),
+                    event.detail.clone(),
+                ]
+            })
+        }
+    })
+}
+
+async fn block(client: &Client, block: &Block, format: Format) -> miette::Result<ExitCode> {
+    let reach = client.block(block).await?;
+    let nodes = reach.confirmed + reach.unreached.len();
+    format.value(
+        &reach,
+        format!(
+            "the {block} is blocked; {} of {nodes} nodes confirmed it",
+            reach.confirmed
+        ),
+    )?;
+    if reach.unreached.is_empty() {
+        return Ok(ExitCode::SUCCESS);
+    }
+    print::message(format_args!(
+        "could not reach {}\nhint: runs there end when the node connects, or at its --offline-limit",
+        reach.unreached.join(", ")
+    ));
+    Ok(ExitCode::FAILURE)
+}
+
+const NODE_HEADINGS: [&str; 9] = [
+    "ID", "HOST", "STATE", "REVISION", "LOAD", "VERSION", "KERNEL", "GUARDS", "LABELS",
+];
+
+fn node_row(node: &NodeSummary) -> [String; 9] {
+    let reported =
+        |cell: &dyn Fn(&NodeReport) -> String| node.report.as_ref().map(cell).unwrap_or_default();
+    let labels: Vec<_> = node
+        .labels
+        .iter()
+        .map(|(name, value)| format!("{name}={value}"))
+        .collect();
+    [
+        node.id.clone(),
+        reported(&|report| report.facts.hostname.clone()),
+        node.state.to_string(),
+        reported(&|report| {
+            report
+                .revision
+                .map(|number| number.to_string())
+                .unwrap_or_default()
+        }),
+        reported(&|report| format!("{}/{}", node.running, report.facts.capacity)),
+        reported(&|report| report.facts.version.clone()),
+        reported(&|report| report.facts.kernel.clone()),
+        reported(&|report| {
+            let guards = &report.facts.enforcement;
+            let seccomp = if guards.seccomp { ",seccomp" } else { "" };
+            format!(
+                "landlock-{},cgroups-{}{seccomp}",
+                guards.landlock_abi, guards.cgroups
+            )
+        }),
+        labels.join(","),
+    ]
+}

@@ -1,0 +1,72 @@
+//! `stockade node`.
+
+use std::{path::PathBuf, process::ExitCode, time::Duration};
+
+use miette::miette;
+use stockade_node_agent::daemon::{Daemon, NodeConfig};
+
+use crate::{print, remote::duration, service};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The folder for the node's key and policy
+    #[arg(long, value_name = "DIR")]
+    data: PathBuf,
+    /// A token from `stockade fleet invite`; a node that is enrolled takes only its addresses
+    #[arg(
+        long,
+        value_name = "TOKEN",
+        env = "STOCKADE_JOIN",
+        hide_env_values = true
+    )]
+    join: Option<String>,
+    /// A replica to connect to; repeat it for each [default: those of the join token]
+    #[arg(
+        long = "server",
+        value_name = "HOST:PORT",
+        env = "STOCKADE_NODE_SERVERS",
+        value_delimiter = ','
+    )]
+    servers: Vec<String>,
+    /// The most tasks at one time
+    #[arg(long, value_name = "N", default_value_t = 64, value_parser = clap::value_parser!(u32).range(1..=1000))]
+    capacity: u32,
+    /// End all tasks after this long without any replica
+    #[arg(long, value_name = "TIME", default_value = "1h", value_parser = duration)]
+    offline_limit: Duration,
+    /// Let policies grant only host paths beneath these folders [default: any]
+    #[arg(long, value_name = "DIR")]
+    grantable: Vec<PathBuf>,
+    /// A folder that no task sees, whatever the policy says
+    #[arg(long = "hide", value_name = "DIR")]
+    hidden: Vec<PathBuf>,
+    #[command(flatten)]
+    service: service::Options,
+}
+
+pub(crate) fn main(args: Args) -> miette::Result<ExitCode> {
+    // Not left to the argument parser, which would print the token in its error.
+    let join = args
+        .join
+        .filter(|token| !token.is_empty())
+        .map(|token| token.parse())
+        .transpose();
+    let daemon = Daemon::start(NodeConfig {
+        data: args.data,
+        join: join.map_err(|error| {
+            miette!(
+                help = "copy all that `stockade fleet invite` prints",
+                "{error}"
+            )
+        })?,
+        servers: args.servers,
+        hidden: args.hidden,
+        grantable: Some(args.grantable).filter(|folders| !folders.is_empty()),
+        capacity: args.capacity,
+        offline_limit: args.offline_limit,
+    })?;
+    args.service.run(async |stop| {
+        daemon.serve(|id| drop(print::text(id)), stop).await?;
+        Ok(ExitCode::SUCCESS)
+    })
+}

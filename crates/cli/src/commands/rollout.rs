@@ -1,0 +1,228 @@
+//! `stockade policy push`, `history`, `pull` and `rollback`.
+
+use std::{
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
+
+use indicatif::{ProgressBar, ProgressStyle};
+use miette::miette;
+use stockade_control_plane::{
+    Client,
+    wire::{Page, Progress, Push, Revision, Stage},
+};
+use stockade_policy::PolicyFolder;
+
+use crate::{
+    print,
+    remote::{Format, Paging, explain, with_client},
+};
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Validate a folder and make it the fleet's next revision
+    Push(PushArgs),
+    /// Show the revisions, newest first
+    History {
+        #[command(flatten)]
+        paging: Paging,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Write a revision's files into a new folder
+    Pull {
+        /// The folder to make
+        folder: PathBuf,
+        /// The revision [default: the newest that was released]
+        #[arg(long, value_name = "N")]
+        revision: Option<u64>,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Make earlier content the next revision, and stop any canary
+    Rollback {
+        /// The revision to return to [default: the content before the present]
+        revision: Option<u64>,
+        #[command(flatten)]
+        reporting: Reporting,
+    },
+}
+
+#[derive(clap::Args)]
+pub(crate) struct PushArgs {
+    /// The policy folder
+    folder: PathBuf,
+    /// Say why, for the history
+    #[arg(short, long, default_value = "")]
+    message: String,
+    /// Refuse the push unless this is still the newest revision
+    #[arg(long, value_name = "N")]
+    base: Option<u64>,
+    #[command(flatten)]
+    reporting: Reporting,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Reporting {
+    /// Wait until every connected node has it; exit 1 if it is rolled back or a node stays behind
+    #[arg(long)]
+    wait: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub(crate) fn main(command: Command) -> miette::Result<ExitCode> {
+    with_client(async |client| match command {
+        Command::Push(args) => push(&client, args).await,
+        Command::History { paging, format } => {
+            let headings = ["REVISION", "TIME", "AUTHOR", "STAGE", "COMMIT", "MESSAGE"];
+            format.list(
+                &client.history(&paging.into()).await?,
+                headings,
+                history_row,
+            )
+        }
+        Command::Pull {
+            folder,
+            revision,
+            format,
+        } => {
+            let revision = client.pull_into(revision, &folder).await?;
+            let line = format!("wrote revision {revision} to {}", folder.display());
+            format.value(&serde_json::json!({ "revision": revision }), line)
+        }
+        Command::Rollback {
+            revision,
+            reporting,
+        } => {
+            reporting
+                .report(&client, client.roll_back(revision).await.map_err(explain)?)
+                .await
+        }
+    })
+}
+
+async fn push(client: &Client, args: PushArgs) -> miette::Result<ExitCode> {
+    let folder = PolicyFolder::read(&args.folder)?;
+    let latest = Page {
+        before: None,
+        limit: Some(1),
+    };
+    let replaced = client
+        .history(&latest)
+        .await?
+        .pop()
+        .ok_or_else(|| miette!("the server has no revision"))?;
+    let push = Push {
+        folder,
+        base: args.base.or(Some(replaced.revision)),
+        canary: None,
+        message: args.message,
+        commit: git_commit(&args.folder),
+    };
+    let revision = client.push(&push).await.map_err(explain)?;
+    print::message(format_args!(
+        "replaces revision {}, by {} at {:.0}",
+        replaced.revision, replaced.author, replaced.time
+    ));
+    args.reporting.report(client, revision).await
+}
+
+/// The commit that a folder is checked out at, with `-dirty` if it has changed since.
+fn git_commit(folder: &Path) -> Option<String> {
+    let git = |arguments: &[&str]| {
+        let mut git = std::process::Command::new("git");
+        git.args(["--no-optional-locks", "-c", "core.fsmonitor=false"])
+            .args(arguments);
+        let output = git
+            .current_dir(folder)
+            .output()
+            .ok()
+            .filter(|output| output.status.success())?;
+        Some(String::from_utf8_lossy(&output.stdout).trim().to_owned())
+    };
+    let commit = git(&["rev-parse", "--verify", "HEAD"])?;
+    let changes = git(&["status", "--porcelain", "--", "."])?;
+    Some(if changes.is_empty() {
+        commit
+    } else {
+        commit + "-dirty"
+    })
+}
+
+impl Reporting {
+    async fn report(&self, client: &Client, revision: Revision) -> miette::Result<ExitCode> {
+        if !self.wait {
+            return self.format.value(&revision, summary(&revision));
+        }
+        let style = ProgressStyle::with_template("{msg} {bar:30} {pos}/{len}");
+        let bar =
+            ProgressBar::new(0).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
+        let last = client
+            .await_rollout(revision.revision, |progress| show(&bar, progress))
+            .await;
+        bar.finish_and_clear();
+        let Progress {
+            revision,
+            waiting_for,
+            ..
+        } = last?;
+        self.format.value(&revision, summary(&revision))?;
+        match revision.failure {
+            Some(failure) => print::message(failure),
+            None if waiting_for.is_empty() => return Ok(ExitCode::SUCCESS),
+            None => print::message(format_args!(
+                "still not on {}\nhint: see `stockade fleet events`",
+                waiting_for.join(", ")
+            )),
+        }
+        Ok(ExitCode::FAILURE)
+    }
+}
+
+/// A bar on a terminal, and otherwise a line for each stage.
+fn show(bar: &ProgressBar, progress: &Progress) {
+    let stage = match progress.revision.stage {
+        Stage::Canary => "canaries that have passed",
+        Stage::Released => "nodes that have it",
+        Stage::RolledBack => return,
+    };
+    let total = progress.done + progress.waiting_for.len();
+    if bar.is_hidden() && bar.message() != stage {
+        print::message(format_args!("{stage}: {} of {total}", progress.done));
+    }
+    bar.set_message(stage);
+    bar.set_length(total as u64);
+    bar.set_position(progress.done as u64);
+}
+
+fn summary(revision: &Revision) -> String {
+    let stage = match revision.stage {
+        Stage::Canary => "is on its canaries",
+        Stage::Released => "is released",
+        Stage::RolledBack => "was rolled back",
+    };
+    format!("revision {} {stage}", revision.revision)
+}
+
+fn history_row(revision: &Revision) -> [String; 6] {
+    let commit = revision.commit.as_deref().unwrap_or_default();
+    let dirty = if commit.ends_with("-dirty") {
+        "-dirty"
+    } else {
+        ""
+    };
+    [
+        revision.revision.to_string(),
+        format!("{:.0}", revision.time),
+        revision.author.clone(),
+        revision.stage.to_string(),
+        format!("{commit:.12}{dirty}"),
+        revision
+            .message
+            .lines()
+            .next()
+            .unwrap_or_default()
+            .to_owned(),
+    ]
+}

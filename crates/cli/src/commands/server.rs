@@ -1,0 +1,102 @@
+//! `stockade server`.
+
+use std::{net::SocketAddr, path::PathBuf, process::ExitCode, time::Duration};
+
+use stockade_control_plane::{Server, ServerConfig, ServerLimits};
+use stockade_policy::PolicyFolder;
+
+use crate::{
+    print,
+    remote::{duration, explain},
+    service,
+};
+
+pub(crate) const DEFAULT_ADDRESS: &str = "127.0.0.1:7420";
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The folder for the store, and for `env` with an administrator's token
+    #[arg(long, value_name = "DIR")]
+    data: PathBuf,
+    /// The API's TCP address; nodes use the same port on UDP
+    #[arg(long, value_name = "ADDR", default_value = DEFAULT_ADDRESS, env = "STOCKADE_LISTEN")]
+    listen: SocketAddr,
+    /// Keep the store in PostgreSQL, which several replicas can share
+    #[arg(
+        long,
+        value_name = "URL",
+        env = "STOCKADE_DATABASE_URL",
+        hide_env_values = true
+    )]
+    database_url: Option<String>,
+    /// A replica as nodes and callers reach it; repeat it for each [default: this one]
+    #[arg(
+        long,
+        value_name = "HOST:PORT",
+        env = "STOCKADE_ADVERTISE",
+        value_delimiter = ','
+    )]
+    advertise: Vec<String>,
+    /// The API's certificate chain, in place of one from the fleet's own CA
+    #[arg(long, value_name = "PEM", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// That certificate's key
+    #[arg(long, value_name = "PEM", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// The identity providers whose JWTs are accepted
+    #[arg(long, value_name = "TOML")]
+    issuers: Option<PathBuf>,
+    /// A policy folder to push, unless it is the one of the last start
+    #[arg(long, value_name = "DIR")]
+    policies: Option<PathBuf>,
+    /// How long a node's certificate lasts; it is renewed halfway
+    #[arg(long, value_name = "TIME", default_value = "30d", value_parser = duration)]
+    certificate_lifetime: Duration,
+    /// How long the records of runs and events are kept
+    #[arg(long, value_name = "TIME", default_value = "30d", value_parser = duration)]
+    retention: Duration,
+    /// A caller's runs at one time
+    #[arg(long, value_name = "N", default_value_t = 256, value_parser = clap::value_parser!(u32).range(1..))]
+    runs_per_caller: u32,
+    /// A caller's requests to this replica in a second
+    #[arg(long, value_name = "N", default_value_t = 2000, value_parser = clap::value_parser!(u32).range(1..))]
+    requests_per_second: u32,
+    /// The runs that may wait for a node
+    #[arg(long, value_name = "N", default_value_t = 256)]
+    queue_length: u32,
+    /// How long each may wait
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = duration)]
+    queue_time: Duration,
+    #[command(flatten)]
+    service: service::Options,
+}
+
+pub(crate) fn main(args: Args) -> miette::Result<ExitCode> {
+    let config = ServerConfig {
+        data: args.data,
+        listen: args.listen,
+        database_url: args.database_url,
+        advertise: args.advertise,
+        tls: args.tls_cert.zip(args.tls_key),
+        issuers: args.issuers,
+        policies: args
+            .policies
+            .as_deref()
+            .map(PolicyFolder::read)
+            .transpose()?,
+        certificate_lifetime: args.certificate_lifetime,
+        retention: args.retention,
+        limits: ServerLimits {
+            runs_per_caller: args.runs_per_caller,
+            requests_per_second: args.requests_per_second,
+            queue_length: args.queue_length,
+            queue_time: args.queue_time,
+        },
+    };
+    args.service.run(async |stop| {
+        let server = Server::start(config).await.map_err(explain)?;
+        print::text(&server.admin().server)?;
+        server.serve(stop).await?;
+        Ok(ExitCode::SUCCESS)
+    })
+}

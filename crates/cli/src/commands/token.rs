@@ -1,0 +1,94 @@
+//! `stockade token`.
+
+use std::{process::ExitCode, time::Duration};
+
+use stockade_control_plane::wire::{NewToken, Role, Token};
+
+use crate::{
+    print,
+    remote::{Format, duration, with_client},
+};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Print a new API token; it cannot be shown again
+    Create {
+        /// The caller's name, as policies see it
+        name: String,
+        /// A role: run, delegate, view, author or admin
+        #[arg(
+            long = "role",
+            value_name = "ROLE",
+            default_value = "run",
+            value_delimiter = ','
+        )]
+        roles: Vec<Role>,
+        /// A group of the caller
+        #[arg(long = "group", value_name = "NAME")]
+        groups: Vec<String>,
+        /// How long it works
+        #[arg(long, value_name = "TIME", default_value = "90d", value_parser = duration)]
+        expires: Duration,
+    },
+    /// Show the tokens
+    List,
+    /// Revoke a token, or all tokens of a name
+    Revoke {
+        /// The token's id, or a name
+        id: String,
+    },
+}
+
+pub(crate) fn main(Args { command, format }: Args) -> miette::Result<ExitCode> {
+    let list = |tokens: Vec<Token>| {
+        format.list(&tokens, ["ID", "NAME", "ROLES", "GROUPS", "EXPIRES"], row)
+    };
+    with_client(async |client| match command {
+        Command::Create {
+            name,
+            roles,
+            groups,
+            expires,
+        } => {
+            let token = NewToken {
+                name,
+                groups,
+                roles: roles.into_iter().collect(),
+                lifetime_seconds: expires.as_secs(),
+            };
+            let issued = client.create_token(&token).await?;
+            print::message(format_args!(
+                "{} expires at {:.0}",
+                issued.id, issued.expires
+            ));
+            format.value(&issued, &issued.token)
+        }
+        Command::List => list(client.tokens().await?),
+        Command::Revoke { id } => list(client.revoke_token(&id).await?),
+    })
+}
+
+fn row(
+    Token {
+        id,
+        principal,
+        expires,
+    }: &Token,
+) -> [String; 5] {
+    let roles: Vec<_> = principal.roles.iter().map(Role::to_string).collect();
+    [
+        id.clone(),
+        principal.name.clone(),
+        roles.join(","),
+        principal.groups.join(","),
+        format!("{expires:.0}"),
+    ]
+}

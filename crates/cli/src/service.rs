@@ -1,0 +1,73 @@
+//! What the long-running commands share: a runtime, a log on stderr, and the order to stop.
+
+use std::io::{self, IsTerminal};
+
+use miette::IntoDiagnostic;
+use tokio::signal::unix::{SignalKind, signal};
+use tracing_subscriber::{filter::Targets, prelude::*};
+
+/// How a daemon is run.
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    /// What to log: error, warn, info or debug
+    #[arg(
+        long,
+        value_name = "LEVEL",
+        default_value = "info",
+        env = "STOCKADE_LOG"
+    )]
+    pub(crate) log: tracing_subscriber::filter::LevelFilter,
+    /// Stop when standard input ends, as it does when the parent dies
+    #[arg(long, hide = true)]
+    until_eof: bool,
+}
+
+impl Options {
+    /// Runs a daemon, which is given a future that ends when it is to stop.
+    pub(crate) fn run<T>(
+        &self,
+        daemon: impl AsyncFnOnce(Stop) -> miette::Result<T>,
+    ) -> miette::Result<T> {
+        let log = tracing_subscriber::fmt::layer()
+            .with_writer(io::stderr)
+            .with_target(false);
+        let log = log
+            .with_ansi(io::stderr().is_terminal())
+            .log_internal_errors(false);
+        let only_ours = Targets::new().with_target("stockade", self.log);
+        tracing_subscriber::registry()
+            .with(log.with_filter(only_ours))
+            .init();
+        raise_descriptor_limit();
+        let runtime = tokio::runtime::Runtime::new().into_diagnostic()?;
+        let outcome = runtime.block_on(async { daemon(self.stop().into_diagnostic()?).await });
+        runtime.shutdown_background();
+        outcome
+    }
+
+    fn stop(&self) -> io::Result<Stop> {
+        let (mut terminate, mut interrupt) = (
+            signal(SignalKind::terminate())?,
+            signal(SignalKind::interrupt())?,
+        );
+        let until_eof = self.until_eof;
+        let eof = async { tokio::io::copy(&mut tokio::io::stdin(), &mut tokio::io::sink()).await };
+        Ok(Box::pin(async move {
+            tokio::select! {
+                _ = terminate.recv() => {}
+                _ = interrupt.recv() => {}
+                _ = eof, if until_eof => {}
+            }
+        }))
+    }
+}
+
+pub(crate) type Stop = std::pin::Pin<Box<dyn Future<Output = ()>>>;
+
+/// The usual soft limit of 1,024 suits `select`, and not a process with a descriptor for each caller.
+fn raise_descriptor_limit() {
+    use rustix::process::{Resource, getrlimit, setrlimit};
+    let mut limit = getrlimit(Resource::Nofile);
+    limit.current = limit.maximum;
+    let _ = setrlimit(Resource::Nofile, limit);
+}

@@ -1,0 +1,263 @@
+//! The streams that a replica opens: to start a run, to follow one, or to give one input.
+
+use std::{convert::Infallible, future::pending, sync::Arc};
+
+use stockade_policy::{LimitRule, Node, PolicySet};
+use stockade_protocol::{
+    frame::FrameError,
+    link::{Assignment, Call, RunFrame, ToNode},
+    quic::Channel,
+    run::{RunEvent, RunInput, RunResult, Status, StdinWindow},
+    sync::ActivePolicy,
+};
+use tokio::sync::{mpsc, watch};
+
+use super::{Agent, link::Link, runs::Run, transcript::Transcript};
+use crate::Job;
+
+/// The output kept of a run that is meant to be fetched later, and of any other while it lasts.
+const KEPT_OUTPUT_BYTES: usize = 1 << 20;
+const RECENT_OUTPUT_BYTES: usize = 128 << 10;
+
+type Outcome = Result<(), FrameError>;
+
+pub(super) async fn answer(agent: Arc<Agent>, link: Arc<Link>, mut channel: Channel) -> Outcome {
+    let unknown = RunFrame::Declined("the node does not have this run".into());
+    match channel.reader.expect().await? {
+        Call::Start(assignment) => start(&agent, &link, *assignment, channel).await,
+        Call::Follow(id) => match agent.runs.find(id) {
+            Some(run) => follow(&run, channel).await,
+            None => channel.send(unknown).await,
+        },
+        Call::Input(id) => match agent.runs.find(id) {
+            Some(run) => pass_input(&run, channel).await,
+            None => channel.send(unknown).await,
+        },
+    }
+}
+
+async fn start(
+    agent: &Agent,
+    link: &Link,
+    assignment: Assignment,
+    mut channel: Channel,
+) -> Outcome {
+    let mut revisions = agent.policy.watch();
+    let mut job = match job(agent, link, &assignment, &mut revisions) {
+        Ok(job) => job,
+        Err(reason) => return channel.send(RunFrame::Declined(reason.into())).await,
+    };
+    let (input, inputs) = mpsc::channel(2 * StdinWindow::CHUNKS);
+    if !assignment.streams_input {
+        input.try_send(RunInput::StdinClosed).ok();
+    }
+    let run = Arc::new(Run {
+        id: job.id,
+        task: job.request.task_name().to_owned(),
+        requester: assignment.requester,
+        input,
+        window: StdinWindow::default(),
+        transcript: Transcript::new(if assignment.keep_output {
+            KEPT_OUTPUT_BYTES
+        } else {
+            RECENT_OUTPUT_BYTES
+        }),
+    });
+    if !agent.runs.admit(&run, link.serial) {
+        return channel
+            .send(RunFrame::Declined("the node is full".into()))
+            .await;
+    }
+    let blocked = link
+        .directive
+        .borrow()
+        .as_ref()
+        .and_then(|directive| run.blocked_by(&directive.blocks));
+    let mut stream = Stream {
+        agent,
+        run: &run,
+        channel: Some(channel),
+    };
+    stream.send(RunFrame::Started(run.id)).await;
+    let result = match blocked {
+        Some(reason) => RunResult::refused(
+            run.id,
+            &run.task,
+            &agent.id,
+            job.revision,
+            Status::Denied,
+            reason,
+        ),
+        None => {
+            let (events, unsent) = mpsc::channel(4);
+            let current = watch::Sender::new(Arc::clone(&job.policies));
+            job.revisions = Some(current.subscribe());
+            let running = async {
+                tokio::join!(
+                    agent.runner.run(job.clone(), inputs, events),
+                    stream.pass_events(unsent)
+                )
+                .0
+            };
+            tokio::select! {
+                result = running => result,
+                never = apply_revisions(&run, &job, revisions, current) => match never {},
+            }
+        }
+    };
+    run.transcript.finish(result.clone());
+    let recorded = stream.deliver(result.clone()).await;
+    agent.runs.close(result, recorded, assignment.keep_output);
+    Ok(())
+}
+
+/// The job under the node's own revision, or why the node declines it.
+fn job(
+    agent: &Agent,
+    link: &Link,
+    assignment: &Assignment,
+    revisions: &mut watch::Receiver<Option<ActivePolicy>>,
+) -> Result<Job, &'static str> {
+    if agent.stopping.is_cancelled() {
+        return Err("the node is stopping");
+    }
+    let labels = link
+        .directive
+        .borrow()
+        .as_ref()
+        .map(|directive| directive.labels.clone());
+    let active = revisions
+        .borrow_and_update()
+        .clone()
+        .filter(|active| active.seal.revision >= assignment.revision);
+    let (labels, active) = labels.zip(active).ok_or("the node has not caught up")?;
+    Ok(Job {
+        id: assignment.id,
+        node: Node {
+            name: agent.id.clone(),
+            labels,
+        },
+        revision: active.seal.revision,
+        limit_rule: LimitRule::LowerOnly,
+        outside: Some(Arc::clone(&agent.outside)),
+        ..Job::new(
+            assignment.request.clone(),
+            assignment.requester.caller(),
+            active.policies,
+        )
+    })
+}
+
+/// Passes new revisions to the run, and ends it when one takes away what its sandbox was built with.
+async fn apply_revisions(
+    run: &Run,
+    job: &Job,
+    mut revisions: watch::Receiver<Option<ActivePolicy>>,
+    current: watch::Sender<Arc<PolicySet>>,
+) -> Infallible {
+    while revisions.changed().await.is_ok() {
+        let Some(ActivePolicy { seal, policies }) = revisions.borrow_and_update().clone() else {
+            continue;
+        };
+        current.send_replace(Arc::clone(&policies));
+        let loss = tokio::task::block_in_place(|| {
+            let request = job.request.task_request(job.limit_rule);
+            job.policies
+                .grant(&request, &job.caller, &job.node)
+                .ok()?
+                .lost_under(&policies)
+        });
+        if let Some(denial) = loss {
+            run.end(format!(
+                "policy revision {} ended the task: {denial}",
+                seal.revision
+            ));
+        }
+    }
+    pending().await
+}
+
+/// A run's way to the replica that started it. If that is lost, the task goes on without it.
+struct Stream<'a> {
+    agent: &'a Agent,
+    run: &'a Run,
+    channel: Option<Channel>,
+}
+
+impl Stream<'_> {
+    async fn send(&mut self, frame: RunFrame) {
+        if let Some(channel) = &mut self.channel
+            && channel.send(frame).await.is_err()
+        {
+            self.lose();
+        }
+    }
+
+    async fn pass_events(&mut self, mut events: mpsc::Receiver<RunEvent>) {
+        loop {
+            let broken = async {
+                match &mut self.channel {
+                    Some(channel) => drop(channel.reader.next::<ToNode>().await),
+                    None => pending().await,
+                }
+            };
+            tokio::select! {
+                event = events.recv() => {
+                    let Some(event) = event else { return };
+                    self.run.transcript.record(&event);
+                    self.send(RunFrame::Event(event)).await;
+                }
+                () = broken => self.lose(),
+            }
+        }
+    }
+
+    /// Whether the replica has stored the result.
+    async fn deliver(mut self, result: RunResult) -> bool {
+        self.send(RunFrame::Finished(Box::new(result))).await;
+        match &mut self.channel {
+            Some(channel) => matches!(channel.reader.expect().await, Ok(ToNode::Recorded(_))),
+            None => false,
+        }
+    }
+
+    /// No more input can come, so the task sees its end.
+    fn lose(&mut self) {
+        self.channel = None;
+        self.agent.runs.orphan(self.run.id);
+        let input = self.run.input.clone();
+        tokio::spawn(async move { input.send(RunInput::StdinClosed).await });
+    }
+}
+
+async fn follow(run: &Run, mut channel: Channel) -> Outcome {
+    let mut follower = run.transcript.follow();
+    loop {
+        let frame = tokio::select! {
+            Some(frame) = follower.next() => frame,
+            _ = channel.reader.next::<ToNode>() => return Ok(()),
+        };
+        let last = matches!(frame, RunFrame::Finished(_));
+        channel.send(frame).await?;
+        if last {
+            return Ok(());
+        }
+    }
+}
+
+async fn pass_input(run: &Run, mut channel: Channel) -> Outcome {
+    let pass = async {
+        while let Some(input) = channel.reader.next().await? {
+            let input = match input {
+                RunInput::Stdin(bytes) => run.window.admit(bytes).await,
+                other => other,
+            };
+            run.input.send(input).await.ok();
+        }
+        Ok(())
+    };
+    tokio::select! {
+        passed = pass => passed,
+        () = run.input.closed() => channel.send(RunFrame::Declined("the run is over".into())).await,
+    }
+}

@@ -1,0 +1,239 @@
+//! The connection to one replica.
+
+use std::{
+    convert::Infallible,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::{Duration, Instant},
+};
+
+use quinn::{Connection, RecvStream, SendStream};
+use stockade_protocol::{
+    bundle::SignedBundle,
+    frame::{self, FrameError, Reader},
+    link::{Directive, Greeting, NodeStatus, PROTOCOL, Preface, ToNode, ToReplica},
+    quic::{self, Channel, Dismissal},
+};
+use tokio::sync::{mpsc, watch};
+
+use super::{
+    Agent, calls,
+    error::{Context, Error, Result},
+};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+const LOST: &str = "the connection was lost";
+
+/// One connection's state.
+pub(super) struct Link {
+    /// Differs from that of every other connection of this process.
+    pub(super) serial: u64,
+    /// `None` until the replica has sent its first.
+    pub(super) directive: watch::Sender<Option<Directive>>,
+}
+
+/// Keeps a replica connected. Returns only when the node stops or has been revoked.
+pub(super) async fn maintain(agent: Arc<Agent>, server: String) -> Result<()> {
+    let mut backoff = Backoff::default();
+    loop {
+        let identity = agent.identity.borrow().clone();
+        if identity.certificate()?.remaining().is_zero() {
+            let hint = "start the node with a new join token";
+            return Err(Error::new(
+                "the node's certificate expired while it was out of contact",
+                hint,
+            ));
+        }
+        let dial = quic::dial(&server, &identity.authority, Some(&identity.credential));
+        match agent.stopped.run_until_cancelled(dial).await {
+            None => return Ok(()),
+            Some(Err(error)) => {
+                tracing::warn!(server, %error, "cannot connect; QUIC needs UDP to this port")
+            }
+            Some(Ok(connection)) => {
+                let since = Instant::now();
+                hold(&agent, &server, &connection).await?;
+                if since.elapsed() > LONGEST_PAUSE {
+                    backoff = Backoff::default();
+                }
+            }
+        }
+        if agent
+            .stopped
+            .run_until_cancelled(backoff.wait())
+            .await
+            .is_none()
+        {
+            return Ok(());
+        }
+    }
+}
+
+async fn hold(agent: &Arc<Agent>, server: &str, connection: &Connection) -> Result<()> {
+    static SERIALS: AtomicU64 = AtomicU64::new(0);
+    let link = Arc::new(Link {
+        serial: SERIALS.fetch_add(1, Ordering::Relaxed),
+        directive: watch::Sender::new(None),
+    });
+    let ended = agent
+        .stopped
+        .run_until_cancelled(converse(agent, &link, connection))
+        .await;
+    if link.directive.borrow().is_some() {
+        agent.contacts.send_modify(|count| *count -= 1);
+    }
+    let dismissal = Dismissal::of(connection);
+    connection.close(0u32.into(), b"");
+    match (ended, dismissal) {
+        (_, Some(revoked @ Dismissal::Revoked)) => {
+            return Err(Error::new(
+                revoked,
+                "to enrol this host again, give it a new data folder and join token",
+            ));
+        }
+        (_, Some(Dismissal::Refused(reason))) => tracing::error!(server, reason, "refused"),
+        (Some(Err(error)), None) => tracing::warn!(server, %error),
+        // Lets the closing packet leave before the process ends.
+        (None, None) => tokio::time::sleep(Duration::from_millis(20)).await,
+    }
+    Ok(())
+}
+
+pub(super) async fn greet(
+    connection: &Connection,
+    greeting: Greeting,
+) -> std::result::Result<Channel, FrameError> {
+    let mut channel = Channel::open(connection, Preface { protocol: PROTOCOL }).await?;
+    channel.send(greeting).await?;
+    Ok(channel)
+}
+
+async fn converse(
+    agent: &Arc<Agent>,
+    link: &Arc<Link>,
+    connection: &Connection,
+) -> Result<Infallible> {
+    let Channel { writer, reader } = greet(connection, Greeting::Hello(agent.facts.clone()))
+        .await
+        .context(LOST)?;
+    let (replies, unsent) = mpsc::channel(4);
+    tokio::select! {
+        ended = receive(agent, link, reader, replies) => ended,
+        ended = report(agent, link, writer, unsent) => ended.context(LOST),
+        ended = accept_calls(agent, link, connection) => ended.context(LOST),
+    }
+}
+
+async fn accept_calls(
+    agent: &Arc<Agent>,
+    link: &Arc<Link>,
+    connection: &Connection,
+) -> std::result::Result<Infallible, FrameError> {
+    loop {
+        let channel = Channel::accept(connection).await?;
+        tokio::spawn(calls::answer(Arc::clone(agent), Arc::clone(link), channel));
+    }
+}
+
+async fn receive(
+    agent: &Arc<Agent>,
+    link: &Link,
+    mut reader: Reader<RecvStream>,
+    replies: mpsc::Sender<ToReplica>,
+) -> Result<Infallible> {
+    loop {
+        match reader.expect().await.context(LOST)? {
+            ToNode::Directive(directive) => obey(agent, link, directive),
+            ToNode::Bundle(bundle) => {
+                if let Some(rejection) = offer(agent, bundle).await? {
+                    replies.send(rejection).await.ok();
+                }
+            }
+            ToNode::Certificate(certificate) => {
+                let mut identity = agent.identity.borrow().clone();
+                identity.credential.certificate = certificate;
+                identity.certificate()?;
+                tokio::task::block_in_place(|| identity.save(&agent.store))?;
+                agent.identity.send_replace(identity);
+            }
+            ToNode::Recorded(id) => agent.runs.recorded(id),
+        }
+    }
+}
+
+fn obey(agent: &Agent, link: &Link, directive: Directive) {
+    let blocks = directive.blocks.clone();
+    // A run enters the table before it reads the directive, so it meets a block either there or here.
+    if link.directive.send_replace(Some(directive)).is_none() {
+        agent.contacts.send_modify(|count| *count += 1);
+    }
+    agent.runs.end_blocked(&blocks);
+}
+
+async fn offer(agent: &Arc<Agent>, bundle: SignedBundle) -> Result<Option<ToReplica>> {
+    let (agent, revision) = (Arc::clone(agent), bundle.seal.revision);
+    let offered = tokio::task::spawn_blocking(move || agent.policy.offer(&agent.store, bundle));
+    Ok(offered
+        .await
+        .context("cannot check a bundle")?
+        .err()
+        .map(|error| {
+            let reason = error.to_string();
+            tracing::error!(revision, reason, "refused a bundle");
+            ToReplica::Rejected { revision, reason }
+        }))
+}
+
+/// Sends the status whenever it changes, and each result that no replica has recorded.
+async fn report(
+    agent: &Agent,
+    link: &Link,
+    mut writer: SendStream,
+    mut replies: mpsc::Receiver<ToReplica>,
+) -> std::result::Result<Infallible, FrameError> {
+    let (mut policy, mut directive) = (agent.policy.watch(), link.directive.subscribe());
+    let mut runs = agent.runs.watch();
+    let (mut reported, mut delivered) = (None, Default::default());
+    loop {
+        let status = NodeStatus {
+            seal: agent.policy.seal(),
+            edition: directive
+                .borrow()
+                .as_ref()
+                .map_or(0, |directive| directive.edition),
+            other_runs: agent.runs.not_from(link.serial),
+            verdict: None,
+        };
+        if reported.replace(status.clone()).as_ref() != Some(&status) {
+            frame::write(&mut writer, ToReplica::Status(status)).await?;
+        }
+        for result in agent.runs.unrecorded(&mut delivered) {
+            frame::write(&mut writer, ToReplica::Finished(Box::new(result))).await?;
+        }
+        tokio::select! {
+            Some(reply) = replies.recv() => frame::write(&mut writer, reply).await?,
+            _ = policy.changed() => {}
+            _ = directive.changed() => {}
+            _ = runs.changed() => {}
+        }
+    }
+}
+
+/// Pauses that double, with jitter so that a fleet does not return all at once.
+pub(super) struct Backoff(Duration);
+
+impl Default for Backoff {
+    fn default() -> Self {
+        Self(FIRST_PAUSE)
+    }
+}
+
+impl Backoff {
+    pub(super) async fn wait(&mut self) {
+        tokio::time::sleep(self.0.mul_f64(rand::random_range(0.5..1.0))).await;
+        self.0 = (self.0 * 2).min(LONGEST_PAUSE);
+    }
+}

@@ -1,0 +1,61 @@
+//! The process that speaks QUIC and HTTP runs as a user who owns one folder and nothing else.
+
+use std::{
+    fs::DirBuilder,
+    os::unix::fs::{DirBuilderExt, MetadataExt},
+    path::{Path, PathBuf},
+};
+
+use nix::unistd::{Gid, Uid, User, geteuid, setgroups, setresgid, setresuid};
+use rustix::process::{DumpableBehavior, set_dumpable_behavior};
+
+use super::error::{Context, Error, Result};
+
+/// The part of the data folder that the unprivileged process owns.
+pub(super) const AGENT_FOLDER: &str = "agent";
+/// That folder, once it is the working directory. The agent may not be able to enter its parents.
+pub(super) const AGENT_HOME: &str = "/proc/self/cwd";
+
+const USER: &str = "stockade-node";
+/// The id used where that user does not exist: just below the tasks' range, and unlike `nobody`
+/// shared with no other service.
+const FALLBACK_ID: u32 = 0x6fff_0000;
+
+/// Makes a folder that only its owner can enter, unless it exists, and resolves its path.
+pub(super) fn make_private_folder(path: &Path) -> Result<PathBuf> {
+    let made = DirBuilder::new().recursive(true).mode(0o700).create(path);
+    made.and_then(|()| path.canonicalize())
+        .context(format_args!("cannot create {}", path.display()))
+}
+
+/// Enters the agent's folder and, as root, becomes its user for good.
+pub(super) fn confine_to(data: &Path) -> Result<()> {
+    let folder = make_private_folder(&data.join(AGENT_FOLDER))?;
+    let entering = format!("cannot use {}", folder.display());
+    std::env::set_current_dir(&folder).context(&entering)?;
+    if geteuid().is_root() {
+        let (user, group) = match User::from_name(USER).context("cannot look up users")? {
+            Some(user) if !user.uid.is_root() => (user.uid, user.gid),
+            _ => (Uid::from_raw(FALLBACK_ID), Gid::from_raw(FALLBACK_ID)),
+        };
+        let owner = std::fs::metadata(".").context(&entering)?.uid();
+        if owner != 0 && owner != user.as_raw() {
+            return Err(Error::new(
+                format_args!(
+                    "{} belongs to user {owner}, and the node runs as user {user}",
+                    folder.display()
+                ),
+                format_args!("if you trust what is in it, run `chown -R {user}:{group}` on it"),
+            ));
+        }
+        nix::unistd::chown(".", Some(user), Some(group))
+            .and_then(|()| setgroups(&[]))
+            .and_then(|()| setresgid(group, group, group))
+            .and_then(|()| setresuid(user, user, user))
+            .context("cannot give up root")?;
+    }
+    // Other processes of the same user must not read the node's key from its memory.
+    rustix::thread::set_no_new_privs(true)
+        .and_then(|()| set_dumpable_behavior(DumpableBehavior::NotDumpable))
+        .context("cannot protect the process")
+}

@@ -1,0 +1,199 @@
+//! The runs that a node has: under way, waiting to be recorded, or kept for their output.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    convert::Infallible,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use stockade_protocol::{
+    link::{Block, Requester},
+    run::{RunId, RunInput, RunResult, StdinWindow},
+};
+use tokio::sync::{mpsc, watch};
+
+use super::transcript::Transcript;
+
+const KEEP_TIME: Duration = Duration::from_secs(3600);
+const KEEP_BYTES: usize = 32 << 20;
+
+/// One run on this node.
+pub(super) struct Run {
+    pub(super) id: RunId,
+    pub(super) requester: Requester,
+    pub(super) task: String,
+    pub(super) input: mpsc::Sender<RunInput>,
+    pub(super) window: StdinWindow,
+    pub(super) transcript: Transcript,
+}
+
+impl Run {
+    /// Ends the task with status `cancelled`, unless it is over.
+    pub(super) fn end(&self, reason: String) {
+        let input = self.input.clone();
+        tokio::spawn(async move { input.send(RunInput::Cancel { reason }).await });
+    }
+
+    pub(super) fn blocked_by(&self, blocks: &BTreeSet<Block>) -> Option<String> {
+        blocks
+            .iter()
+            .find_map(|block| block.stops(&self.requester, &self.task))
+    }
+}
+
+pub(super) struct Runs {
+    capacity: usize,
+    table: watch::Sender<Table>,
+}
+
+#[derive(Default)]
+pub(super) struct Table {
+    /// Each with the serial of the link whose stream carries it, while there is one.
+    open: BTreeMap<RunId, (Arc<Run>, Option<u64>)>,
+    /// Results whose stream was lost. There are no more of them than tasks were running then.
+    unrecorded: BTreeMap<RunId, RunResult>,
+    /// Finished runs whose output may yet be asked for, oldest first.
+    kept: VecDeque<(Instant, Arc<Run>)>,
+    kept_bytes: usize,
+}
+
+impl Runs {
+    pub(super) fn new(capacity: u32) -> Self {
+        Self {
+            capacity: capacity as usize,
+            table: watch::Sender::default(),
+        }
+    }
+
+    pub(super) fn watch(&self) -> watch::Receiver<Table> {
+        self.table.subscribe()
+    }
+
+    /// Enters a run, if the node has room.
+    pub(super) fn admit(&self, run: &Arc<Run>, link: u64) -> bool {
+        self.table.send_if_modified(|table| {
+            let running = table
+                .open
+                .values()
+                .filter(|(run, _)| !run.transcript.is_finished());
+            let admitted = running.count() < self.capacity && !table.open.contains_key(&run.id);
+            if admitted {
+                table.open.insert(run.id, (Arc::clone(run), Some(link)));
+            }
+            admitted
+        })
+    }
+
+    /// Notes that a run's stream is gone, so that it now counts as another's on every link.
+    pub(super) fn orphan(&self, id: RunId) {
+        self.table.send_if_modified(|table| {
+            table
+                .open
+                .get_mut(&id)
+                .and_then(|(_, link)| link.take())
+                .is_some()
+        });
+    }
+
+    /// Takes a finished run out. Without `recorded`, its result waits for the next link.
+    pub(super) fn close(&self, result: RunResult, recorded: bool, keep_output: bool) {
+        self.table.send_modify(|table| {
+            if let Some((run, _)) = table.open.remove(&result.id).filter(|_| keep_output) {
+                table.kept_bytes += run.transcript.bytes();
+                table.kept.push_back((Instant::now(), run));
+                table.evict(KEEP_TIME);
+            }
+            if !recorded {
+                table.unrecorded.insert(result.id, result);
+            }
+        });
+    }
+
+    pub(super) fn recorded(&self, id: RunId) {
+        self.table
+            .send_if_modified(|table| table.unrecorded.remove(&id).is_some());
+    }
+
+    /// The unrecorded results that are not in `delivered`, which then holds them.
+    pub(super) fn unrecorded(&self, delivered: &mut BTreeSet<RunId>) -> Vec<RunResult> {
+        let table = self.table.borrow();
+        delivered.retain(|id| table.unrecorded.contains_key(id));
+        table
+            .unrecorded
+            .values()
+            .filter(|result| delivered.insert(result.id))
+            .cloned()
+            .collect()
+    }
+
+    pub(super) fn find(&self, id: RunId) -> Option<Arc<Run>> {
+        let table = self.table.borrow();
+        let kept = || {
+            table
+                .kept
+                .iter()
+                .map(|(_, run)| run)
+                .rfind(|run| run.id == id)
+        };
+        table
+            .open
+            .get(&id)
+            .map(|(run, _)| run)
+            .or_else(kept)
+            .cloned()
+    }
+
+    pub(super) fn not_from(&self, link: u64) -> BTreeSet<RunId> {
+        let table = self.table.borrow();
+        table
+            .open
+            .iter()
+            .filter(|(_, (_, from))| *from != Some(link))
+            .map(|(id, _)| *id)
+            .collect()
+    }
+
+    pub(super) fn end_blocked(&self, blocks: &BTreeSet<Block>) {
+        for (run, _) in self.table.borrow().open.values() {
+            if let Some(reason) = run.blocked_by(blocks) {
+                run.end(reason);
+            }
+        }
+    }
+
+    pub(super) fn end_all(&self, reason: &str) {
+        for (run, _) in self.table.borrow().open.values() {
+            run.end(reason.to_owned());
+        }
+    }
+
+    pub(super) async fn all_over(&self) {
+        self.watch()
+            .wait_for(|table| table.open.is_empty())
+            .await
+            .ok();
+    }
+
+    pub(super) fn forget_output(&self) {
+        self.table.send_modify(|table| table.evict(Duration::ZERO));
+    }
+
+    pub(super) async fn expire_kept_output(&self) -> Infallible {
+        loop {
+            tokio::time::sleep(KEEP_TIME / 60).await;
+            self.table.send_modify(|table| table.evict(KEEP_TIME));
+        }
+    }
+}
+
+impl Table {
+    fn evict(&mut self, age: Duration) {
+        while let Some((_, run)) = self
+            .kept
+            .pop_front_if(|(since, _)| since.elapsed() >= age || self.kept_bytes > KEEP_BYTES)
+        {
+            self.kept_bytes -= run.transcript.bytes();
+        }
+    }
+}

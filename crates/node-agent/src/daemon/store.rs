@@ -1,0 +1,100 @@
+//! The node's sled store: a few JSON documents, each on disk before it is acted on.
+
+use std::{path::Path, time::Duration};
+
+use serde::{Serialize, de::DeserializeOwned};
+use tokio::sync::SetOnce;
+
+use super::{
+    error::{Context, Error, Result},
+    privileges::AGENT_HOME,
+};
+
+const FORMAT: u32 = 1;
+const CACHE_BYTES: u64 = 1 << 20;
+/// A node that was just stopped may hold the store for a moment more.
+const OPEN_ATTEMPTS: u32 = 50;
+
+pub(super) struct Store {
+    database: sled::Db,
+    failure: SetOnce<Error>,
+}
+
+impl Store {
+    pub(super) async fn open() -> Result<Self> {
+        let path = Path::new(AGENT_HOME).join("store");
+        let open = || {
+            sled::Config::new()
+                .path(&path)
+                .cache_capacity(CACHE_BYTES)
+                .flush_every_ms(None)
+                .open()
+        };
+        let mut database = open();
+        for _ in 1..OPEN_ATTEMPTS {
+            if database.is_err() {
+                tokio::time::sleep(Duration::from_millis(100)).await;
+                database = open();
+            }
+        }
+        let store = Self {
+            database: database.map_err(|error| {
+                let hint =
+                    "one node at a time can use a data folder, and its disk needs free space";
+                Error::new(format_args!("cannot open the node's store: {error}"), hint)
+            })?,
+            failure: SetOnce::new(),
+        };
+        match store.get_or_insert("format", || Ok(FORMAT))? {
+            FORMAT => Ok(store),
+            format => Err(Error::new(
+                format_args!(
+                    "the node's store has format {format}, and this release reads format {FORMAT}"
+                ),
+                "use the release that wrote it, or a later one",
+            )),
+        }
+    }
+
+    pub(super) fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
+        let reading = format!("cannot read `{key}` from the node's store");
+        let stored = self.database.get(key).context(&reading)?;
+        stored
+            .map(|json| serde_json::from_slice(&json).context(&reading))
+            .transpose()
+    }
+
+    pub(super) fn get_or_insert<T: Serialize + DeserializeOwned>(
+        &self,
+        key: &str,
+        make: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        self.get(key)?.map_or_else(
+            || make().and_then(|value| self.put(key, &value).map(|()| value)),
+            Ok,
+        )
+    }
+
+    /// Blocks until the document is on disk.
+    pub(super) fn put(&self, key: &str, value: &impl Serialize) -> Result<()> {
+        let json = serde_json::to_vec(value).context("cannot encode a document")?;
+        let written = self
+            .database
+            .insert(key, json)
+            .and_then(|_| self.database.flush());
+        written.map(drop).map_err(|error| {
+            let hint = "free space on its disk, then start the node again";
+            let failure = Error::new(
+                format_args!("cannot write to the node's store: {error}"),
+                hint,
+            );
+            self.failure.set(failure.clone()).ok();
+            failure
+        })
+    }
+
+    /// Waits for a write to fail. After that only reopening the store mends it.
+    pub(super) async fn failed(&self) -> Error {
+        self.failure.wait().await.clone()
+    }
+}
