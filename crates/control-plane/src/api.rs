@@ -5,6 +5,7 @@ mod fleet;
 mod http;
 mod policy;
 mod runs;
+mod secrets;
 
 use std::{net::SocketAddr, sync::Arc};
 
@@ -89,6 +90,10 @@ routes! {
     get policy::show_revision [Author, View];
     get policy::pull_revision [Author, View];
     post policy::rotate_signing_key [Admin];
+
+    put secrets::set_secret [Admin];
+    get secrets::list_secrets [Admin, Author];
+    delete secrets::remove_secret [Admin];
 
     get fleet::list_nodes [Admin, View];
     post fleet::drain_node [Admin];

@@ -1,6 +1,7 @@
 //! The API's client.
 
 mod runs;
+mod secrets;
 mod settings;
 
 use std::{fs, io::Write, path::Path, time::Duration};

@@ -13,6 +13,7 @@ mod nodes;
 mod plane;
 mod policy;
 mod runs;
+mod secrets;
 mod server;
 mod state;
 mod store;

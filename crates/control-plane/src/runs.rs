@@ -64,6 +64,7 @@ pub(crate) async fn start(
         request,
         requester,
         revision: 0,
+        secrets: Default::default(),
         streams_input: mode == RunMode::Stream,
         keep_output: mode == RunMode::Background || idempotency.is_some(),
     };
@@ -123,6 +124,7 @@ async fn launch(
             }
         };
         assignment.revision = revision;
+        assignment.secrets = crate::secrets::for_run(plane, &assignment, &slot.link.node).await?;
         record::check_cap(plane, &assignment.requester).await?;
         let record = Record::new(
             describe(&assignment, &slot.link.node.name),

@@ -71,6 +71,26 @@ pub struct NewToken {
     pub lifetime_seconds: u64,
 }
 
+/// A secret, without its value.
+#[derive(Clone, Debug, Deserialize, Serialize, ToSchema)]
+pub struct Secret {
+    /// Its name in policies.
+    pub name: String,
+    /// Who last set it.
+    pub set_by: String,
+    /// When.
+    #[schema(value_type = String, format = DateTime)]
+    pub set_at: Timestamp,
+}
+
+/// A secret's new value.
+#[derive(Deserialize, Serialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewSecret {
+    /// One line of at most 8 KiB.
+    pub value: String,
+}
+
 /// An API token, without its secret.
 #[derive(Clone, Debug, Deserialize, Serialize, ToSchema)]
 pub struct Token {

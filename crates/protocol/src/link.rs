@@ -254,6 +254,9 @@ pub struct Assignment {
     pub requester: Requester,
     /// The revision below which the node must decline.
     pub revision: u64,
+    /// The values of the secrets that the run may use. A node keeps them in memory only.
+    #[serde(default)]
+    pub secrets: BTreeMap<String, Blob>,
     /// Whether input will come by [`Call::Input`]. If not, it ends after the request's `stdin`.
     pub streams_input: bool,
     /// Whether the node keeps the output for a while after the run has ended.

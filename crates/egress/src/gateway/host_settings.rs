@@ -36,10 +36,22 @@ pub fn host_registry(registry: Registry) -> Result<Url, Error> {
 
 fn pip_index() -> Option<String> {
     variable(&["PIP_INDEX_URL", "UV_DEFAULT_INDEX", "UV_INDEX_URL"]).or_else(|| {
-        // The help text gives the index in effect, whether it is set or pip's default.
-        let ask = |pip| ask(pip, &["install", "--help"]);
-        index_in_help(&ask("pip3").or_else(|| ask("pip"))?)
+        let pip = |arguments| ask("pip3", arguments).or_else(|| ask("pip", arguments));
+        // Only the help text gives pip's default, and only the settings give a password.
+        index_in_settings(&pip(&["config", "list"])?)
+            .or_else(|| index_in_help(&pip(&["install", "--help"])?))
     })
+}
+
+fn index_in_settings(settings: &str) -> Option<String> {
+    let value = |key| {
+        settings
+            .lines()
+            .rev()
+            .find_map(|line| line.strip_prefix(key))
+    };
+    let quoted = value("install.index-url=").or_else(|| value("global.index-url="))?;
+    Some(quoted.trim_matches(['\'', '"']).into())
 }
 
 fn index_in_help(help: &str) -> Option<String> {
@@ -105,6 +117,15 @@ fn ask(program: &str, arguments: &[&str]) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn pips_default_is_read_from_its_help() {
+        let help = "  --root <dir>  A folder (default /).\n  -i, --index-url <url>  The index (default\n https://mirror.example.com/simple). More.";
+        assert_eq!(
+            index_in_help(help).unwrap(),
+            "https://mirror.example.com/simple"
+        );
+    }
 
     #[test]
     fn cargo_source_replacements_are_followed() {

@@ -1,0 +1,45 @@
+//! Routes for secrets. None returns a value.
+
+use axum::{
+    Extension, Json,
+    extract::{Path, State},
+    http::StatusCode,
+};
+
+use super::Shared;
+use crate::{
+    error::Result,
+    secrets,
+    wire::{NewSecret, Principal, Secret},
+};
+
+/// Sets a secret's value, for runs that start afterwards.
+#[utoipa::path(put, path = "/v1/secrets/{name}", params(("name" = String, Path)), request_body = NewSecret, responses((status = 200, description = "The secret, without its value", body = Secret)))]
+pub(super) async fn set_secret(
+    State(plane): Shared,
+    Extension(admin): Extension<Principal>,
+    Path(name): Path<String>,
+    Json(new): Json<NewSecret>,
+) -> Result<Json<Secret>> {
+    let secret = secrets::set(&plane, &name, &new.value, &admin.name).await?;
+    plane.record("secret_set", admin.name, name).await;
+    Ok(Json(secret))
+}
+
+/// The secrets, without their values.
+#[utoipa::path(get, path = "/v1/secrets", responses((status = 200, description = "The secrets", body = Vec<Secret>)))]
+pub(super) async fn list_secrets(State(plane): Shared) -> Result<Json<Vec<Secret>>> {
+    secrets::list(&plane).await.map(Json)
+}
+
+/// Removes a secret, for runs that start afterwards.
+#[utoipa::path(delete, path = "/v1/secrets/{name}", params(("name" = String, Path)), responses((status = 204, description = "It is removed")))]
+pub(super) async fn remove_secret(
+    State(plane): Shared,
+    Extension(admin): Extension<Principal>,
+    Path(name): Path<String>,
+) -> Result<StatusCode> {
+    secrets::remove(&plane, &name).await?;
+    plane.record("secret_removed", admin.name, name).await;
+    Ok(StatusCode::NO_CONTENT)
+}

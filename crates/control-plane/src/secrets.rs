@@ -1,0 +1,209 @@
+//! Secret values: encrypted in the store, and opened only for a run that may use them.
+//!
+//! The key is a file in the data folder and never enters the store, so neither the database nor a
+//! backup reveals a value.
+
+use std::{collections::BTreeMap, fs, io::ErrorKind};
+
+use jiff::Timestamp;
+use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
+use serde::{Deserialize, Serialize};
+use stockade_egress::{SecretName, SecretValue};
+use stockade_policy::Node;
+use stockade_protocol::{Blob, link::Assignment};
+use tokio::sync::Mutex;
+
+use crate::{
+    data_folder,
+    error::{Context, Error, Result},
+    plane::Plane,
+    store::Range,
+    wire::Secret,
+};
+
+const KIND: &str = "secret";
+const KEY_FILE: &str = "secrets.key";
+
+/// One secret in the store.
+#[derive(Deserialize, Serialize)]
+struct Sealed {
+    about: Secret,
+    /// The digest of the key that sealed it.
+    key: Blob,
+    nonce: [u8; NONCE_LEN],
+    ciphertext: Blob,
+}
+
+/// Stores a value, in place of any earlier one.
+pub(crate) async fn set(plane: &Plane, name: &str, value: &str, by: &str) -> Result<Secret> {
+    let invalid = |error: stockade_egress::Error| {
+        Error::invalid(&error).hint(error.hint().unwrap_or_default())
+    };
+    let name: SecretName = name.parse().map_err(invalid)?;
+    let value = SecretValue::new(name.as_str(), value).map_err(invalid)?;
+    let about = Secret {
+        name: name.as_str().into(),
+        set_by: by.into(),
+        set_at: Timestamp::now(),
+    };
+    let sealed = key_for_sealing(plane)
+        .await?
+        .seal(about.clone(), value.expose())?;
+    let mut transaction = plane.store.begin();
+    transaction.put(&store_key(name.as_str()), &sealed)?;
+    transaction.commit().await?;
+    Ok(about)
+}
+
+pub(crate) async fn list(plane: &Plane) -> Result<Vec<Secret>> {
+    let all: Vec<Sealed> = plane.store.list(&Range::of(KIND)).await?;
+    Ok(all.into_iter().map(|sealed| sealed.about).collect())
+}
+
+pub(crate) async fn remove(plane: &Plane, name: &str) -> Result<()> {
+    let absent = || Error::not_found("no secret has this name").hint("see `stockade secret list`");
+    let key = store_key(name.parse::<SecretName>().map_err(|_| absent())?.as_str());
+    plane.store.get_text(&key).await?.ok_or_else(absent)?;
+    let mut transaction = plane.store.begin();
+    transaction.delete(&key);
+    transaction.commit().await.map(drop)
+}
+
+/// The values that this run may use on this node.
+pub(crate) async fn for_run(
+    plane: &Plane,
+    assignment: &Assignment,
+    node: &Node,
+) -> Result<BTreeMap<String, Blob>> {
+    let policies = plane.snapshot().target(&node.name).policies.clone();
+    let (task, caller) = (
+        assignment.request.task.as_deref(),
+        assignment.requester.caller(),
+    );
+    let decider = policies.and_then(|policies| policies.decider(task, &caller, node).ok());
+    let mut values = BTreeMap::new();
+    for name in decider
+        .map(|decider| decider.needed_secrets())
+        .unwrap_or_default()
+    {
+        if let Some(sealed) = plane.store.get::<Sealed>(&store_key(&name)).await? {
+            let key = Key::read(plane)?
+                .filter(|key| key.digest == sealed.key)
+                .ok_or_else(wrong_key)?;
+            values.insert(name.clone(), key.open(&name, sealed)?);
+        }
+    }
+    Ok(values)
+}
+
+fn store_key(name: &str) -> String {
+    format!("{KIND}/{name}")
+}
+
+/// This replica's key, made now if the fleet has no secret yet.
+async fn key_for_sealing(plane: &Plane) -> Result<Key> {
+    static MAKING: Mutex<()> = Mutex::const_new(());
+    let _making = MAKING.lock().await;
+    let existing: Vec<Sealed> = plane.store.list(&Range::of(KIND).first(1)).await?;
+    match (Key::read(plane)?, existing.first()) {
+        (Some(key), None) => Ok(key),
+        (Some(key), Some(sealed)) if key.digest == sealed.key => Ok(key),
+        (_, Some(_)) => Err(wrong_key()),
+        (None, None) => {
+            let text = String::from(Blob(rand::random::<[u8; 32]>().into()));
+            data_folder::write(&plane.config.data.join(KEY_FILE), &text)?;
+            Key::parse(&text)
+        }
+    }
+}
+
+fn wrong_key() -> Error {
+    Error::conflict("this server lacks the key that the fleet's secrets are encrypted with").hint(
+        "copy secrets.key into every replica's data folder; if it is lost, remove all secrets and set them again",
+    )
+}
+
+struct Key {
+    cipher: LessSafeKey,
+    digest: Blob,
+}
+
+impl Key {
+    fn read(plane: &Plane) -> Result<Option<Self>> {
+        match fs::read_to_string(plane.config.data.join(KEY_FILE)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            text => Self::parse(&text.context("cannot read secrets.key")?).map(Some),
+        }
+    }
+
+    /// Any long text will do, so that an operator can make the file for several replicas.
+    fn parse(text: &str) -> Result<Self> {
+        let damaged = || {
+            Error::conflict("secrets.key is too short")
+                .hint("make it with `head -c 32 /dev/urandom | base64`")
+        };
+        let bytes = Some(text.trim())
+            .filter(|text| text.len() >= 32)
+            .map(|text| Blob::sha256(text.as_bytes()))
+            .ok_or_else(damaged)?;
+        let key = UnboundKey::new(&CHACHA20_POLY1305, &bytes.0).map_err(|_| damaged())?;
+        Ok(Self {
+            cipher: LessSafeKey::new(key),
+            digest: Blob::sha256(&bytes.0),
+        })
+    }
+
+    /// The name is authenticated, so that whoever can write the store cannot move a value to a
+    /// name with other permits.
+    fn seal(&self, about: Secret, value: &str) -> Result<Sealed> {
+        let (nonce, mut bytes) = (rand::random(), value.as_bytes().to_vec());
+        self.cipher
+            .seal_in_place_append_tag(
+                Nonce::assume_unique_for_key(nonce),
+                Aad::from(&about.name),
+                &mut bytes,
+            )
+            .map_err(|_| Error::internal("cannot encrypt the secret"))?;
+        Ok(Sealed {
+            about,
+            key: self.digest.clone(),
+            nonce,
+            ciphertext: Blob(bytes),
+        })
+    }
+
+    fn open(&self, name: &str, mut sealed: Sealed) -> Result<Blob> {
+        let nonce = Nonce::assume_unique_for_key(sealed.nonce);
+        match self
+            .cipher
+            .open_in_place(nonce, Aad::from(name), &mut sealed.ciphertext.0)
+        {
+            Ok(value) => Ok(Blob(value.into())),
+            Err(_) => Err(
+                Error::conflict(format_args!("the stored secret {name} is damaged"))
+                    .hint("set it again"),
+            ),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_value_opens_only_with_its_key_and_under_its_name() {
+        let [key, other] = ["a", "b"].map(|text| Key::parse(&text.repeat(32)).unwrap());
+        let about = Secret {
+            name: "A".into(),
+            set_by: "admin".into(),
+            set_at: Timestamp::UNIX_EPOCH,
+        };
+        let seal = || key.seal(about.clone(), "the value").unwrap();
+        assert_eq!(key.open("A", seal()).unwrap().0, b"the value");
+        assert!(key.open("B", seal()).is_err());
+        assert!(other.open("A", seal()).is_err());
+        assert_ne!(seal().ciphertext, seal().ciphertext);
+        assert!(Key::parse("short").is_err());
+    }
+}
