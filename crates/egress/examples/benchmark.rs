@@ -2,6 +2,7 @@
 //!
 //! Usage: `benchmark PATH_TO_STOCKADE`. The program is its own server and client, on loopback.
 
+use std::collections::VecDeque;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::path::PathBuf;
@@ -10,6 +11,7 @@ use std::sync::Arc;
 use std::time::Instant;
 use std::{env, fs, thread};
 
+use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, setrlimit};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 use rustls::{
@@ -21,6 +23,7 @@ type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + 
 const ROUNDS: usize = 7;
 const BULK_MIB: usize = 4096;
 const REQUESTS: usize = 2000;
+const FLOOD: usize = 10_000;
 
 fn main() -> Result {
     let arguments: Vec<String> = env::args().skip(1).collect();
@@ -123,6 +126,55 @@ impl Bench {
                 proxied / direct
             );
         }
+        self.report_flood()
+    }
+
+    /// Two tasks on one node, whose proxies share a process.
+    fn report_flood(&self) -> Result {
+        let data = tempfile::tempdir()?;
+        let mut up = Command::new(&self.stockade);
+        up.args(["up", "--listen", "127.0.0.1:0", "--data"])
+            .arg(data.path());
+        let node = Running(
+            self.spawn(
+                up.arg("--policies")
+                    .arg(self.folder.path())
+                    .stderr(Stdio::null()),
+            )?,
+        );
+        let on_node = |client: &str| {
+            let script = r#"until [ -e "$0/env" ]; do sleep 0.1; done; . "$0/env"; exec "$@""#;
+            let mut command = Command::new("/bin/sh");
+            command
+                .args(["-c", script])
+                .arg(data.path())
+                .arg(&self.stockade)
+                .args(["run", "--"])
+                .arg(env::current_exe()?);
+            self.spawn(command.args([client, "rules.test", &self.http.to_string()]))
+        };
+        let (mut alone, mut beside) = (Vec::new(), Vec::new());
+        for _ in 0..ROUNDS {
+            alone.push(figure(on_node("http")?)?);
+            let mut flood = Running(on_node("flood")?);
+            flood
+                .0
+                .stdout
+                .as_mut()
+                .ok_or("no output")?
+                .read_exact(&mut [0])?;
+            beside.push(figure(on_node("http")?)?);
+            if flood.0.try_wait()?.is_some() {
+                return Err("the flood ended before the measurement did".into());
+            }
+        }
+        let title = "decided HTTP on a node, µs a request";
+        println!(
+            "{title:40} alone  {:6.0}  beside a flood {:6.0}",
+            median(alone),
+            median(beside)
+        );
+        drop(node);
         Ok(())
     }
 
@@ -150,6 +202,18 @@ impl Bench {
             .stdin(Stdio::null())
             .stdout(Stdio::piped())
             .spawn()?)
+    }
+}
+
+/// A process that is asked to end when this is dropped.
+struct Running(Child);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        if let Ok(None) = self.0.try_wait() {
+            let _ = kill_process(Pid::from_child(&self.0), Signal::TERM);
+            let _ = self.0.wait();
+        }
     }
 }
 
@@ -230,6 +294,7 @@ fn run_client(client: &str, host: &str, port: u16) -> Result {
     };
     let figure = match client {
         "bulk" => receive_bulk(connect()?)?,
+        "flood" => return flood(connect),
         "http" => {
             let mut stream = BufReader::new(connect()?);
             time(REQUESTS, |item| request(&mut stream, host, item))?
@@ -241,6 +306,29 @@ fn run_client(client: &str, host: &str, port: u16) -> Result {
         _ => time(REQUESTS / 10, |item| request(&mut secure()?, host, item))?,
     };
     println!("{figure}");
+    Ok(())
+}
+
+/// Opens connections as fast as it can, and holds the latest. It prints a line once it has opened
+/// the full number, and stops by itself at twenty times that.
+fn flood(connect: impl Fn() -> Result<TcpStream>) -> Result {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: maximum,
+            maximum,
+        },
+    )?;
+    let mut held = VecDeque::new();
+    for opened in 1..=20 * FLOOD {
+        held.push_back(connect()?);
+        if opened == FLOOD {
+            println!();
+        } else if opened > FLOOD {
+            held.pop_front();
+        }
+    }
     Ok(())
 }
 

@@ -17,6 +17,7 @@ mod gateway;
 mod listen;
 mod meter;
 mod outside;
+mod paced;
 mod rejection;
 mod relay;
 mod request;

@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE, TRANSFER_ENCODING};
@@ -11,8 +12,19 @@ use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full};
 use hyper::body::{Body as _, Frame, SizeHint};
 use stockade_scan::Redactor;
+use tokio::time::{Sleep, sleep};
 
+use crate::paced::Paced;
 use crate::rejection::Rejection;
+
+/// Streams of messages, which are passed on without delay even where they are redacted.
+const LIVE_TYPES: [&str; 3] = [
+    "text/event-stream",
+    "application/x-ndjson",
+    "application/grpc",
+];
+/// Any other redacted body catches up when its server has paused for this long.
+const SILENCE: Duration = Duration::from_millis(500);
 
 pub(crate) type Body = UnsyncBoxBody<Bytes, hyper::Error>;
 
@@ -59,8 +71,17 @@ pub(crate) fn redacted(
     // They hold the server's own reason phrase and spelling of header names.
     head.extensions.clear();
     redact_headers(&mut head.headers, &redactor);
+    let content_type = head
+        .headers
+        .get(CONTENT_TYPE)
+        .map_or(&[][..], HeaderValue::as_bytes);
     let body = Redacted {
         body: Some(body),
+        paced: Paced::new(redactor.clone()),
+        is_live: LIVE_TYPES
+            .iter()
+            .any(|live| content_type.starts_with(live.as_bytes())),
+        silence: None,
         redactor,
         trailers: None,
     };
@@ -109,8 +130,30 @@ impl hyper::body::Body for Holding {
 struct Redacted {
     /// None once it has ended.
     body: Option<Body>,
+    paced: Paced,
+    /// Whether its reader acts on each piece as it comes.
+    is_live: bool,
+    /// Runs while the server sends nothing.
+    silence: Option<Pin<Box<Sleep>>>,
     redactor: Redactor,
     trailers: Option<HeaderMap>,
+}
+
+impl Redacted {
+    fn take(&mut self, frame: Option<Frame<Bytes>>) -> Vec<u8> {
+        self.silence = None;
+        match frame.map(Frame::into_data) {
+            Some(Ok(data)) if self.is_live => {
+                [self.paced.push(&data), self.paced.catch_up()].concat()
+            }
+            Some(Ok(data)) => self.paced.push(&data),
+            last => {
+                self.body = None;
+                self.trailers = last.and_then(|frame| frame.err()?.into_trailers().ok());
+                self.paced.finish()
+            }
+        }
+    }
 }
 
 impl hyper::body::Body for Redacted {
@@ -123,16 +166,14 @@ impl hyper::body::Body for Redacted {
     ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
         let this = self.get_mut();
         while let Some(body) = &mut this.body {
-            let bytes = match ready!(Pin::new(body).poll_frame(cx))
-                .transpose()?
-                .map(Frame::into_data)
-            {
-                Some(Ok(data)) => this.redactor.push(&data).into_owned(),
-                last => {
-                    this.body = None;
-                    this.trailers = last.and_then(|frame| frame.err()?.into_trailers().ok());
-                    this.redactor.finish()
+            let bytes = match Pin::new(body).poll_frame(cx) {
+                Poll::Ready(frame) => this.take(frame.transpose()?),
+                Poll::Pending if this.paced.is_behind() => {
+                    let silence = this.silence.get_or_insert_with(|| Box::pin(sleep(SILENCE)));
+                    ready!(silence.as_mut().poll(cx));
+                    this.paced.catch_up()
                 }
+                Poll::Pending => return Poll::Pending,
             };
             if !bytes.is_empty() {
                 return Poll::Ready(Some(Ok(Frame::data(bytes.into()))));

@@ -5,6 +5,8 @@ use std::io;
 use stockade_scan::Redactor;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 
+use crate::paced::Paced;
+
 const FINAL: u8 = 0x80;
 const RESERVED_BITS: u8 = 0x70;
 const CONTROL: u8 = 0x08;
@@ -20,7 +22,7 @@ pub(crate) async fn copy_redacted(
     redactor: Redactor,
 ) -> io::Result<()> {
     let mut server = BufReader::new(server);
-    let mut message = redactor.clone();
+    let mut message = Paced::new(redactor.clone());
     while let Ok(first) = server.read_u8().await {
         let mut left = read_length(&mut server).await?;
         if first & RESERVED_BITS != 0 || (first & CONTROL != 0 && left > LONGEST_CONTROL) {
@@ -37,9 +39,7 @@ pub(crate) async fn copy_redacted(
         }
         let mut opcode = first & !FINAL;
         loop {
-            let mut payload = message
-                .push(&read_piece(&mut server, &mut left).await?)
-                .into_owned();
+            let mut payload = message.push(&read_piece(&mut server, &mut left).await?);
             if left == 0 && first & FINAL != 0 {
                 payload.extend(message.finish());
                 opcode |= FINAL;

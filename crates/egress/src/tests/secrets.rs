@@ -1,5 +1,7 @@
 //! Placeholders on the way out, and redaction on the way back.
 
+use std::time::Duration;
+
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
@@ -128,6 +130,45 @@ async fn a_stored_value_is_redacted_across_chunks_and_in_trailers() {
         rig.https("api.test", port).await.get("/").await.body,
         format!("{} s3c", stars())
     );
+}
+
+#[tokio::test]
+async fn a_response_does_not_show_that_it_ends_like_a_secret() {
+    let server = Server::http(|request| {
+        let frame = Frame::data(Bytes::from(request.uri().path().to_owned()));
+        Response::new(StreamBody::new(stream::iter([Ok(frame)])).boxed_unsync())
+    });
+    let (rig, port) = (Rig::new(POLICIES), server.await.port);
+    let mut stream = rig.https_stream("api.test", port).await;
+    stream
+        .write_all(b"GET /s3cr3t HTTP/1.1\r\n\r\n")
+        .await
+        .unwrap();
+    assert_has(
+        &read_until(&mut stream, "\r\n0\r\n").await,
+        "\r\n7\r\n/s3cr3t\r\n",
+    );
+}
+
+#[tokio::test]
+async fn events_are_not_held_back() {
+    // Never silent, and too slow to fill the lag.
+    let server = Server::http(|_| {
+        let events = stream::unfold((), |()| async {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            Some((Ok(Frame::data(Bytes::from("\n"))), ()))
+        });
+        let response = Response::builder().header("content-type", "text/event-stream");
+        response
+            .body(StreamBody::new(events).boxed_unsync())
+            .unwrap()
+    });
+    let (rig, port) = (Rig::new(POLICIES), server.await.port);
+    let mut stream = rig.https_stream("api.test", port).await;
+    stream.write_all(b"GET / HTTP/1.1\r\n\r\n").await.unwrap();
+    assert_has(&read_until(&mut stream, "\r\n\r\n").await, "200 OK");
+    let first = tokio::time::timeout(Duration::from_secs(60), read_until(&mut stream, "\r\n\n"));
+    assert!(first.await.unwrap().ends_with("\r\n\n"));
 }
 
 #[tokio::test]
