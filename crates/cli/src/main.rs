@@ -39,6 +39,9 @@ enum Command {
     Backup(commands::backup::Args),
     /// Fill an empty store from a backup
     Restore(commands::backup::Args),
+    /// Write, test, compare and publish policies
+    #[command(subcommand)]
+    Policy(commands::policy::Command),
     /// Print a completion script for a shell
     Completions {
         /// The shell
@@ -63,6 +66,7 @@ fn main() -> ExitCode {
         Command::Token(args) => commands::token::main(args),
         Command::Backup(args) => commands::backup::backup(&args),
         Command::Restore(args) => commands::backup::restore(&args),
+        Command::Policy(command) => commands::policy::main(command),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "stockade", &mut script);

@@ -48,6 +48,10 @@ pub fn suggest(task: &str, denials: &[Denial], withheld: &[(String, String)]) ->
                 denial.policies.join("`, `")
             ));
         }
+        // Stockade's own refusals come with advice, which the lack of a permit never has.
+        if denial.advice.is_some() {
+            return Err(denial.reason.clone());
+        }
         let source = denial
             .reason
             .contains(RUNS_CODE)

@@ -177,11 +177,11 @@ impl Walk {
             });
         }
         // Whatever an unfamiliar program is, `python -c` among its arguments is likely to run.
-        if role == Role::Unknown
-            && text
-                .and_then(programs::find)
-                .is_some_and(Program::runs_arguments)
-        {
+        // A shell's own name after its script is only the script's `$0`.
+        let other = text
+            .and_then(programs::find)
+            .filter(|other| !(other.is_shell() && program.is_shell()));
+        if role == Role::Unknown && other.is_some_and(Program::runs_arguments) {
             return None;
         }
         let position = Position {

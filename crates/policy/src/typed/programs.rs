@@ -296,6 +296,10 @@ impl Program {
         Some(lists.into_iter().find(|(list, _)| has(list, option))?.1)
     }
 
+    pub(super) fn is_shell(&self) -> bool {
+        has(self.names, "sh")
+    }
+
     /// Whether it is an interpreter, or starts another command.
     pub(super) fn runs_arguments(&self) -> bool {
         self.first == Code && self.syntax != Syntax::Gnu || self.syntax == Syntax::Wrapper

@@ -1,0 +1,217 @@
+//! The commands that ask a folder about one task: `grant` and `explain`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use serde_json::json;
+use stockade_node_agent::local;
+use stockade_policy::{Action, Caller, Decider, Invalid, Node, Question, Source, Summary};
+use stockade_scan::printable;
+
+use super::{compile, exit_code};
+use crate::commands::run::key_and_value;
+use crate::print;
+
+#[derive(clap::Args)]
+pub(crate) struct Grant {
+    /// The policy folder
+    dir: PathBuf,
+    /// The task [default: shell]
+    #[arg(long, value_name = "NAME")]
+    task: Option<String>,
+    /// The caller [default: you, with your Unix groups]
+    #[arg(long, value_name = "NAME")]
+    caller: Option<String>,
+    /// A group of the caller
+    #[arg(long = "group", value_name = "G")]
+    groups: Vec<String>,
+    /// The node [default: local]
+    #[arg(long, value_name = "NAME")]
+    node: Option<String>,
+    /// A label of the node
+    #[arg(long = "label", value_name = "K=V", value_parser = key_and_value)]
+    labels: Vec<(String, String)>,
+    /// Print the answer as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Explain {
+    #[command(flatten)]
+    whom: Grant,
+    /// run, read, write, execute, connect, request, reachPrivate, useSecret, install or release
+    #[arg(value_parser = |text: &str| text.parse::<Action>().map_err(|error| error.with_hint()))]
+    action: Action,
+    /// Such as /srv/data/a.csv, example.com:443, 'GET example.com/path', NAME@example.com,
+    /// pypi/six@1.16.0 or formula; for `run`, the task
+    resource: Option<String>,
+    /// A value of the action's context, such as method=POST; for `run`, a limit
+    #[arg(long, value_name = "K=V", value_parser = key_and_value)]
+    context: Vec<(String, String)>,
+}
+
+impl Grant {
+    pub(super) fn main(self) -> miette::Result<ExitCode> {
+        let summary = self.decider(self.task.as_deref())?.summary();
+        if self.json {
+            print::json(&summary)?;
+        } else {
+            let rows = rows(&summary);
+            let width = rows.iter().map(|(what, ..)| what.len()).max().unwrap_or(0);
+            for (what, detail, policies) in rows {
+                let policies = if policies.is_empty() {
+                    policies
+                } else {
+                    format!("  [{policies}]")
+                };
+                print::text(printable(format!("{what:width$}  {detail}{policies}")))?;
+            }
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+
+    fn decider(&self, task: Option<&str>) -> miette::Result<Decider> {
+        let you = local::caller();
+        let caller = match (&self.caller, self.groups.is_empty()) {
+            (None, true) => you,
+            (name, _) => Caller {
+                name: name.clone().unwrap_or(you.name),
+                groups: self.groups.clone(),
+            },
+        };
+        let node = Node {
+            name: self.node.clone().unwrap_or(Node::local().name),
+            labels: self.labels.iter().cloned().collect(),
+        };
+        Ok(compile(&self.dir)?.decider(task, &caller, &node)?)
+    }
+}
+
+/// Each line of a grant: what it is, its detail, and its policies.
+fn rows(summary: &Summary) -> Vec<(String, String, String)> {
+    let mut rows = Vec::new();
+    let mut row = |what: &str, detail: String, policies: &[String]| {
+        rows.push((what.into(), detail, policies.join(", ")))
+    };
+    match &summary.run_denial {
+        None => row("run", summary.task.clone(), &summary.run_policies),
+        Some(denial) => row(
+            "no run",
+            format!("{}: {}", summary.task, denial.reason),
+            &denial.policies,
+        ),
+    }
+    row(
+        "command",
+        summary
+            .command
+            .as_ref()
+            .map_or("any".into(), |command| format!("{command:?}")),
+        &[],
+    );
+    summary
+        .env
+        .iter()
+        .for_each(|(name, value)| row("variable", format!("{name}={value}"), &[]));
+    for (name, _, value) in summary.limits.described() {
+        row("limit", format!("{name} {value}"), &[]);
+    }
+    for region in &summary.paths {
+        let own = if region.source == Source::Scratch {
+            " (the task's own)"
+        } else {
+            ""
+        };
+        row(
+            &region.allowed.to_string(),
+            format!("{}{own}", region.path),
+            &region.policies,
+        );
+    }
+    for line in &summary.entitlements {
+        let what = format!("{}{}", if line.permits { "" } else { "no " }, line.action);
+        let when = line
+            .when
+            .as_ref()
+            .map(|when| format!(" when {when}"))
+            .unwrap_or_default();
+        row(
+            &what,
+            format!("{}{when}", line.resource),
+            std::slice::from_ref(&line.policy),
+        );
+    }
+    summary
+        .pinned_hosts
+        .iter()
+        .for_each(|(host, address)| row("pinned host", format!("{host} = {address}"), &[]));
+    summary
+        .registries
+        .iter()
+        .for_each(|(name, url)| row("registry", format!("{name} from {url}"), &[]));
+    for danger in &summary.dangers {
+        row(
+            "DANGER",
+            danger.message.clone(),
+            std::slice::from_ref(&danger.policy),
+        );
+    }
+    rows
+}
+
+impl Explain {
+    pub(super) fn main(self) -> miette::Result<ExitCode> {
+        let (action, task) = (self.action, self.whom.task.as_deref());
+        let decider = self.whom.decider(
+            self.resource
+                .as_deref()
+                .filter(|_| action == Action::Run)
+                .or(task),
+        )?;
+        let resource = match (self.resource, action) {
+            (_, Action::Run) => decider.task().name.clone(),
+            (Some(resource), _) => resource,
+            (None, _) => Err(Invalid {
+                message: format!("`{action}` needs a resource"),
+                hint: Some("give it after the action, as in `read /srv/data/a.csv`".into()),
+            })?,
+        };
+        let decision = decider.answer(&Question::parse(
+            action,
+            &resource,
+            &self.context.into_iter().collect(),
+        )?)?;
+        let (policies, reason, advice) = match &decision {
+            Ok(allowed) => (
+                &allowed.policies,
+                format!("it is permitted by `{}`", allowed.policies.join("`, `")),
+                None,
+            ),
+            Err(denial) => (
+                &denial.policies,
+                denial.reason.clone(),
+                denial.advice.as_ref(),
+            ),
+        };
+        let verdict = if decision.is_ok() {
+            "allowed"
+        } else {
+            "denied"
+        };
+        if self.whom.json {
+            print::json(&json!({
+                "allowed": decision.is_ok(), "action": action.as_str(), "resource": resource,
+                "policies": policies, "reason": reason, "advice": advice,
+            }))?;
+        } else {
+            print::text(printable(format!(
+                "{verdict}: {action} {resource}: {reason}"
+            )))?;
+            advice
+                .into_iter()
+                .try_for_each(|advice| print::text(format_args!("advice: {advice}")))?;
+        }
+        Ok(exit_code(decision.is_err()))
+    }
+}

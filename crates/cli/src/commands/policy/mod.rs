@@ -1,0 +1,55 @@
+//! `stockade policy`.
+
+mod author;
+mod inspect;
+mod review;
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use stockade_policy::{PolicyFolder, PolicySet};
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Write a commented, working policy folder
+    Init(author::Init),
+    /// Report a folder's mistakes, dangerous grants and idle permits
+    Check(author::Check),
+    /// Run the expected decisions in a folder's tests/*.toml
+    Test(author::Test),
+    /// Format a folder's .cedar files
+    Fmt(author::Fmt),
+    /// Print all that a task gets, each line with its policy
+    Grant(inspect::Grant),
+    /// Answer one question, with the deciding policies; exits 1 for a denial
+    Explain(inspect::Explain),
+    /// Compare two folders or revisions by effect; exits 1 when NEW grants more
+    Diff(review::Diff),
+    /// Propose the narrowest permits for the denials in a run's result
+    Suggest(review::Suggest),
+    #[command(flatten)]
+    Rollout(super::rollout::Command),
+}
+
+pub(crate) fn main(command: Command) -> miette::Result<ExitCode> {
+    match command {
+        Command::Init(args) => args.main(),
+        Command::Check(args) => args.main(),
+        Command::Test(args) => args.main(),
+        Command::Fmt(args) => args.main(),
+        Command::Grant(args) => args.main(),
+        Command::Explain(args) => args.main(),
+        Command::Diff(args) => args.main(),
+        Command::Suggest(args) => args.main(),
+        Command::Rollout(command) => super::rollout::main(command),
+    }
+}
+
+fn compile(folder: &Path) -> miette::Result<PolicySet> {
+    Ok(PolicySet::compile(&PolicyFolder::read(folder)?)?)
+}
+
+/// 1 when the command found what it looks for.
+fn exit_code(found: bool) -> ExitCode {
+    ExitCode::from(u8::from(found))
+}

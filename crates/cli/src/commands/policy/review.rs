@@ -1,0 +1,146 @@
+//! The commands for judging a change: `diff` and `suggest`.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use miette::{IntoDiagnostic, WrapErr, miette};
+use serde::Deserialize;
+use stockade_control_plane::Client;
+use stockade_policy::{Denial, Direction, PolicySet, suggest};
+
+use super::{compile, exit_code};
+use crate::print;
+use crate::remote::block_on;
+
+const MAX_RESULT_BYTES: u64 = 256 << 20;
+
+#[derive(clap::Args)]
+pub(crate) struct Diff {
+    /// A policy folder, or the number of a revision on the control plane
+    old: PathBuf,
+    /// Another
+    new: PathBuf,
+    /// Print the changes as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Suggest {
+    /// What `stockade run --json` printed; `-` reads it from stdin
+    #[arg(value_name = "RESULT.json")]
+    result: PathBuf,
+    /// Print the suggestions as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Diff {
+    pub(super) fn main(self) -> miette::Result<ExitCode> {
+        let difference = folder_or_revision(&self.old)?.diff(&folder_or_revision(&self.new)?);
+        if self.json {
+            return print::json(&difference).map(|()| exit_code(difference.grants_more));
+        }
+        for changes in difference.changes.chunk_by(|a, b| a.task == b.task) {
+            let task = changes.first().and_then(|change| change.task.as_ref());
+            print::text(task.map_or("all tasks".into(), |task| format!("task {task}")))?;
+            changes
+                .iter()
+                .try_for_each(|change| print::text(format_args!("  {change}")))?;
+        }
+        let any = |direction| {
+            difference
+                .changes
+                .iter()
+                .any(|change| change.direction == direction)
+        };
+        print::text(match (any(Direction::More), any(Direction::Unsettled)) {
+            (true, _) => "The new policy grants more.",
+            (_, true) => "The new policy may grant more: what is marked ? cannot be settled.",
+            _ => "The new policy grants no more.",
+        })?;
+        Ok(exit_code(difference.grants_more))
+    }
+}
+
+/// A number means a revision, unless a folder has that name.
+fn folder_or_revision(name: &Path) -> miette::Result<PolicySet> {
+    let Some(revision) = name
+        .to_str()
+        .and_then(|name| name.parse().ok())
+        .filter(|_| !name.exists())
+    else {
+        return compile(name);
+    };
+    let folder = block_on(async { Client::required()?.pull(revision).await })??;
+    Ok(PolicySet::compile(&folder)?)
+}
+
+/// The parts of a run's result that matter here. The streams are skipped, not held.
+#[derive(Deserialize)]
+struct Denied {
+    task: String,
+    denials: Vec<Denial>,
+    #[serde(default)]
+    outputs: Vec<Output>,
+}
+
+#[derive(Deserialize)]
+struct Output {
+    path: String,
+    released: bool,
+    findings: Vec<Finding>,
+}
+
+#[derive(Deserialize)]
+struct Finding {
+    kind: String,
+}
+
+impl Suggest {
+    pub(super) fn main(self) -> miette::Result<ExitCode> {
+        let result = self.read()?;
+        let withheld = result
+            .outputs
+            .iter()
+            .filter(|output| !output.released)
+            .flat_map(|output| {
+                output
+                    .findings
+                    .iter()
+                    .map(|finding| (finding.kind.clone(), output.path.clone()))
+            });
+        let suggestions = suggest(&result.task, &result.denials, &withheld.collect::<Vec<_>>());
+        if self.json {
+            print::json(&suggestions)?;
+        } else if suggestions.is_empty() {
+            print::message(
+                "the result lists no denial\nhint: denied files are listed only by `stockade run --trace`",
+            );
+        } else {
+            suggestions.iter().try_for_each(print::text)?;
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+
+    fn read(&self) -> miette::Result<Denied> {
+        let name = self.result.display();
+        let source: Box<dyn Read> = match self.result == Path::new("-") {
+            true => Box::new(io::stdin()),
+            false => Box::new(
+                File::open(&self.result)
+                    .into_diagnostic()
+                    .wrap_err_with(|| format!("cannot read {name}"))?,
+            ),
+        };
+        serde_json::from_reader(io::BufReader::new(source.take(MAX_RESULT_BYTES))).map_err(
+            |error| {
+                let help =
+                    "give what `stockade run --json` printed, in UTF-8 and of at most 256MiB";
+                miette!(help = help, "{name} is not a run's result: {error}")
+            },
+        )
+    }
+}
