@@ -35,6 +35,8 @@ enum Command {
     Runs(commands::runs::Args),
     /// Create, list and revoke API tokens
     Token(commands::token::Args),
+    /// Set, list and remove the secrets that tasks may use
+    Secret(commands::secret::Args),
     /// Write a control plane's store to a file; by default, that of STOCKADE_SERVER
     Backup(commands::backup::Args),
     /// Fill an empty store from a backup
@@ -63,6 +65,7 @@ fn main() -> ExitCode {
         Command::Node(args) => commands::node::main(args),
         Command::Fleet(args) => commands::fleet::main(args),
         Command::Runs(args) => commands::runs::main(args),
+        Command::Secret(args) => commands::secret::main(args),
         Command::Token(args) => commands::token::main(args),
         Command::Backup(args) => commands::backup::backup(&args),
         Command::Restore(args) => commands::backup::restore(&args),

@@ -23,6 +23,8 @@ pub(crate) const PROXY: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALH
 /// Where resolvers ask when there is no `resolv.conf`.
 pub(crate) const DNS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 53);
 
+const BACKLOG: i32 = 4096;
+
 /// Makes sockets in the task's network namespace. A call may block briefly.
 pub trait TaskNetwork: Send + Sync {
     /// A TCP listener at a loopback address, or at one of [`TaskSetup::addresses`](crate::TaskSetup).
@@ -152,6 +154,8 @@ fn accept(
     to: Option<Destination>,
     closed: CancellationToken,
 ) -> io::Result<()> {
+    // A full queue makes a burst of connections wait a second for their retry.
+    rustix::net::listen(&listener, BACKLOG)?;
     listener.set_nonblocking(true)?;
     let (proxy, listener) = (proxy.clone(), TcpListener::from_std(listener)?);
     tokio::spawn(closed.run_until_cancelled_owned(async move {

@@ -8,6 +8,7 @@ pub(crate) mod policy;
 pub(crate) mod rollout;
 pub(crate) mod run;
 pub(crate) mod runs;
+pub(crate) mod secret;
 pub(crate) mod server;
 pub(crate) mod token;
 pub(crate) mod up;

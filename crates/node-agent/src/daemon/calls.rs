@@ -2,6 +2,7 @@
 
 use std::{convert::Infallible, future::pending, sync::Arc};
 
+use stockade_egress::Secrets;
 use stockade_policy::{LimitRule, Node, PolicySet};
 use stockade_protocol::{
     frame::FrameError,
@@ -139,6 +140,7 @@ fn job(
         },
         revision: active.seal.revision,
         limit_rule: LimitRule::LowerOnly,
+        secrets: secrets(assignment).ok_or("the run has a malformed secret")?,
         outside: Some(Arc::clone(&agent.outside)),
         ..Job::new(
             assignment.request.clone(),
@@ -146,6 +148,14 @@ fn job(
             active.policies,
         )
     })
+}
+
+fn secrets(assignment: &Assignment) -> Option<Secrets> {
+    let mut secrets = Secrets::default();
+    for (name, value) in &assignment.secrets {
+        secrets.insert(name, str::from_utf8(&value.0).ok()?).ok()?;
+    }
+    Some(secrets)
 }
 
 /// Passes new revisions to the run, and ends it when one takes away what its sandbox was built with.

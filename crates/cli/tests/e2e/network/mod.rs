@@ -1,6 +1,7 @@
 //! The proxy, secrets and the package gateway, with real clients and servers on loopback.
 
 mod clients;
+mod fleet;
 mod packages;
 mod postgres;
 mod rules;

@@ -1,0 +1,81 @@
+//! `stockade secret`.
+
+use std::io::{self, IsTerminal, Read};
+use std::process::ExitCode;
+
+use miette::{IntoDiagnostic, WrapErr};
+use rustix::termios::{LocalModes, OptionalActions, tcgetattr, tcsetattr};
+use stockade_control_plane::wire::Secret;
+
+use crate::print;
+use crate::remote::{Format, with_client};
+
+/// Far more than a value may hold, so that the server is the one to refuse a long one.
+const LONGEST_INPUT: u64 = 64 * 1024;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Store a secret's value, read from standard input
+    Set {
+        /// Its name in policies, and the variable that holds its placeholder
+        name: String,
+    },
+    /// Show the secrets, without their values
+    List,
+    /// Remove a secret; runs that have started keep it
+    Remove {
+        /// Its name
+        name: String,
+    },
+}
+
+pub(crate) fn main(Args { command, format }: Args) -> miette::Result<ExitCode> {
+    with_client(async |client| match command {
+        Command::Set { name } => {
+            let value = read_value()
+                .into_diagnostic()
+                .wrap_err("cannot read the value")?;
+            let secret = client.set_secret(&name, value).await?;
+            format.value(&secret, format!("{name} is set"))
+        }
+        Command::List => format.list(&client.secrets().await?, ["NAME", "SET BY", "SET AT"], row),
+        Command::Remove { name } => {
+            client.remove_secret(&name).await?;
+            format.done(format!("{name} is removed"))
+        }
+    })
+}
+
+fn row(
+    Secret {
+        name,
+        set_by,
+        set_at,
+    }: &Secret,
+) -> [String; 3] {
+    [name.clone(), set_by.clone(), format!("{set_at:.0}")]
+}
+
+/// All of the input, or from a terminal one line that is not echoed.
+fn read_value() -> io::Result<String> {
+    let stdin = io::stdin();
+    if !stdin.is_terminal() {
+        return io::read_to_string(stdin.take(LONGEST_INPUT));
+    }
+    let normal = tcgetattr(&stdin)?;
+    let mut silent = normal.clone();
+    silent.local_modes.remove(LocalModes::ECHO);
+    tcsetattr(&stdin, OptionalActions::Now, &silent)?;
+    print::message("type the value, which is not shown, and press Enter");
+    let line = io::stdin().lines().next().unwrap_or(Ok(String::new()));
+    tcsetattr(&stdin, OptionalActions::Now, &normal)?;
+    line
+}
