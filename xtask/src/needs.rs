@@ -23,6 +23,11 @@ const PACKAGES: &[&str] = &[
     "python3-pip",
     "python3-requests",
     "python3-websockets",
+    // Makers of the files that the scanner's tests judge.
+    "openssh-client",
+    "openssl",
+    "xz-utils",
+    "zip",
     // CPython's own tests.
     "libpython3.11-testsuite",
 ];

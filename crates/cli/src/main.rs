@@ -44,6 +44,9 @@ enum Command {
     /// Write, test, compare and publish policies
     #[command(subcommand)]
     Policy(commands::policy::Command),
+    /// List and fetch the files that runs withheld
+    #[command(subcommand)]
+    Quarantine(commands::quarantine::Command),
     /// Print a completion script for a shell
     Completions {
         /// The shell
@@ -70,6 +73,7 @@ fn main() -> ExitCode {
         Command::Backup(args) => commands::backup::backup(&args),
         Command::Restore(args) => commands::backup::restore(&args),
         Command::Policy(command) => commands::policy::main(command),
+        Command::Quarantine(command) => commands::quarantine::main(command),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "stockade", &mut script);

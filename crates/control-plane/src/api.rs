@@ -4,6 +4,7 @@ mod admin;
 mod fleet;
 mod http;
 mod policy;
+mod quarantine;
 mod runs;
 mod secrets;
 
@@ -83,6 +84,10 @@ routes! {
     get runs::follow_run [Run, Delegate];
     post runs::send_input [Run, Delegate];
     post runs::cancel_run [Run, Delegate, Admin];
+
+    get quarantine::list_quarantine [Admin];
+    get quarantine::list_withheld [Admin];
+    get quarantine::fetch_withheld [Admin];
 
     post policy::push_policy [Author] body MAX_PUSH_BYTES;
     post policy::roll_back_policy [Author];

@@ -1,5 +1,6 @@
 //! The API's client.
 
+mod files;
 mod runs;
 mod secrets;
 mod settings;

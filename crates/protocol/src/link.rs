@@ -239,6 +239,8 @@ pub enum Call {
     /// [`RunInput`](crate::run::RunInput)s follow. The node ends the stream when it has passed
     /// all of them on, after a [`RunFrame::Declined`] if the run is over.
     Input(RunId),
+    /// Asks about withheld files. [`Reply`](crate::quarantine::Reply)s come back.
+    Quarantine(crate::quarantine::Inquiry),
 }
 
 impl Message for Call {}

@@ -5,6 +5,7 @@ pub(crate) mod doctor;
 pub(crate) mod fleet;
 pub(crate) mod node;
 pub(crate) mod policy;
+pub(crate) mod quarantine;
 pub(crate) mod rollout;
 pub(crate) mod run;
 pub(crate) mod runs;

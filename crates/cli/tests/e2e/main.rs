@@ -10,6 +10,7 @@
     reason = "a test fails by panicking"
 )]
 
+mod files;
 mod harness;
 mod host;
 mod network;

@@ -22,7 +22,7 @@ const RUN: &str = "run";
 const ACTIVE: &str = "active";
 /// All runs, by whoever showed credentials for them.
 const OWNED: &str = "owned";
-const MAX_LISTED: usize = 1000;
+
 /// A node that no replica has heard for this long has lost its runs.
 const NODE_SILENCE: SignedDuration = SignedDuration::from_secs(30);
 /// The time that a node has to tell other replicas of a run.
@@ -155,10 +155,7 @@ pub(super) async fn check_cap(plane: &Plane, caller: &Requester) -> Result<()> {
 
 /// Stores the result of one of `node`'s runs. Only `lost` is ever replaced, by what really happened.
 pub(crate) async fn finish(plane: &Plane, node: &str, result: &RunResult) -> Result<()> {
-    let mut brief = result.clone().with_streams("", "");
-    brief.truncated = false;
-    brief.outputs.truncate(MAX_LISTED);
-    brief.denials.truncate(MAX_LISTED);
+    let brief = result.abridged();
     loop {
         let mut transaction = plane.store.begin().lazily();
         let record = transaction.get::<Record>(&run_key(result.id)).await?;

@@ -26,6 +26,7 @@ pub(super) async fn answer(agent: Arc<Agent>, link: Arc<Link>, mut channel: Chan
     let unknown = RunFrame::Declined("the node does not have this run".into());
     match channel.reader.expect().await? {
         Call::Start(assignment) => start(&agent, &link, *assignment, channel).await,
+        Call::Quarantine(inquiry) => super::quarantine::answer(inquiry, channel).await,
         Call::Follow(id) => match agent.runs.find(id) {
             Some(run) => follow(&run, channel).await,
             None => channel.send(unknown).await,
@@ -106,9 +107,10 @@ async fn start(
             }
         }
     };
-    run.transcript.finish(result.clone());
-    let recorded = stream.deliver(result.clone()).await;
-    agent.runs.close(result, recorded, assignment.keep_output);
+    let brief = result.abridged();
+    run.transcript.finish(brief.clone());
+    let recorded = stream.deliver(result).await;
+    agent.runs.close(brief, recorded, assignment.keep_output);
     Ok(())
 }
 

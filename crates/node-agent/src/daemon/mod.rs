@@ -9,6 +9,7 @@ mod error;
 mod link;
 mod policy;
 mod privileges;
+mod quarantine;
 mod runs;
 mod store;
 mod transcript;
@@ -34,7 +35,10 @@ use self::{
     runs::Runs,
     store::Store,
 };
-use crate::{Quarantine, Runner, RunnerConfig};
+use crate::{Runner, RunnerConfig, files::upload::Upload};
+
+/// The folder, within the agent's, that holds callers' inputs while their tasks run.
+const UPLOADS: &str = "inputs";
 
 /// How long a node that is stopping waits for its tasks' results to be delivered.
 const FAREWELL: Duration = Duration::from_secs(2);
@@ -95,11 +99,13 @@ impl Daemon {
             };
             paths.iter().map(resolve).collect()
         };
+
         let runner = Runner::start(RunnerConfig {
             hidden: [vec![data.clone()], resolved(&config.hidden)?].concat(),
             grantable: config.grantable.as_deref().map(resolved).transpose()?,
-            inputs_beneath: Some(data.join(privileges::AGENT_FOLDER).join("inputs")),
-            quarantine: Some(Quarantine::at(&Path::new(AGENT_HOME).join("quarantine"))),
+            inputs_beneath: Some(data.join(privileges::AGENT_FOLDER).join(UPLOADS)),
+            quarantine: Some(quarantine::of_node()),
+            uploads: Some(Path::new(AGENT_HOME).join(UPLOADS)),
         })?;
         let outside = Outside::from_env().context("cannot set up the network for tasks")?;
         privileges::confine_to(&data)?;
@@ -124,6 +130,9 @@ impl Daemon {
         let mut stop = std::pin::pin!(stop);
         endpoints(&config.servers)?;
         let store = Store::open().await?;
+        // The store's lock shows that no other node uses this folder.
+        Upload::clear_all(&Path::new(AGENT_HOME).join(UPLOADS))
+            .context("cannot clear old uploads")?;
         let identity = tokio::select! {
             identity = enrol::identity(&store, &config) => identity?,
             () = &mut stop => return Ok(()),

@@ -20,8 +20,23 @@ const MOST_LINKS: u32 = 40;
 /// The check's exit code for a path that leads out.
 const LEADS_OUT: i32 = 3;
 
-/// Refuses the run if a `path` parameter leads out of the workspace.
-pub(crate) async fn check(sandbox: &Sandbox, grant: &Grant) -> Result<(), Error> {
+/// Refuses the run if a `path` parameter would not mean something in the workspace.
+pub(crate) async fn check(
+    sandbox: &Sandbox,
+    grant: &Grant,
+    cwd: Option<&str>,
+) -> Result<(), Error> {
+    if grant.fixed_command && cwd.is_some() {
+        let message = format!(
+            "the task `{}` fixes its command, so it takes no working directory",
+            grant.task
+        );
+        return Err(Error {
+            cause: Cause::Input,
+            message,
+            hint: Some("Leave out --cwd.".to_owned()),
+        });
+    }
     for (name, path) in grant.workspace_paths.iter().filter(|(_, path)| path != ".") {
         let command = super::builtin(NAME, vec![path.clone()]);
         let (process, _streams) = launch::spawn(sandbox, command, &[]).await?;

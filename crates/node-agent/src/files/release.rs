@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use rustix::fs::Dir;
-use stockade_policy::{Denial, FindingKind, Grant};
+use stockade_policy::{Denial, FindingKind, Grant, LimitRule};
 use stockade_protocol::frame::Reader;
 use stockade_protocol::run::{Finding, Output, RunEvent, RunId};
 use stockade_protocol::transfer::{FileHeader, Piece, RelativePath};
@@ -233,9 +233,11 @@ impl<'a> Release<'a> {
                 &String::from_utf8_lossy(path.as_bytes()),
             )
             .err();
-        let advice = denial
-            .as_ref()
-            .map(|denial| denial.advice.as_ref().unwrap_or(&denial.reason).clone());
+        let denial = denial.map(|denial| Denial {
+            advice: Some(self.advice(&denial)),
+            ..denial
+        });
+        let advice = denial.as_ref().and_then(|denial| denial.advice.clone());
         let denials = &mut self.collected.denials;
         denials.extend(denial.filter(|denial| {
             denials
@@ -247,6 +249,21 @@ impl<'a> Release<'a> {
             detail: finding.detail,
             place: finding.place,
             advice,
+        }
+    }
+
+    /// What the forbid says, or else the permit that is missing.
+    fn advice(&self, denial: &Denial) -> String {
+        if !denial.policies.is_empty() {
+            return denial.advice.as_ref().unwrap_or(&denial.reason).clone();
+        }
+        let (task, kind) = (&self.grant.task, &denial.resource);
+        let permit = format!(
+            r#"permit (principal == Task::{task:?}, action == Action::"release", resource == Finding::"{kind}");"#
+        );
+        match self.job.limit_rule {
+            LimitRule::Set => format!("Pass --release {kind}, or add to the policy: {permit}"),
+            LimitRule::LowerOnly => format!("To release it, the policy needs: {permit}"),
         }
     }
 

@@ -64,8 +64,13 @@ impl Upload {
         }
     }
 
-    pub(crate) fn path(&self) -> &Path {
-        &self.folder
+    /// Makes the folder `inputs`, or empties it of what a node that was killed left there.
+    pub(crate) fn clear_all(inputs: &Path) -> io::Result<()> {
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(inputs)?;
+        fs::read_dir(inputs)?.try_for_each(|left| fs::remove_dir_all(left?.path()))
     }
 
     /// Removes the files without holding up the runtime.
@@ -182,7 +187,7 @@ mod tests {
         .await
         .ok()
         .unwrap();
-        assert_eq!(fs::read(upload.path().join("a/b/one")).unwrap(), b"x");
+        assert_eq!(fs::read(upload.folder.join("a/b/one")).unwrap(), b"x");
         upload.remove().await;
         assert!(matches!(
             receive(inputs, vec![file("a/b/c/d/one", 1)]).await,

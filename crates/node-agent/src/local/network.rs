@@ -34,10 +34,17 @@ pub(super) fn with_secrets(job: Job) -> Result<Job, Invalid> {
     let names = decider
         .map(|decider| decider.needed_secrets())
         .unwrap_or_default();
-    Ok(Job {
-        secrets: Secrets::from_env(names).map_err(invalid)?,
-        ..job
-    })
+    let mut secrets = Secrets::from_env(names).map_err(invalid)?;
+    // The task cannot use the others, but they are kept out of its outputs too.
+    for (name, value) in std::env::vars_os() {
+        let name = name
+            .to_str()
+            .and_then(|name| name.strip_prefix("STOCKADE_SECRET_"));
+        if let Some((name, value)) = name.zip(value.to_str()) {
+            let _ = secrets.insert(name, value);
+        }
+    }
+    Ok(Job { secrets, ..job })
 }
 
 fn invalid(error: stockade_egress::Error) -> Invalid {

@@ -39,6 +39,8 @@ pub struct RunnerConfig {
     pub grantable: Option<Vec<PathBuf>>,
     /// If set, every input must lie beneath this folder, given with no link in its path.
     pub inputs_beneath: Option<PathBuf>,
+    /// That same folder, as this process can reach it. Without it, uploads are refused.
+    pub uploads: Option<PathBuf>,
     /// Where withheld files go. Without one they are discarded.
     pub quarantine: Option<Quarantine>,
 }
@@ -125,7 +127,8 @@ impl Job {
 #[derive(Debug, Clone)]
 pub struct Runner {
     launcher: Launcher,
-    inputs_beneath: Option<PathBuf>,
+    /// The folder for uploads, as this process and as the launcher reach it.
+    uploads: Option<(PathBuf, PathBuf)>,
     quarantine: Option<Quarantine>,
 }
 
@@ -137,12 +140,14 @@ impl Runner {
             hidden,
             grantable,
             inputs_beneath,
+            uploads,
             quarantine,
         } = config;
+        let uploads = uploads.zip(inputs_beneath.clone());
         let config = Config {
             hidden,
             grantable,
-            inputs_beneath: inputs_beneath.clone(),
+            inputs_beneath,
             builtins: BUILTINS.to_vec(),
         };
         let launcher = Launcher::start(config)?;
@@ -150,7 +155,7 @@ impl Runner {
         network::raise_descriptor_limit();
         Ok(Self {
             launcher,
-            inputs_beneath,
+            uploads,
             quarantine,
         })
     }
@@ -204,7 +209,7 @@ impl Runner {
         let mut network = network::Network::prepare(job, grant)?;
         let spec = network.add_to_spec(spec::for_grant(grant, job));
         let sandbox = launch::ready(self.launcher.create(spec)?).await?;
-        parameters::check(&sandbox, grant).await?;
+        parameters::check(&sandbox, grant, job.request.cwd.as_deref()).await?;
         network.listen(&sandbox)?;
         let command = network.add_to_command(spec::command(grant, job));
         let (process, streams) = launch::spawn(&sandbox, command, &[]).await?;

@@ -22,16 +22,16 @@ impl Runner {
         grant: &Grant,
         input: &mut mpsc::Receiver<RunInput>,
     ) -> Result<Option<Upload>, Box<RunResult>> {
-        let upload = match &self.inputs_beneath {
+        let upload = match &self.uploads {
             _ if !job.request.files.upload => return Ok(None),
-            Some(inputs) => Upload::receive(inputs, job.id, &grant.limits, input).await,
+            Some((own, launchers)) => {
+                job.inputs.push(launchers.join(job.id.to_string()));
+                Upload::receive(own, job.id, &grant.limits, input).await
+            }
             None => Err(io::Error::other("this host takes none").into()),
         };
         let (status, message) = match upload {
-            Ok(upload) => {
-                job.inputs.push(upload.path().to_owned());
-                return Ok(Some(upload));
-            }
+            Ok(upload) => return Ok(Some(upload)),
             Err(Broken::TooLarge) => (
                 Status::Invalid,
                 describe("has an input that exceeds", Limit::Disk, job, grant),

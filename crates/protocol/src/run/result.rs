@@ -137,6 +137,39 @@ impl RunResult {
         self
     }
 
+    /// A copy that is small enough to keep: without streams, and with at most 1,000 outputs and as
+    /// many denials. Withheld outputs are the last to be left out.
+    #[must_use]
+    pub fn abridged(&self) -> Self {
+        const MOST: usize = 1000;
+        let withheld = self
+            .outputs
+            .iter()
+            .filter(|output| !output.released)
+            .count();
+        let mut room = [MOST, MOST.saturating_sub(withheld)];
+        let fits = |output: &&Output| {
+            let [for_withheld, for_released] = &mut room;
+            let room = if output.released {
+                for_released
+            } else {
+                for_withheld
+            };
+            room.checked_sub(1).map(|left| *room = left).is_some()
+        };
+        Self {
+            exit_code: self.exit_code,
+            signal: self.signal,
+            message: self.message.clone(),
+            limits_hit: self.limits_hit.clone(),
+            usage: self.usage,
+            denials: self.denials.iter().take(MOST).cloned().collect(),
+            outputs: self.outputs.iter().filter(fits).cloned().collect(),
+            enforcement: self.enforcement.clone(),
+            ..Self::new(self.id, &self.task, &self.node, self.revision, self.status)
+        }
+    }
+
     /// The exit code of `stockade run`.
     pub fn process_exit_code(&self) -> u8 {
         let withheld = self.outputs.iter().any(|output| !output.released);
@@ -314,6 +347,28 @@ mod tests {
         ] {
             assert_eq!(result.process_exit_code(), code, "{result:?}");
         }
+    }
+
+    #[test]
+    fn an_abridged_result_keeps_its_exit_code() {
+        let long = result(Status::Exited, |r| {
+            r.exit_code = Some(0);
+            r.outputs = vec![
+                Output {
+                    released: true,
+                    ..Output::default()
+                };
+                2000
+            ];
+            r.outputs.push(Output::default());
+        });
+        assert_eq!(
+            (
+                long.abridged().outputs.len(),
+                long.abridged().process_exit_code()
+            ),
+            (1000, 123)
+        );
     }
 
     #[test]

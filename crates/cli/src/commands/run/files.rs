@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use stockade_protocol::run::{Output, RunResult, Status};
-use stockade_protocol::transfer::{Delivery, Piece};
+use stockade_protocol::transfer::{Delivery, Inputs, Piece};
 use stockade_scan::printable;
 
 use super::{Args, Failure};
@@ -17,8 +17,17 @@ const SMALLEST_SHOWN: u64 = 1 << 20;
 const MOST_LISTED: usize = 20;
 
 pub(super) fn delivery(args: &Args) -> Result<Delivery, Failure> {
-    Delivery::prepare(args.out.as_deref(), args.patch.as_deref())
-        .map_err(|error| Failure::Refused(Status::Invalid, error.to_string()))
+    Delivery::prepare(args.out.as_deref(), args.patch.as_deref()).map_err(invalid)
+}
+
+/// What a run on a fleet uploads.
+pub(super) fn inputs(args: &Args) -> Result<Option<Inputs>, Failure> {
+    let inputs = (!args.inputs.is_empty()).then(|| Inputs::open(&args.inputs));
+    inputs.transpose().map_err(invalid)
+}
+
+fn invalid(error: std::io::Error) -> Failure {
+    Failure::Refused(Status::Invalid, error.to_string())
 }
 
 /// A bar for one transfer. It shows only if stderr is a terminal.

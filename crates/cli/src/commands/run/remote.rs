@@ -50,9 +50,7 @@ pub(super) fn run_or(
              hint: unset STOCKADE_SERVER to run on this host"
         ));
     }
-    if !args.inputs.is_empty() {
-        return refuse("--in cannot be used with a control plane".into());
-    }
+
     if args.fleet.background {
         let failed = |report: miette::Report| Failure::Refused(Status::Error, report.to_string());
         let run = block_on(client.start(&request))
@@ -67,14 +65,27 @@ pub(super) fn run_or(
         };
     }
     let task = request.task_name().to_owned();
+    let inputs = files::inputs(args)?;
     let run = async |input, events| {
-        client
-            .run(request, input, events)
-            .await
-            .unwrap_or_else(|error| {
-                let (status, message) = describe(error);
-                RunResult::refused(RunId::generate(), task, "", 0, status, message)
-            })
+        let mut progress = files::Progress::new("sending");
+        let result = match inputs {
+            Some(inputs) => {
+                client
+                    .run_with_inputs(
+                        request,
+                        inputs,
+                        move |piece| progress.note(piece),
+                        input,
+                        events,
+                    )
+                    .await
+            }
+            None => client.run(request, input, events).await,
+        };
+        result.unwrap_or_else(|error| {
+            let (status, message) = describe(error);
+            RunResult::refused(RunId::generate(), task, "", 0, status, message)
+        })
     };
     attach(args, files::delivery(args)?, run)
         .map(|result| Outcome::Ended(result.into()))

@@ -1,0 +1,8 @@
+//! Typed operations in and scanned outputs out. Most tests run both locally and on a fleet.
+
+mod outputs;
+mod patch;
+mod place;
+mod secrets;
+mod typed;
+mod uploads;

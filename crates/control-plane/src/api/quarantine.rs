@@ -1,0 +1,144 @@
+//! Routes for withheld files. They stay on the node that withheld them.
+
+use std::{io, time::Duration};
+
+use axum::{
+    Extension, Json,
+    body::Body,
+    extract::{Path, Query, State},
+    http::header,
+    response::IntoResponse,
+};
+use futures_util::{future::join_all, stream};
+use stockade_protocol::{
+    link::Call,
+    quarantine::{Inquiry, QuarantinedRun, Reply, WithheldFile},
+    quic::Channel,
+    run::{Output, RunId},
+};
+
+use super::Shared;
+use crate::{
+    error::{Error, Result},
+    plane::Plane,
+    runs,
+    wire::Principal,
+};
+
+const REPLY_TIME: Duration = Duration::from_secs(30);
+
+/// The runs that have files in the quarantine of a connected node, oldest first.
+#[utoipa::path(get, path = "/v1/quarantine", responses((status = 200, description = "The runs", body = Vec<QuarantinedRun>)))]
+pub(super) async fn list_quarantine(State(plane): Shared) -> Result<Json<Vec<QuarantinedRun>>> {
+    let links = plane.links.all();
+    let mut all = Vec::new();
+    for answer in join_all(
+        links
+            .iter()
+            .map(|link| ask(&plane, &link.node.name, Inquiry::Runs)),
+    )
+    .await
+    {
+        let (Reply::Runs(runs), _) = answer? else {
+            return Err(out_of_turn());
+        };
+        all.extend(runs);
+    }
+    all.sort_by_key(|kept| kept.run);
+    Ok(Json(all))
+}
+
+/// The files of one run that are in its node's quarantine.
+#[utoipa::path(get, path = "/v1/quarantine/{id}", params(("id" = String, Path)), responses((status = 200, description = "The files", body = Vec<Output>)))]
+pub(super) async fn list_withheld(
+    State(plane): Shared,
+    Path(id): Path<RunId>,
+) -> Result<Json<Vec<Output>>> {
+    match ask(&plane, &node_of(&plane, id).await?, Inquiry::Files(id)).await? {
+        (Reply::Files(files), _) => Ok(Json(files)),
+        _ => Err(out_of_turn()),
+    }
+}
+
+/// The content of a withheld file. It may be hostile.
+#[utoipa::path(
+    get,
+    path = "/v1/quarantine/{id}/content",
+    params(
+        ("id" = String, Path),
+        ("path" = String, Query, description = "The file's `path` in the run's result"),
+        ("patch" = Option<bool>, Query, description = "Whether it is a part of the patch"),
+    ),
+    responses((status = 200, description = "The content", content_type = "application/octet-stream")),
+)]
+pub(super) async fn fetch_withheld(
+    State(plane): Shared,
+    Extension(admin): Extension<Principal>,
+    Path(id): Path<RunId>,
+    Query(file): Query<WithheldFile>,
+) -> Result<impl IntoResponse> {
+    let subject = format!("{:?} of run {id}", file.path);
+    let (bytes, channel) = match ask(
+        &plane,
+        &node_of(&plane, id).await?,
+        Inquiry::Fetch(id, file),
+    )
+    .await?
+    {
+        (Reply::Found(bytes), channel) => (bytes, channel),
+        (Reply::Absent, _) => {
+            let error = Error::not_found(format_args!("the quarantine does not hold {subject}"));
+            return Err(error.hint(format_args!("see `stockade quarantine list {id}`")));
+        }
+        _ => return Err(out_of_turn()),
+    };
+    plane
+        .record("withheld_file_fetched", admin.name, subject)
+        .await;
+    let content = stream::try_unfold((channel, bytes), async |(mut channel, left)| {
+        if left == 0 {
+            return Ok(None);
+        }
+        match channel.reader.expect().await {
+            Ok(Reply::More(data)) => {
+                let left = left.saturating_sub(data.len() as u64);
+                Ok(Some((data, (channel, left))))
+            }
+            _ => Err(io::Error::from(io::ErrorKind::UnexpectedEof)),
+        }
+    });
+    let headers = [
+        (header::CONTENT_TYPE, "application/octet-stream".to_owned()),
+        (header::CONTENT_DISPOSITION, "attachment".to_owned()),
+        (header::CONTENT_LENGTH, bytes.to_string()),
+    ];
+    Ok((headers, Body::from_stream(content)))
+}
+
+async fn node_of(plane: &Plane, id: RunId) -> Result<String> {
+    let run = runs::find(plane, id)
+        .await?
+        .filter(|run| !run.node.is_empty());
+    run.map(|run| run.node)
+        .ok_or_else(|| Error::not_found(format_args!("no node had a run {id}")))
+}
+
+async fn ask(plane: &Plane, node: &str, inquiry: Inquiry) -> Result<(Reply, Channel)> {
+    let trouble = |what: &str| Error::unavailable(format_args!("{node} {what}"));
+    let link = plane
+        .links
+        .get(node)
+        .ok_or_else(|| trouble("is not connected"))?;
+    let mut channel = Channel::open(&link.connection, Call::Quarantine(inquiry)).await?;
+    match tokio::time::timeout(REPLY_TIME, channel.reader.expect())
+        .await
+        .map_err(|_| trouble("does not answer"))??
+    {
+        Reply::Failed(why) => Err(trouble(&format!("cannot read its quarantine: {why}"))),
+        reply => Ok((reply, channel)),
+    }
+}
+
+fn out_of_turn() -> Error {
+    Error::unavailable("a node answered another question")
+}

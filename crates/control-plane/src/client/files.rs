@@ -1,0 +1,107 @@
+//! Files through a control plane: a run's inputs, and what a node withheld.
+
+use std::{
+    future::pending,
+    io::{self, Write},
+};
+
+use stockade_protocol::{
+    quarantine::{QuarantinedRun, WithheldFile},
+    run::{Output, RunEvent, RunId, RunInput, RunRequest, RunResult, Status},
+    transfer::{Inputs, Piece},
+};
+use tokio::sync::mpsc;
+
+use super::Client;
+use crate::error::{Context, Result};
+
+impl Client {
+    /// Like [`Client::run`], after uploading `inputs` as the workspace. `progress` sees each piece.
+    pub async fn run_with_inputs(
+        &self,
+        mut request: RunRequest,
+        inputs: Inputs,
+        mut progress: impl FnMut(&Piece) + Send + 'static,
+        mut input: mpsc::Receiver<RunInput>,
+        events: mpsc::Sender<RunEvent>,
+    ) -> Result<RunResult> {
+        request.files.upload = true;
+        let task = request.task_name().to_owned();
+        let (merged, unsent) = mpsc::channel(4);
+        let pieces = merged.clone();
+        let upload = tokio::task::spawn_blocking(move || {
+            inputs.send(|piece| {
+                progress(&piece);
+                pieces
+                    .blocking_send(RunInput::File(piece))
+                    .map_err(|_| io::ErrorKind::BrokenPipe.into())
+            })
+        });
+        let feed = async move {
+            // Standard input waits for the last piece. A signal does not.
+            let mut waiting = Vec::new();
+            tokio::select! {
+                sent = upload => if let Err(error) = sent.unwrap_or_else(|error| Err(error.into())) {
+                    return (Status::Invalid, error.to_string());
+                },
+                reason = interruption(&mut input, &mut waiting) => return (Status::Cancelled, reason),
+            }
+            let mut waiting = waiting.into_iter();
+            while let Some(message) = match waiting.next() {
+                None => input.recv().await,
+                next => next,
+            } {
+                merged.send(message).await.ok();
+            }
+            drop(merged);
+            pending().await
+        };
+        // Dropping the run makes its node give it up.
+        tokio::select! {
+            biased;
+            result = self.run(request, unsent, events) => result,
+            (status, message) = feed => Ok(RunResult::refused(RunId::generate(), task, "", 0, status, message)),
+        }
+    }
+
+    /// The runs that have files in the quarantine of a connected node.
+    pub async fn quarantined_runs(&self) -> Result<Vec<QuarantinedRun>> {
+        self.json(self.get(&["quarantine"])).await
+    }
+
+    /// The files of one run that are in its node's quarantine.
+    pub async fn withheld_files(&self, run: RunId) -> Result<Vec<Output>> {
+        self.json(self.get(&["quarantine", &run.to_string()])).await
+    }
+
+    /// Writes the content of a withheld file to `target`.
+    pub async fn fetch_withheld(
+        &self,
+        run: RunId,
+        file: &WithheldFile,
+        mut target: impl Write,
+    ) -> Result<()> {
+        let mut response = self
+            .send(
+                self.get(&["quarantine", &run.to_string(), "content"])
+                    .query(file),
+            )
+            .await?;
+        while let Some(chunk) = response.chunk().await.context("the download failed")? {
+            target.write_all(&chunk).context("cannot write the file")?;
+        }
+        Ok(())
+    }
+}
+
+/// Why the upload should be given up. Other input is kept in `waiting`; its sender bounds it.
+async fn interruption(input: &mut mpsc::Receiver<RunInput>, waiting: &mut Vec<RunInput>) -> String {
+    loop {
+        match input.recv().await {
+            Some(RunInput::Cancel { reason }) => return reason,
+            Some(RunInput::Signal(_)) => return "interrupted before the task started".into(),
+            Some(other) => waiting.push(other),
+            None => pending().await,
+        }
+    }
+}
