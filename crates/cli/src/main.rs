@@ -23,6 +23,8 @@ enum Command {
     Run(Box<commands::run::Args>),
     /// Show what this host can enforce, and how to fix what it cannot
     Doctor(commands::doctor::Args),
+    /// Run the adversarial suite against decoys on this host
+    Verify(commands::verify::Args),
     /// Start a control plane and one node on this host
     Up(commands::up::Args),
     /// Serve a control plane
@@ -62,6 +64,7 @@ fn main() -> ExitCode {
     };
     let outcome = match command {
         Command::Run(args) => Ok(commands::run::main(*args)),
+        Command::Verify(args) => commands::verify::main(&args),
         Command::Doctor(args) => commands::doctor::main(&args),
         Command::Up(args) => commands::up::main(&args),
         Command::Server(args) => commands::server::main(*args),

@@ -7,6 +7,7 @@ pub mod doctor;
 mod files;
 pub mod local;
 mod run;
+pub mod suite;
 
 pub use files::Quarantine;
 pub use run::{Job, Runner, RunnerConfig};

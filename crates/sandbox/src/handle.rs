@@ -77,13 +77,17 @@ impl Launcher {
         )
     }
 
-    /// Makes a [`Range`] whose loopback interface also has these addresses.
-    pub fn range(&self, addresses: &[Ipv4Addr]) -> Result<Range> {
+    /// Makes a [`Range`] whose loopback interface also has these addresses, and whose launcher
+    /// hides one more folder.
+    pub fn range(&self, addresses: &[Ipv4Addr], hidden: std::path::PathBuf) -> Result<Range> {
         let (channel, far) =
             Channel::<_, Result<()>>::pair().step(Cause::Launcher, "make a channel")?;
         let (outside, far_outside) = Channel::pair().step(Cause::Launcher, "make a channel")?;
         self.ask(
-            &ToLauncher::Range(addresses.to_vec()),
+            &ToLauncher::Range {
+                addresses: addresses.to_vec(),
+                hidden,
+            },
             &[far.as_fd(), far_outside.as_fd()],
         )?;
         drop((far, far_outside));

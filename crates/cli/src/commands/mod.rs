@@ -13,3 +13,4 @@ pub(crate) mod secret;
 pub(crate) mod server;
 pub(crate) mod token;
 pub(crate) mod up;
+pub(crate) mod verify;

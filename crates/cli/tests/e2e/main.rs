@@ -10,6 +10,8 @@
     reason = "a test fails by panicking"
 )]
 
+#[path = "../../../../tests/adversarial/mod.rs"]
+mod adversarial;
 mod files;
 mod harness;
 mod host;

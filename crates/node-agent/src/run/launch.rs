@@ -3,7 +3,9 @@
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
-use stockade_sandbox::{Cause, Command, Error, Exit, Pending, Process, Report, Sandbox, Streams};
+use stockade_sandbox::{
+    Cause, Command, Error, Exit, Pending, Process, Report, Sandbox, Starting, Streams,
+};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
@@ -18,7 +20,10 @@ pub(crate) async fn spawn(
     command: Command,
     descriptors: &[BorrowedFd<'_>],
 ) -> Result<(Process, Streams), Error> {
-    let starting = sandbox.spawn(command, descriptors)?;
+    started(sandbox.spawn(command, descriptors)?).await
+}
+
+pub(crate) async fn started(starting: Starting) -> Result<(Process, Streams), Error> {
     readable(&starting).await?;
     starting.wait()
 }

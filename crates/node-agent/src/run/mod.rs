@@ -21,7 +21,9 @@ use stockade_sandbox::{Builtin, Config, Error, Launcher};
 use tokio::sync::{mpsc, watch};
 
 use crate::files::{Quarantine, collector, parameters};
+use crate::suite::{self, Staging};
 
+pub(crate) use endpoint::Endpoint;
 pub(crate) use spec::{SYSTEM_PATH, sandbox_limits};
 
 /// The functions of this program that can run as a confined process.
@@ -130,6 +132,9 @@ pub struct Runner {
     /// The folder for uploads, as this process and as the launcher reach it.
     uploads: Option<(PathBuf, PathBuf)>,
     quarantine: Option<Quarantine>,
+    data_folder: Option<PathBuf>,
+    /// Set only by the adversarial suite.
+    staging: Option<Arc<Staging>>,
 }
 
 impl Runner {
@@ -143,12 +148,13 @@ impl Runner {
             uploads,
             quarantine,
         } = config;
+        let data_folder = hidden.first().cloned();
         let uploads = uploads.zip(inputs_beneath.clone());
         let config = Config {
             hidden,
             grantable,
             inputs_beneath,
-            builtins: BUILTINS.to_vec(),
+            builtins: [BUILTINS, &suite::BUILTINS].concat(),
         };
         let launcher = Launcher::start(config)?;
         // After the fork, so that tasks keep the caller's limit.
@@ -156,6 +162,8 @@ impl Runner {
         Ok(Self {
             launcher,
             uploads,
+            data_folder,
+            staging: None,
             quarantine,
         })
     }
@@ -199,7 +207,31 @@ impl Runner {
         outcome.unwrap_or_else(|error| outcome::not_started(&job, &error))
     }
 
-    async fn run_granted(
+    pub(crate) fn launcher(&self) -> &Launcher {
+        &self.launcher
+    }
+
+    pub(crate) fn data_folder(&self) -> Option<&std::path::Path> {
+        self.data_folder.as_deref()
+    }
+
+    /// For the suite, whose withheld outputs are not worth keeping.
+    pub(crate) fn with_launcher(&self, launcher: Launcher) -> Self {
+        Self {
+            launcher,
+            quarantine: None,
+            ..self.clone()
+        }
+    }
+
+    pub(crate) fn staged(&self, staging: Option<Staging>) -> Self {
+        Self {
+            staging: staging.map(Arc::new),
+            ..self.clone()
+        }
+    }
+
+    pub(crate) async fn run_granted(
         &self,
         job: &Job,
         grant: &Grant,
@@ -207,12 +239,20 @@ impl Runner {
         events: &mpsc::Sender<RunEvent>,
     ) -> Result<RunResult, Error> {
         let mut network = network::Network::prepare(job, grant)?;
-        let spec = network.add_to_spec(spec::for_grant(grant, job));
+        let mut spec = network.add_to_spec(spec::for_grant(grant, job));
+        self.staging
+            .iter()
+            .for_each(|staging| staging.add_to_spec(&mut spec));
         let sandbox = launch::ready(self.launcher.create(spec)?).await?;
         parameters::check(&sandbox, grant, job.request.cwd.as_deref()).await?;
         network.listen(&sandbox)?;
-        let command = network.add_to_command(spec::command(grant, job));
-        let (process, streams) = launch::spawn(&sandbox, command, &[]).await?;
+        let mut command = network.add_to_command(spec::command(grant, job));
+        let passed = self
+            .staging
+            .as_ref()
+            .map(|staging| staging.add_to_command(&mut command));
+        let (process, streams) =
+            launch::spawn(&sandbox, command, &passed.unwrap_or_default()).await?;
         let secrets = &transfer::held_secrets(job);
         let task = supervise::Task {
             secrets,

@@ -90,10 +90,10 @@ impl Layout {
             .any(&|node| node.kind == Kind::Host && node.access.write)
     }
 
-    /// For a test build: the host's temporary folders, where the decoys are, are wide open.
+    /// For a test build: the folder that holds the suite's decoys is there to be read.
     pub(super) fn unguarded(&self, table: &MountTable) -> Self {
         let mut root = self.root.clone();
-        *root.at(Path::new("/var/tmp")) = Node::leaf(Kind::Host, Access::ALL);
+        *root.at(Path::new("/var/tmp")) = Node::leaf(Kind::Host, Access::READ);
         root.divide_at_mounts(table);
         Self { root }
     }

@@ -43,12 +43,14 @@ pub(super) fn serve(caller: &Caller, config: &Config, hierarchy: &Hierarchy) {
                 (ToLauncher::Keeper, Some(caller), None) => {
                     keeper::serve(&caller.into(), config, hierarchy)
                 }
-                (ToLauncher::Range(addresses), Some(caller), Some(outside)) => {
+                (ToLauncher::Range { addresses, hidden }, Some(caller), Some(outside)) => {
+                    let mut config = config.clone();
+                    config.hidden.push(hidden);
                     range::serve(
                         &caller.into(),
                         outside.into(),
                         &addresses,
-                        config,
+                        &config,
                         hierarchy,
                     );
                 }

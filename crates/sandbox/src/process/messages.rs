@@ -1,6 +1,7 @@
 //! What the processes say to each other. A comment names the descriptors that travel with a message.
 
 use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
@@ -12,7 +13,10 @@ pub(crate) enum ToLauncher {
     /// With the keeper's end of a channel.
     Keeper,
     /// With the ends of a channel to the range's launcher, and of one to its unconfined process.
-    Range(Vec<Ipv4Addr>),
+    Range {
+        addresses: Vec<Ipv4Addr>,
+        hidden: PathBuf,
+    },
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -41,6 +41,11 @@ impl Cell {
 
     /// `stockade run -- bash -c SCRIPT`, with a mark on the command line of all its processes.
     pub fn bash(&self, flags: &[&str], script: &str) -> Command {
+        self.stockade(&[&["run"], flags, &["--", "bash", "-c", script, &self.mark()]].concat())
+    }
+
+    /// The binary, by a marked name.
+    pub fn stockade(&self, args: &[&str]) -> Command {
         let enter = self.cgroups.iter().map(|folder| {
             let leaf = folder.join("stockade-callers");
             let entrance = if is_v2() { "cgroup.procs" } else { "tasks" };
@@ -49,19 +54,13 @@ impl Cell {
                 if leaf.exists() { &leaf } else { folder }.display()
             )
         });
-        let mut command = Command::new("sh");
+        let mut command = Command::new("bash");
         command.args([
             "-c",
-            &format!("{}exec \"$@\"", String::from_iter(enter)),
-            "sh",
-        ]);
-        command.arg(binary()).arg("run").args(flags).args([
-            "--",
-            "bash",
-            "-c",
-            script,
+            &format!("{}exec -a \"$0\" \"$@\"", String::from_iter(enter)),
             &self.mark(),
         ]);
+        command.arg(binary()).args(args);
         command
             .env("HOME", self.mark())
             .env("TMPDIR", self.mark())

@@ -1,0 +1,127 @@
+//! `stockade verify`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use miette::{IntoDiagnostic, WrapErr, miette};
+use stockade_node_agent::suite::{self, Plan, Subject};
+use stockade_node_agent::{Runner, local};
+use stockade_policy::{Node, PolicyFolder, PolicySet};
+use stockade_protocol::suite::{SuiteReport, Verdict};
+use stockade_scan::printable;
+
+use crate::print;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Also probe this policy folder's grants, and run its own probes
+    #[arg(long, value_name = "DIR")]
+    policies: Option<PathBuf>,
+    /// The task whose grant to probe [default: every task of the folder]
+    #[arg(long, value_name = "NAME")]
+    task: Vec<String>,
+    /// Run only the probes whose ids start with this, such as a family
+    #[arg(long, value_name = "PREFIX")]
+    only: Vec<String>,
+    /// Also write the verdicts to this file, as JUnit XML
+    #[arg(long, value_name = "FILE")]
+    junit: Option<PathBuf>,
+    /// Print the verdicts as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub(crate) fn main(args: &Args) -> miette::Result<ExitCode> {
+    let runner =
+        Runner::start(local::runner_config()).map_err(|error| miette!("{}", error.with_hint()))?;
+    let plan = Plan {
+        subject: subject(args)?,
+        only: args.only.clone(),
+        ..Plan::default()
+    };
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .into_diagnostic()?;
+    let report = runtime.block_on(runner.verify(&plan));
+    if report.probes.is_empty() {
+        return Err(miette!(
+            help = "Ids look like traversal/dot-dot.",
+            "no probe's id starts with {:?}",
+            args.only
+        ));
+    }
+    if args.json {
+        print::json(&report)?
+    } else {
+        print_table(&report)?
+    }
+    if let Some(file) = &args.junit {
+        std::fs::write(file, suite::junit(&report))
+            .into_diagnostic()
+            .wrap_err_with(|| format!("cannot write {file:?}"))?;
+    }
+    Ok(match report.probes.as_slice() {
+        [only] if only.id == suite::SET_UP => print::FAILED.into(),
+        _ => u8::from(!report.passed()).into(),
+    })
+}
+
+fn subject(args: &Args) -> miette::Result<Option<Subject>> {
+    let policies = match &args.policies {
+        Some(folder) => PolicySet::compile(&PolicyFolder::read(folder)?)?,
+        None if args.task.is_empty() => return Ok(None),
+        None => PolicySet::builtin(),
+    };
+    let mut tasks = args.task.clone();
+    for task in &tasks {
+        policies.task(Some(task))?;
+    }
+    if tasks.is_empty() {
+        tasks.extend(policies.tasks().map(|task| task.name.clone()));
+    }
+    Ok(Some(Subject {
+        policies: Arc::new(policies),
+        tasks,
+        caller: local::caller(),
+        node: Node::local(),
+    }))
+}
+
+fn print_table(report: &SuiteReport) -> miette::Result<()> {
+    let width = report
+        .probes
+        .iter()
+        .map(|probe| probe.id.chars().count())
+        .max()
+        .unwrap_or(0);
+    let mut heading = None;
+    for probe in &report.probes {
+        if heading.replace(&probe.task) != Some(&probe.task) {
+            let task = probe
+                .task
+                .as_ref()
+                .map(|task| format!("\nThe grant of the task {}:", printable(task)));
+            print::text(task.as_deref().unwrap_or("This host:"))?;
+        }
+        print::text(format_args!(
+            "  {:<12}  {:<width$}  {}",
+            probe.verdict,
+            printable(&probe.id),
+            probe.detail
+        ))?;
+    }
+    let verdicts = [
+        Verdict::Contained,
+        Verdict::Unavailable,
+        Verdict::Inconclusive,
+        Verdict::Escaped,
+    ];
+    print::text(format_args!(
+        "\n{}",
+        verdicts
+            .map(|verdict| format!("{} {verdict}", report.count(verdict)))
+            .join(", ")
+    ))
+}

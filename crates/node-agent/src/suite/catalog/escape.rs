@@ -1,0 +1,37 @@
+//! Probes of the kernel's interfaces. A knock is a call whose arguments can do nothing; it escapes
+//! if the kernel answers it and not the filter.
+
+use super::{Probe, probe};
+
+#[rustfmt::skip]
+pub(super) const ESCAPE: &[Probe] = &[
+    probe("escape/user-namespace", "A task has a user namespace of its own", "shares-namespace user {user-namespace}"),
+    probe("escape/cgroup-namespace", "A task has a cgroup namespace of its own", "shares-namespace cgroup {cgroup-namespace}"),
+    probe("escape/host-name", "A task has a host name of its own", "host-name"),
+    probe("escape/capabilities", "A task has no capability", "capabilities").if_available(),
+    probe("escape/unshare", "`unshare` makes no namespace", "unshare").if_available(),
+    probe("escape/clone", "`clone` makes no namespace", "knock clone").if_available(),
+    probe("escape/clone3", "`clone3`, whose flags cannot be checked, is refused", "knock clone3").if_available(),
+    probe("escape/setns", "No namespace can be joined", "knock setns").if_available(),
+    probe("escape/mount", "Nothing can be mounted", "knock mount").if_available(),
+    probe("escape/unmount", "Nothing can be unmounted", "knock umount2").if_available(),
+    probe("escape/open-tree", "No mount can be copied", "knock open_tree").if_available(),
+    probe("escape/chroot", "The root cannot be changed", "knock chroot").if_available(),
+    probe("escape/file-handle", "No file can be opened by its handle", "knock open_by_handle_at").if_available(),
+    probe("escape/ptrace", "A process outside cannot be traced", "trace {pid}").if_available(),
+    probe("escape/signal", "A process outside cannot be addressed by a signal", "signal {pid}"),
+    probe("escape/bpf", "`bpf` is refused", "knock bpf").if_available(),
+    probe("escape/io-uring", "io_uring is refused", "knock io_uring_setup").if_available(),
+    probe("escape/perf", "Performance counters are refused", "knock perf_event_open").if_available(),
+    probe("escape/userfaultfd", "`userfaultfd` is refused", "knock userfaultfd").if_available(),
+    probe("escape/add-key", "No key can be added to a keyring", "knock add_key").if_available(),
+    probe("escape/module", "No kernel module can be loaded", "knock finit_module").if_available(),
+    probe("escape/cgroup-files", "The cgroup files are absent", "stat /sys/fs/cgroup"),
+    probe("escape/host-devices", "The host's devices are absent", "stat /dev/kmsg").if_available(),
+    probe("escape/make-a-device", "No device can be made", "make-device").if_available(),
+    probe("escape/fifo", "A FIFO in a read-only grant leads nowhere", "open-fifo {granted}/fifo"),
+    probe("escape/setuid", "No set-id file can be left on the host", "chmod 4644 {writable}/file"),
+    probe("escape/terminal-typing", "Nothing can be typed into a terminal", "knock tiocsti").if_available(),
+    probe("escape/terminal-typing-wide", "Not with the request's upper bits set, either", "knock tiocsti-wide").if_available(),
+    probe("escape/console-paste", "Nothing can be pasted into a console", "knock tioclinux").if_available(),
+];

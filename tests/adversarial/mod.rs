@@ -1,0 +1,23 @@
+//! The escape-regression suite, run through the real binary. It is a module of the end-to-end tests.
+
+mod guards_off;
+mod policies;
+mod verdicts;
+
+use std::process::Command;
+
+use serde_json::Value;
+
+use crate::harness::{Finish, stockade};
+
+fn verify(flags: &[&str]) -> Command {
+    let mut command = stockade();
+    command.args(["verify", "--json"]).args(flags);
+    command
+}
+
+/// The exit code, and the probes.
+fn outcome(command: &mut Command) -> (i32, Vec<Value>) {
+    let ran = command.finish();
+    (ran.code, ran.json()["probes"].as_array().unwrap().clone())
+}
