@@ -28,6 +28,9 @@ const PACKAGES: &[&str] = &[
     "openssl",
     "xz-utils",
     "zip",
+    // Partitions between nodes.
+    "iproute2",
+    "nftables",
     // CPython's own tests.
     "libpython3.11-testsuite",
 ];

@@ -115,7 +115,11 @@ impl Server {
         let own = plane
             .authority
             .issue_server(vec![SERVER_NAME.into()], DAY * SERVER_CERTIFICATE_DAYS)?;
-        let endpoint = quic::listen(socket, plane.authority.certificate(), &own)
+        let replica = format!("{:?} {}", nix::unistd::gethostname(), plane.config.listen);
+        let reset_secret = plane
+            .authority
+            .derive_secret(&format!("resets by {replica}"));
+        let endpoint = quic::listen(socket, plane.authority.certificate(), &own, &reset_secret)
             .context("cannot listen for nodes")?;
         let (tls, server, ca) = secure_api(&plane, hosts)?;
         let env = plane.config.data.join("env");

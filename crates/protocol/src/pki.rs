@@ -8,6 +8,7 @@ use rcgen::{
     DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose, PublicKeyData,
     SubjectPublicKeyInfo,
 };
+use ring::hmac;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer};
 use serde::{Deserialize, Serialize};
 use time::OffsetDateTime;
@@ -70,6 +71,12 @@ impl Authority {
     /// The CA's own certificate.
     pub fn certificate(&self) -> &Blob {
         &self.certificate
+    }
+
+    /// A secret that only holders of the CA's key can compute, and that differs with `purpose`.
+    pub fn derive_secret(&self, purpose: &str) -> Blob {
+        let key = hmac::Key::new(hmac::HMAC_SHA256, self.issuer.key().serialized_der());
+        Blob(hmac::sign(&key, purpose.as_bytes()).as_ref().to_vec())
     }
 
     /// Makes a key, and a server's certificate for these names and addresses.

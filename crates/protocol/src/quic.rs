@@ -47,7 +47,15 @@ pub fn crypto_provider() -> Arc<CryptoProvider> {
 }
 
 /// Listens for nodes. One without a certificate is let in, so that it can enrol.
-pub fn listen(socket: UdpSocket, authority: &Blob, own: &Credential) -> io::Result<Endpoint> {
+///
+/// With the same `reset_secret` after a crash, the replica can tell nodes at once that their
+/// connections are gone. No two replicas may share one.
+pub fn listen(
+    socket: UdpSocket,
+    authority: &Blob,
+    own: &Credential,
+    reset_secret: &Blob,
+) -> io::Result<Endpoint> {
     let provider = crypto_provider();
     let verifier = WebPkiClientVerifier::builder_with_provider(roots(authority)?, provider.clone())
         .allow_unauthenticated()
@@ -67,7 +75,11 @@ pub fn listen(socket: UdpSocket, authority: &Blob, own: &Credential) -> io::Resu
     let crypto = QuicServerConfig::try_from(tls).map_err(io::Error::other)?;
     let mut config = ServerConfig::with_crypto(Arc::new(crypto));
     config.transport_config(transport(STREAMS_FROM_NODE));
-    endpoint(socket, Some(config))
+    let reset_key = ring::hmac::Key::new(ring::hmac::HMAC_SHA256, &reset_secret.0);
+    let mut options = EndpointConfig::new(Arc::new(reset_key));
+    // The default generator's ids are not recognised after a restart.
+    options.cid_generator(|| Box::new(quinn_proto::RandomConnectionIdGenerator::default()));
+    endpoint(socket, options, Some(config))
 }
 
 /// Connects to the replica at `HOST:PORT`, trying all its addresses at once.
@@ -96,7 +108,11 @@ async fn dial_address(address: SocketAddr, config: ClientConfig) -> io::Result<C
         SocketAddr::V4(_) => UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?,
         SocketAddr::V6(_) => UdpSocket::bind((Ipv6Addr::UNSPECIFIED, 0))?,
     };
-    let connecting = endpoint(socket, None)?.connect_with(config, address, SERVER_NAME);
+    let connecting = endpoint(socket, EndpointConfig::default(), None)?.connect_with(
+        config,
+        address,
+        SERVER_NAME,
+    );
     Ok(connecting.map_err(io::Error::other)?.await?)
 }
 
@@ -140,16 +156,15 @@ fn transport(incoming_streams: u32) -> Arc<TransportConfig> {
     Arc::new(config)
 }
 
-fn endpoint(socket: UdpSocket, server: Option<ServerConfig>) -> io::Result<Endpoint> {
+fn endpoint(
+    socket: UdpSocket,
+    config: EndpointConfig,
+    server: Option<ServerConfig>,
+) -> io::Result<Endpoint> {
     let options = socket2::SockRef::from(&socket);
     options.set_recv_buffer_size(SOCKET_BUFFER)?;
     options.set_send_buffer_size(SOCKET_BUFFER)?;
-    Endpoint::new(
-        EndpointConfig::default(),
-        server,
-        socket,
-        Arc::new(TokioRuntime),
-    )
+    Endpoint::new(config, server, socket, Arc::new(TokioRuntime))
 }
 
 /// The certificate that the peer proved to be its own, if it showed one.
@@ -260,7 +275,7 @@ mod tests {
     ) -> Result<Option<NodeKey>, ()> {
         let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
         let address = socket.local_addr().unwrap().to_string();
-        let endpoint = listen(socket, fleet.certificate(), server).unwrap();
+        let endpoint = listen(socket, fleet.certificate(), server, &server.key).unwrap();
         let accept = async { endpoint.accept().await.unwrap().await };
         match tokio::join!(accept, dial(&address, fleet.certificate(), client)) {
             (Ok(connection), Ok(_)) => Ok(peer_certificate(&connection).map(|peer| peer.key)),

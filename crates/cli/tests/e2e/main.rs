@@ -13,6 +13,7 @@
 #[path = "../../../../tests/adversarial/mod.rs"]
 mod adversarial;
 mod files;
+mod fleet;
 mod harness;
 mod host;
 mod network;

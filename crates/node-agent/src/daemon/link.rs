@@ -158,6 +158,7 @@ async fn receive(
                 identity.certificate()?;
                 tokio::task::block_in_place(|| identity.save(&agent.store))?;
                 agent.identity.send_replace(identity);
+                tracing::info!("renewed the certificate");
             }
             ToNode::Recorded(id) => agent.runs.recorded(id),
         }

@@ -9,3 +9,4 @@ mod limits;
 mod ordinary_work;
 mod proxy;
 mod streams;
+mod up;
