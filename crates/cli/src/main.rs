@@ -35,6 +35,8 @@ enum Command {
     Fleet(commands::fleet::Args),
     /// List, follow and cancel a fleet's runs
     Runs(commands::runs::Args),
+    /// Search, follow, export and verify the audit log
+    Audit(commands::audit::Args),
     /// Create, list and revoke API tokens
     Token(commands::token::Args),
     /// Set, list and remove the secrets that tasks may use
@@ -72,6 +74,7 @@ fn main() -> ExitCode {
         Command::Fleet(args) => commands::fleet::main(args),
         Command::Runs(args) => commands::runs::main(args),
         Command::Secret(args) => commands::secret::main(args),
+        Command::Audit(args) => commands::audit::main(args),
         Command::Token(args) => commands::token::main(args),
         Command::Backup(args) => commands::backup::backup(&args),
         Command::Restore(args) => commands::backup::restore(&args),

@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::io::{self, ErrorKind, IsTerminal, Write};
 
 use miette::{Diagnostic, GraphicalReportHandler, GraphicalTheme, IntoDiagnostic};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::Serialize;
 use stockade_scan::{TerminalFilter, printable};
 
@@ -16,6 +17,13 @@ pub(crate) fn text(text: impl Display) -> miette::Result<()> {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         written => written.into_diagnostic(),
     }
+}
+
+/// Whether nobody reads stdout any more, so that a command that would go on for ever can end.
+pub(crate) fn reader_has_gone() -> bool {
+    let stdout = io::stdout();
+    let mut watched = [PollFd::new(&stdout, PollFlags::empty())];
+    poll(&mut watched, Some(&Timespec::default())).is_ok_and(|broken| broken > 0)
 }
 
 /// Prints a value as JSON: indented for a terminal, and otherwise on one line.

@@ -1,10 +1,12 @@
-//! What the long-running commands share: a runtime, a log on stderr, and the order to stop.
+//! What the long-running commands share: a runtime, telemetry, and the order to stop.
 
-use std::io::{self, IsTerminal};
+use std::io;
 
 use miette::IntoDiagnostic;
+use stockade_telemetry::{LevelFilter, Service, Telemetry};
 use tokio::signal::unix::{SignalKind, signal};
-use tracing_subscriber::{filter::Targets, prelude::*};
+
+use crate::print;
 
 /// How a daemon is run.
 #[derive(clap::Args)]
@@ -16,7 +18,7 @@ pub(crate) struct Options {
         default_value = "info",
         env = "STOCKADE_LOG"
     )]
-    pub(crate) log: tracing_subscriber::filter::LevelFilter,
+    pub(crate) log: LevelFilter,
     /// Stop when standard input ends, as it does when the parent dies
     #[arg(long, hide = true)]
     until_eof: bool,
@@ -26,18 +28,10 @@ impl Options {
     /// Runs a daemon, which is given a future that ends when it is to stop.
     pub(crate) fn run<T>(
         &self,
+        service: Service,
         daemon: impl AsyncFnOnce(Stop) -> miette::Result<T>,
     ) -> miette::Result<T> {
-        let log = tracing_subscriber::fmt::layer()
-            .with_writer(io::stderr)
-            .with_target(false);
-        let log = log
-            .with_ansi(io::stderr().is_terminal())
-            .log_internal_errors(false);
-        let only_ours = Targets::new().with_target("stockade", self.log);
-        tracing_subscriber::registry()
-            .with(log.with_filter(only_ours))
-            .init();
+        let _telemetry = Telemetry::start(service, Some(self.log), print::message);
         raise_descriptor_limit();
         let runtime = tokio::runtime::Runtime::new().into_diagnostic()?;
         let outcome = runtime.block_on(async { daemon(self.stop().into_diagnostic()?).await });

@@ -1,6 +1,7 @@
 //! The HTTP API: its routes, and the roles that each needs.
 
 mod admin;
+mod audit;
 mod fleet;
 mod http;
 mod policy;
@@ -74,8 +75,12 @@ routes! {
     post admin::create_token [Admin];
     get admin::list_tokens [Admin];
     delete admin::revoke_token [Admin];
-    get admin::list_events [Admin, View];
     get admin::download_backup [Admin];
+
+    get audit::query_audit [Admin, View];
+    get audit::summarise_audit [Admin, View];
+    get audit::show_checkpoint [Admin, View];
+    get audit::export_audit [Admin, View];
 
     post runs::start_run [Run, Delegate];
     get runs::list_runs [Run, Delegate, View, Admin];

@@ -1,5 +1,6 @@
 //! The API's client.
 
+mod audit;
 mod files;
 mod runs;
 mod secrets;
@@ -18,7 +19,7 @@ use crate::{
     error::{Context, Error, Result},
     tls,
     wire::{
-        Event, Issued, NewInvitation, NewToken, NodeSummary, Page, Progress, Push, Reach, Revision,
+        Issued, NewInvitation, NewToken, NodeSummary, Page, Progress, Push, Reach, Revision,
         Rollback, Stage, Token,
     },
 };
@@ -197,11 +198,6 @@ impl Client {
     /// The blocks in force.
     pub async fn blocks(&self) -> Result<Vec<Block>> {
         self.json(self.get(&["blocks"])).await
-    }
-
-    /// Administrative actions and refusals, newest first.
-    pub async fn events(&self, page: &Page) -> Result<Vec<Event>> {
-        self.json(self.get(&["events"]).query(page)).await
     }
 
     /// Makes an API token.

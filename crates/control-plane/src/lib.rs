@@ -4,11 +4,11 @@
 //! `nodes`, `runs` or `auth`, over the `store` and the `state` that all replicas share.
 
 mod api;
+mod audit;
 mod auth;
 mod client;
 mod data_folder;
 mod error;
-mod events;
 mod nodes;
 mod plane;
 mod policy;

@@ -12,9 +12,9 @@ use stockade_protocol::{
 use tokio::sync::{Mutex, watch};
 
 use crate::{
+    audit::{Log, Refusals},
     auth::Gate,
     error::{Error, Result},
-    events::Events,
     nodes::Links,
     policy::{self, Content},
     runs::Admission,
@@ -28,12 +28,13 @@ const STATE_KEY: &str = "fleet";
 /// What every handler, link and background job of a replica shares.
 pub(crate) struct Plane {
     pub(crate) config: ServerConfig,
-    pub(crate) store: Store,
+    pub(crate) store: Arc<Store>,
     pub(crate) authority: Authority,
     pub(crate) links: Links,
     pub(crate) gate: Gate,
     pub(crate) admission: Admission,
-    pub(crate) events: Events,
+    pub(crate) audit: Log,
+    pub(crate) refusals: Refusals,
     snapshot: watch::Sender<Arc<Snapshot>>,
     loading: Mutex<()>,
 }
@@ -57,7 +58,7 @@ impl Plane {
     /// Opens the store. In a new one it founds a fleet, with `first` as revision 1.
     pub(crate) async fn open(config: ServerConfig, first: &PolicyFolder) -> Result<Arc<Self>> {
         let gate = Gate::new(&config)?;
-        let store = Store::open(&config.location()).await?;
+        let store = Arc::new(Store::open(&config.location()).await?);
         let authority = store
             .get_or_insert("authority", || Ok(Authority::generate()?))
             .await?;
@@ -76,7 +77,8 @@ impl Plane {
             links: Links::default(),
             gate,
             admission: Admission::new(&config.limits),
-            events: Events::default(),
+            audit: Log::open(Arc::clone(&store)).await?,
+            refusals: Refusals::default(),
             snapshot: watch::Sender::new(snapshot),
             loading: Mutex::new(()),
             config,

@@ -113,6 +113,7 @@ async fn launch(
         let (slot, revision) = match placement {
             Placement::Node(slot, revision) => (slot, revision),
             Placement::Refused(result) => {
+                plane.record_refused_run(&assignment, &result).await;
                 let run = Run {
                     result: Some((*result).clone()),
                     ..describe(&assignment, "")

@@ -52,8 +52,10 @@ pub struct ServerConfig {
     pub policies: Option<PolicyFolder>,
     /// How long a node's certificate lasts. It is renewed halfway.
     pub certificate_lifetime: Duration,
-    /// How long the records of runs and events are kept.
+    /// How long the records of runs are kept.
     pub retention: Duration,
+    /// How long the audit log's records are kept.
+    pub audit_retention: Duration,
     /// What callers may use.
     pub limits: ServerLimits,
 }

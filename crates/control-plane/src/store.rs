@@ -110,15 +110,20 @@ impl Store {
         &self,
         range: &Range,
     ) -> Result<Vec<(String, T)>> {
-        let entries = match self {
-            Self::Embedded(store) => store.scan(range).await?,
-            Self::Postgres(store) => store.scan(range).await?,
-        };
+        let entries = self.scan_text(range).await?;
         let decoded = entries.into_iter().map(|(key, text)| {
             let value = decode(&key, &text)?;
             Ok((key, value))
         });
         decoded.collect()
+    }
+
+    /// The exact text of the documents in a range, with their keys.
+    pub(crate) async fn scan_text(&self, range: &Range) -> Result<Vec<(String, String)>> {
+        match self {
+            Self::Embedded(store) => store.scan(range).await,
+            Self::Postgres(store) => store.scan(range).await,
+        }
     }
 
     /// The documents in a range.
@@ -167,9 +172,10 @@ fn utf8(bytes: &[u8]) -> Result<String> {
     String::from_utf8(bytes.to_vec()).context("the store is damaged")
 }
 
-/// The keys from `prefix` up to, and without, `end`.
+/// The keys from `start` up to, and without, `end`.
 pub(crate) struct Range {
     prefix: String,
+    start: String,
     end: String,
     descending: bool,
     limit: usize,
@@ -180,10 +186,17 @@ impl Range {
     pub(crate) fn of(kind: &str) -> Self {
         Self {
             prefix: format!("{kind}/"),
+            start: format!("{kind}/"),
             end: format!("{kind}0"),
             descending: false,
             limit: usize::MAX,
         }
+    }
+
+    /// Only the keys whose rest is this, or sorts after it.
+    pub(crate) fn from(mut self, rest: impl std::fmt::Display) -> Self {
+        self.start = format!("{}{rest}", self.prefix);
+        self
     }
 
     /// Only the keys whose rest sorts before this.

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use jiff::Timestamp;
 
 use crate::{
     auth::token,
     error::{Error, Result},
-    events, nodes,
+    nodes,
     plane::Plane,
     runs,
 };
@@ -15,15 +16,20 @@ use crate::{
 /// The longest that a change made through another replica takes to reach this one's nodes.
 const POLL: Duration = Duration::from_millis(200);
 const SWEEP: Duration = Duration::from_secs(2);
+const COUNT: Duration = Duration::from_secs(10);
 const PRUNE: Duration = Duration::from_secs(600);
 
 /// Returns only when the store has failed for good.
 pub(crate) async fn run(plane: &Plane) -> Error {
     let started = Timestamp::now();
+    let expiry = (plane.config.audit_retention / 10).clamp(POLL, PRUNE);
     tokio::select! {
         failure = every(plane, POLL, || follow_state(plane)) => failure,
         failure = every(plane, SWEEP, || runs::sweep(plane, started)) => failure,
         failure = every(plane, PRUNE, || prune(plane)) => failure,
+        failure = every(plane, SWEEP, || plane.audit.extend_index()) => failure,
+        failure = every(plane, expiry, || plane.audit.expire(ago(plane.config.audit_retention))) => failure,
+        failure = every(plane, COUNT, || plane.record_counted_refusals().map(Ok)) => failure,
     }
 }
 
@@ -56,14 +62,9 @@ async fn follow_state(plane: &Plane) -> Result<()> {
 }
 
 async fn prune(plane: &Plane) -> Result<()> {
-    let ago = |time: Duration| {
-        Timestamp::now()
-            .checked_sub(time)
-            .unwrap_or(Timestamp::UNIX_EPOCH)
-    };
     let config = &plane.config;
     let cutoff = ago(config.retention);
-    while runs::prune(plane, cutoff).await? | events::prune(plane, cutoff).await? {
+    while runs::prune(plane, cutoff).await? {
         tokio::task::yield_now().await;
     }
     token::remove(&plane.store, |token| token.expires < cutoff).await?;
@@ -73,4 +74,10 @@ async fn prune(plane: &Plane) -> Result<()> {
         ago(config.retention.max(config.certificate_lifetime)),
     )
     .await
+}
+
+fn ago(time: Duration) -> Timestamp {
+    Timestamp::now()
+        .checked_sub(time)
+        .unwrap_or(Timestamp::UNIX_EPOCH)
 }

@@ -11,6 +11,8 @@ use stockade_protocol::{
 };
 use utoipa::{IntoParams, ToSchema};
 
+pub use crate::audit::{AuditPage, AuditQuery, Order, Point, SummaryQuery};
+
 /// The media type of a body that is a stream of frames.
 pub(crate) const FRAMES: &str = "application/vnd.stockade.frames";
 pub(crate) const IDEMPOTENCY_KEY: &str = "idempotency-key";
@@ -301,22 +303,6 @@ pub(crate) enum RunMode {
     Stream,
     /// With the run's record, once it has started.
     Background,
-}
-
-/// An administrative action, or something that was refused.
-#[derive(Clone, Debug, Deserialize, Serialize, ToSchema)]
-pub struct Event {
-    /// Orders the events.
-    pub id: String,
-    /// When.
-    #[schema(value_type = String, format = DateTime)]
-    pub time: Timestamp,
-    /// What happened, such as `node_revoked` or `caller_refused`.
-    pub kind: String,
-    /// The caller, node or address that acted.
-    pub actor: String,
-    /// What it concerned, or why it was refused.
-    pub detail: String,
 }
 
 /// A part of a list that has its newest entry first.

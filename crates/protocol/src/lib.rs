@@ -1,5 +1,6 @@
 //! Messages, signed bundles and the QUIC transport.
 
+pub mod audit;
 mod blob;
 pub mod bundle;
 pub mod frame;

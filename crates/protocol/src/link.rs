@@ -239,6 +239,9 @@ pub enum Call {
     /// [`RunInput`](crate::run::RunInput)s follow. The node ends the stream when it has passed
     /// all of them on, after a [`RunFrame::Declined`] if the run is over.
     Input(RunId),
+    /// Asks for the node's audit events. Each [`Batch`](crate::audit::Batch) that comes back is
+    /// answered with [`Stored`](crate::audit::Stored).
+    Audit,
     /// Asks about withheld files. [`Reply`](crate::quarantine::Reply)s come back.
     Quarantine(crate::quarantine::Inquiry),
 }

@@ -11,7 +11,7 @@ use stockade_protocol::link::Block;
 use super::run::key_and_value;
 use crate::{
     print,
-    remote::{Format, Paging, duration, with_client},
+    remote::{Format, duration, with_client},
 };
 
 #[derive(clap::Args)]
@@ -61,8 +61,6 @@ enum Command {
     Blocks,
     /// Replace the key that signs revisions
     RotateKey,
-    /// Show administrative actions, and refused callers, nodes and bundles
-    Events(Paging),
 }
 
 #[derive(clap::Args)]
@@ -130,17 +128,6 @@ pub(crate) fn main(Args { command, format }: Args) -> miette::Result<ExitCode> {
                 &revision,
                 format!("revision {} is signed with the new key", revision.revision),
             )
-        }
-        Command::Events(paging) => {
-            let events = client.events(&paging.into()).await?;
-            format.list(&events, ["TIME", "KIND", "ACTOR", "DETAIL"], |event| {
-                [
-                    format!("{:.0}", event.time),
-                    event.kind.clone(),
-                    event.actor.clone(),
-                    event.detail.clone(),
-                ]
-            })
         }
     })
 }

@@ -4,6 +4,7 @@ use std::{path::PathBuf, process::ExitCode, time::Duration};
 
 use miette::miette;
 use stockade_node_agent::daemon::{Daemon, NodeConfig};
+use stockade_telemetry::Service;
 
 use crate::{print, remote::duration, service};
 
@@ -65,7 +66,7 @@ pub(crate) fn main(args: Args) -> miette::Result<ExitCode> {
         capacity: args.capacity,
         offline_limit: args.offline_limit,
     })?;
-    args.service.run(async |stop| {
+    args.service.run(Service::Node, async |stop| {
         daemon.serve(|id| drop(print::text(id)), stop).await?;
         Ok(ExitCode::SUCCESS)
     })

@@ -172,7 +172,7 @@ impl Reporting {
             Some(failure) => print::message(failure),
             None if waiting_for.is_empty() => return Ok(ExitCode::SUCCESS),
             None => print::message(format_args!(
-                "still not on {}\nhint: see `stockade fleet events`",
+                "still not on {}\nhint: see `stockade audit list --kind refusal`",
                 waiting_for.join(", ")
             )),
         }

@@ -4,6 +4,7 @@ use std::{net::SocketAddr, path::PathBuf, process::ExitCode, time::Duration};
 
 use stockade_control_plane::{Server, ServerConfig, ServerLimits};
 use stockade_policy::PolicyFolder;
+use stockade_telemetry::Service;
 
 use crate::{
     print,
@@ -52,9 +53,12 @@ pub(crate) struct Args {
     /// How long a node's certificate lasts; it is renewed halfway
     #[arg(long, value_name = "TIME", default_value = "30d", value_parser = duration)]
     certificate_lifetime: Duration,
-    /// How long the records of runs and events are kept
+    /// How long the records of runs are kept, for `stockade runs`
     #[arg(long, value_name = "TIME", default_value = "30d", value_parser = duration)]
     retention: Duration,
+    /// How long the audit log's records are kept
+    #[arg(long, value_name = "TIME", default_value = "400d", value_parser = duration)]
+    audit_retention: Duration,
     /// A caller's runs at one time
     #[arg(long, value_name = "N", default_value_t = 256, value_parser = clap::value_parser!(u32).range(1..))]
     runs_per_caller: u32,
@@ -86,6 +90,7 @@ pub(crate) fn main(args: Args) -> miette::Result<ExitCode> {
             .transpose()?,
         certificate_lifetime: args.certificate_lifetime,
         retention: args.retention,
+        audit_retention: args.audit_retention,
         limits: ServerLimits {
             runs_per_caller: args.runs_per_caller,
             requests_per_second: args.requests_per_second,
@@ -93,7 +98,7 @@ pub(crate) fn main(args: Args) -> miette::Result<ExitCode> {
             queue_time: args.queue_time,
         },
     };
-    args.service.run(async |stop| {
+    args.service.run(Service::Server, async |stop| {
         let server = Server::start(config).await.map_err(explain)?;
         print::text(&server.admin().server)?;
         server.serve(stop).await?;

@@ -16,6 +16,7 @@ use stockade_control_plane::{
     Client, ClientSettings,
     wire::{NewInvitation, NodeState},
 };
+use stockade_telemetry::Service;
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
     process::{Child, ChildStdin, Command},
@@ -43,7 +44,7 @@ pub(crate) fn main(args: &Args) -> miette::Result<ExitCode> {
     let _lock = claim(&args.data)?;
     let env = args.data.join("env");
     let _ = fs::remove_file(&env);
-    let outcome = args.service.run(async |stop| {
+    let outcome = args.service.run(Service::Command, async |stop| {
         let mut children = Vec::new();
         let outcome = tokio::select! {
             biased;

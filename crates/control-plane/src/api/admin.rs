@@ -1,11 +1,11 @@
-//! Routes for health, tokens, events and backups.
+//! Routes for health, tokens and backups.
 
 use std::io::Seek;
 
 use axum::{
     Extension, Json,
     body::Body,
-    extract::{Path, Query, State},
+    extract::{Path, State},
     http::{StatusCode, header},
     response::IntoResponse,
 };
@@ -15,8 +15,7 @@ use super::Shared;
 use crate::{
     auth::token,
     error::{Context, Error, Result},
-    events,
-    wire::{Event, Issued, NewToken, Page, Principal, Token},
+    wire::{Issued, NewToken, Principal, Token},
 };
 
 /// Whether the process serves.
@@ -91,15 +90,6 @@ pub(super) async fn revoke_token(
     }
     plane.record("token_revoked", admin.name, id).await;
     Ok(Json(revoked))
-}
-
-/// Administrative actions and refusals, newest first.
-#[utoipa::path(get, path = "/v1/events", params(Page), responses((status = 200, description = "The events", body = Vec<Event>)))]
-pub(super) async fn list_events(
-    State(plane): Shared,
-    Query(page): Query<Page>,
-) -> Result<Json<Vec<Event>>> {
-    events::list(&plane, &page).await.map(Json)
 }
 
 /// A backup of the store. It holds the fleet's private keys.

@@ -22,6 +22,7 @@ use tokio::{
 
 use super::{Enrolled, Link, enrol::enrol, node_key, report_key};
 use crate::{
+    audit,
     error::{Context, Error, Result},
     plane::Plane,
     runs,
@@ -157,6 +158,7 @@ async fn attend(
         Err(end) = session.receive(reader, status, recorded) => end.into(),
         Err(end) = session.send(writer, certificate.clone(), to_acknowledge) => end.into(),
         Err(end) = await_revocation(plane, &certificate, revocations) => end,
+        never = audit::collect(&plane.audit, session.id(), connection) => match never {},
     };
     plane.links.remove(&link);
     session.save_report().await;

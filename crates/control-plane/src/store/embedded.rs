@@ -74,7 +74,7 @@ impl Embedded {
     pub(super) async fn scan(&self, range: &Range) -> Result<Vec<(String, String)>> {
         let database = self.database.read().await;
         self.check()?;
-        let entries = database.range(range.prefix.as_str()..range.end.as_str());
+        let entries = database.range(range.start.as_str()..range.end.as_str());
         match range.descending {
             true => entries.rev().take(range.limit).map(entry).collect(),
             false => entries.take(range.limit).map(entry).collect(),

@@ -95,7 +95,7 @@ impl Postgres {
              ORDER BY key {order} LIMIT $3"
         );
         let params: [Param; 3] = [
-            (&range.prefix.as_bytes(), Type::BYTEA),
+            (&range.start.as_bytes(), Type::BYTEA),
             (&range.end.as_bytes(), Type::BYTEA),
             (&i64::try_from(range.limit).ok(), Type::INT8),
         ];

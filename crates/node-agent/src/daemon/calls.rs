@@ -27,6 +27,7 @@ pub(super) async fn answer(agent: Arc<Agent>, link: Arc<Link>, mut channel: Chan
     match channel.reader.expect().await? {
         Call::Start(assignment) => start(&agent, &link, *assignment, channel).await,
         Call::Quarantine(inquiry) => super::quarantine::answer(inquiry, channel).await,
+        Call::Audit => pending().await,
         Call::Follow(id) => match agent.runs.find(id) {
             Some(run) => follow(&run, channel).await,
             None => channel.send(unknown).await,

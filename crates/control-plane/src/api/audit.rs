@@ -1,0 +1,47 @@
+//! Routes for the audit log.
+
+use axum::{
+    Json,
+    body::Body,
+    extract::{Query, State},
+    http::header,
+    response::IntoResponse,
+};
+use stockade_protocol::audit::chain::Checkpoint;
+
+use super::Shared;
+use crate::{
+    audit::{AuditPage, AuditQuery, Point, SummaryQuery},
+    error::Result,
+};
+
+/// Records of the audit log. To follow it, ask again with `order=oldest`, `after` and `wait`.
+#[utoipa::path(get, path = "/v1/audit", params(AuditQuery), responses((status = 200, description = "The records", body = AuditPage)))]
+pub(super) async fn query_audit(
+    State(plane): Shared,
+    Query(query): Query<AuditQuery>,
+) -> Result<Json<AuditPage>> {
+    plane.audit.query(&query).await.map(Json)
+}
+
+/// Runs, denials and start times, over time.
+#[utoipa::path(get, path = "/v1/audit/summary", params(SummaryQuery), responses((status = 200, description = "One point a step, oldest first", body = Vec<Point>)))]
+pub(super) async fn summarise_audit(
+    State(plane): Shared,
+    Query(query): Query<SummaryQuery>,
+) -> Result<Json<Vec<Point>>> {
+    plane.audit.summary(&query).await.map(Json)
+}
+
+/// The signed end of the audit log.
+#[utoipa::path(get, path = "/v1/audit/checkpoint", responses((status = 200, description = "The checkpoint", body = Object)))]
+pub(super) async fn show_checkpoint(State(plane): Shared) -> Result<Json<Checkpoint>> {
+    plane.audit.end().await.map(Json)
+}
+
+/// The whole audit log with its checkpoints, for verifying elsewhere.
+#[utoipa::path(get, path = "/v1/audit/export", responses((status = 200, description = "The log", content_type = "application/jsonl")))]
+pub(super) async fn export_audit(State(plane): Shared) -> Result<impl IntoResponse> {
+    let body = Body::from_stream(plane.audit.export().await?);
+    Ok(([(header::CONTENT_TYPE, "application/jsonl")], body))
+}

@@ -1,0 +1,122 @@
+//! The control plane's own events: administrative actions, and whom and what it refused.
+
+use std::{collections::BTreeMap, fmt::Display};
+
+use parking_lot::Mutex;
+use stockade_protocol::{
+    audit::{Act, Asked, Decided, Event, What, clipped},
+    link::Assignment,
+    run::RunResult,
+};
+
+use crate::{auth::RateLimiter, plane::Plane};
+
+/// Anyone who can reach the server can be refused, so refusals must not be able to fill the store.
+const REFUSALS_PER_SECOND: u32 = 1;
+const REFUSAL_BURST: u32 = 100;
+
+/// Lets the first refusals of a flood into the log, and counts the rest.
+pub(crate) struct Refusals {
+    rate: RateLimiter,
+    counted: Mutex<BTreeMap<String, u64>>,
+}
+
+impl Default for Refusals {
+    fn default() -> Self {
+        Self {
+            rate: RateLimiter::new(REFUSALS_PER_SECOND, REFUSAL_BURST),
+            counted: Mutex::default(),
+        }
+    }
+}
+
+impl Plane {
+    /// Records an administrative action.
+    pub(crate) async fn record(&self, action: &str, actor: impl Display, detail: impl Display) {
+        let event = act(What::Admin, action, actor, detail, 1);
+        self.write_down(vec![event]).await;
+    }
+
+    /// Records a refusal, or in a flood of one kind only counts it.
+    pub(crate) async fn record_refusal(
+        &self,
+        action: &str,
+        actor: impl Display,
+        reason: impl Display,
+    ) {
+        if self.refusals.rate.admit(action) {
+            let event = act(What::Refusal, action, actor, reason, 1);
+            self.write_down(vec![event]).await;
+        } else {
+            *self
+                .refusals
+                .counted
+                .lock()
+                .entry(action.to_owned())
+                .or_default() += 1;
+        }
+    }
+
+    /// Records how many refusals were only counted since the last call.
+    pub(crate) async fn record_counted_refusals(&self) {
+        let counted = std::mem::take(&mut *self.refusals.counted.lock());
+        for (action, count) in counted {
+            let event = act(
+                What::Refusal,
+                &action,
+                "(stockade)",
+                "too many to list",
+                count,
+            );
+            self.write_down(vec![event]).await;
+        }
+    }
+
+    /// Records a run that was refused before it reached a node.
+    pub(crate) async fn record_refused_run(&self, assignment: &Assignment, result: &RunResult) {
+        let Assignment {
+            id,
+            request,
+            requester,
+            ..
+        } = assignment;
+        // Only a node can take secrets out of a command, so the log has just the program's name.
+        let program = request.argv.get(..1).unwrap_or_default();
+        let refused = What::RunRefused {
+            request: Asked::new(request, requester, result.revision, &request.on, program).into(),
+            status: result.status,
+            message: result.message.as_deref().map(clipped),
+        };
+        let denials = result.denials.iter().map(Decided::from).map(What::Denial);
+        let events = [refused].into_iter().chain(denials);
+        let events =
+            events.map(|what| Event::of_run(*id, request.task_name(), &requester.name, what));
+        self.write_down(events.collect()).await;
+    }
+
+    /// What has happened cannot be undone, so a store that fails leaves only the server's own log.
+    async fn write_down(&self, events: Vec<Event>) {
+        if let Err(error) = self.audit.append(events).await {
+            tracing::error!(%error, "an audit event was not stored");
+        }
+    }
+}
+
+fn act(
+    kind: fn(Act) -> What,
+    action: &str,
+    actor: impl Display,
+    detail: impl Display,
+    count: u64,
+) -> Event {
+    let (actor, detail) = (clipped(&actor.to_string()), clipped(&detail.to_string()));
+    tracing::info!(actor, detail, "{action}");
+    Event {
+        caller: Some(actor),
+        ..Event::now(kind(Act {
+            action: action.to_owned(),
+            detail,
+            count,
+        }))
+    }
+}

@@ -1,0 +1,122 @@
+//! The writer. All that waits goes into one transaction, so many nodes share one trip to the disk.
+//!
+//! The transaction holds the records, the new end of the chain, and how far each node has got.
+//! That makes an event that is sent twice, to one replica or to two, count once.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use stockade_protocol::audit::{
+    Event,
+    chain::{Checkpoint, Claim},
+};
+use tokio::sync::{mpsc, oneshot};
+
+use super::{BLOCK, CHECKPOINT, Chain, END, RECORD, damaged, numbered, summary};
+use crate::{error::Result, store::Transaction};
+
+pub(super) const SOURCE: &str = "audit-source";
+/// A transaction takes no further submission once it has this many events.
+const FULL: usize = 256;
+
+pub(super) struct Submission {
+    pub(super) entries: Vec<Entry>,
+    pub(super) done: oneshot::Sender<Result<()>>,
+}
+
+pub(super) struct Entry {
+    /// For a node's event, the key of its [`Source`] and its number there.
+    pub(super) origin: Option<(String, u64)>,
+    pub(super) event: Event,
+}
+
+/// How far the events of one start of one node are in the log.
+#[derive(Deserialize, Serialize)]
+pub(super) struct Source {
+    next: u64,
+    pub(super) heard: Timestamp,
+}
+
+/// Writes until every sender has gone.
+pub(super) async fn write(chain: Arc<Chain>, mut submissions: mpsc::Receiver<Submission>) {
+    while let Some(Submission { mut entries, done }) = submissions.recv().await {
+        let mut waiting = vec![done];
+        while entries.len() < FULL
+            && let Ok(next) = submissions.try_recv()
+        {
+            entries.extend(next.entries);
+            waiting.push(next.done);
+        }
+        let outcome = commit(&chain, &entries).await;
+        chain.grown.notify_waiters();
+        for done in waiting {
+            done.send(outcome.clone()).ok();
+        }
+    }
+}
+
+async fn commit(chain: &Chain, entries: &[Entry]) -> Result<()> {
+    loop {
+        let mut transaction = chain.store.begin();
+        // Read first: every other write of the log changes it, which undoes this transaction.
+        let end = transaction.get::<Checkpoint>(END).await?;
+        let events = unseen(&mut transaction, entries).await?;
+        if events.is_empty() {
+            return Ok(());
+        }
+        // Signing on from an end that someone else wrote would vouch for their records.
+        let genuine = |end: &Checkpoint| {
+            end.checkpoint == Claim::End && end.key == chain.key.public() && end.is_signed()
+        };
+        let mut position = end.filter(genuine).ok_or_else(damaged)?.at;
+        let now = Timestamp::now();
+        for event in &events {
+            let line = position.append((*event).clone(), now)?;
+            transaction.put_text(&numbered(RECORD, position.seq), line);
+            if position.seq % BLOCK == 0 {
+                let checkpoint = chain.key.sign(Claim::Inner, position.clone());
+                transaction.put(&numbered(CHECKPOINT, position.seq), &checkpoint)?;
+            }
+        }
+        transaction.put(END, &chain.key.sign(Claim::End, position))?;
+        summary::add(&mut transaction, &events).await?;
+        if transaction.commit().await? {
+            return Ok(());
+        }
+    }
+}
+
+/// The events that the log does not have yet. The transaction notes that it then does.
+async fn unseen<'e>(
+    transaction: &mut Transaction<'_>,
+    entries: &'e [Entry],
+) -> Result<Vec<&'e Event>> {
+    let (mut sources, mut events) = (BTreeMap::<&str, u64>::new(), Vec::new());
+    for Entry { origin, event } in entries {
+        if let Some((source, number)) = origin {
+            let next = match sources.get(source.as_str()) {
+                Some(next) => *next,
+                None => transaction
+                    .get::<Source>(source)
+                    .await?
+                    .map_or(0, |known| known.next),
+            };
+            sources.insert(source, next.max(number.saturating_add(1)));
+            if *number < next {
+                continue;
+            }
+        }
+        events.push(event);
+    }
+    for (source, next) in sources {
+        transaction.put(
+            source,
+            &Source {
+                next,
+                heard: Timestamp::now(),
+            },
+        )?;
+    }
+    Ok(events)
+}

@@ -1,0 +1,301 @@
+//! An inverted index over blocks of [`BLOCK`] records, written once when a block is full.
+//!
+//! A *term* is one field with one value, such as `task=build`.
+//!
+//! | Key | Holds |
+//! |---|---|
+//! | `audit-index/TERM/BLOCK` | the offsets of the block's records that have the term |
+//! | `audit-block/BLOCK` | the earliest and latest time in the block |
+//! | `audit-terms/BLOCK` | the block's terms, by which retention finds its entries |
+//! | `audit-indexed` | the first block that has no index yet |
+
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    ops::Range as Span,
+};
+
+use jiff::Timestamp;
+use serde::{Deserialize, de::DeserializeOwned};
+use stockade_protocol::Blob;
+
+use super::{BLOCK, Log, Order, RECORD, number_of, numbered, ordinal};
+use crate::{
+    error::Result,
+    store::{Range, Store},
+};
+
+const POSTINGS: &str = "audit-index";
+const TIMES: &str = "audit-block";
+const TERMS: &str = "audit-terms";
+const INDEXED: &str = "audit-indexed";
+/// PostgreSQL has a fixed number of locks, and a transaction takes one for each key.
+const KEYS_AT_ONCE: usize = 256;
+const FIRST_READ_AHEAD: usize = 4;
+const MOST_READ_AHEAD: usize = 256;
+
+/// The fields of a record that a query can ask for.
+#[derive(Deserialize)]
+pub(super) struct Heading {
+    pub(super) seq: u64,
+    pub(super) time: Timestamp,
+    kind: String,
+    run: Option<String>,
+    task: Option<String>,
+    caller: Option<String>,
+    node: Option<String>,
+}
+
+impl Heading {
+    pub(super) fn fields(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        let Self {
+            kind,
+            run,
+            task,
+            caller,
+            node,
+            ..
+        } = self;
+        let optional = [
+            ("run", run),
+            ("task", task),
+            ("caller", caller),
+            ("node", node),
+        ];
+        let present = optional
+            .into_iter()
+            .filter_map(|(field, value)| Some((field, value.as_deref()?)));
+        present.chain([("kind", kind.as_str())])
+    }
+}
+
+/// A short name for a term. Two terms may share one, since a query checks each record that it finds.
+fn term(field: &str, value: &str) -> String {
+    let mut digest = Blob::sha256(format!("{field}={value}").as_bytes());
+    digest.0.truncate(8);
+    digest.hex()
+}
+
+fn postings(term: &str) -> String {
+    format!("{POSTINGS}/{term}")
+}
+
+impl Log {
+    /// The first block that has no index.
+    pub(super) async fn indexed(&self) -> Result<u64> {
+        Ok(self.store().get(INDEXED).await?.unwrap_or(0))
+    }
+
+    /// Indexes the full blocks. Replicas that do so at once write the same.
+    pub(crate) async fn extend_index(&self) -> Result<()> {
+        let full = (self.end().await?.at.seq + 1) / BLOCK;
+        for block in self.indexed().await?..full {
+            let mut finish = self.store().begin().lazily();
+            if finish.get(INDEXED).await?.unwrap_or(0) == block {
+                index_block(self.store(), block).await?;
+                finish.put(INDEXED, &(block + 1))?;
+                finish.commit().await?;
+            }
+            tokio::task::yield_now().await;
+        }
+        Ok(())
+    }
+
+    /// Removes the index of the blocks before `first`.
+    pub(super) async fn drop_index_before(&self, first: u64) -> Result<()> {
+        let (store, oldest) = (
+            self.store(),
+            Range::of(TERMS).before(Some(ordinal(first))).first(1),
+        );
+        while let Some((key, terms)) = store.scan::<Vec<String>>(&oldest).await?.pop() {
+            let block = number_of(&key)?;
+            let keys = terms.iter().map(|term| numbered(&postings(term), block));
+            let keys: Vec<_> = keys.chain([numbered(TIMES, block), key]).collect();
+            for keys in keys.chunks(KEYS_AT_ONCE) {
+                let mut transaction = store.begin().lazily();
+                keys.iter().for_each(|key| transaction.delete(key));
+                transaction.commit().await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+async fn index_block(store: &Store, block: u64) -> Result<()> {
+    let range = Range::of(RECORD)
+        .from(ordinal(block * BLOCK))
+        .before(Some(ordinal((block + 1) * BLOCK)));
+    let headings = store.list::<Heading>(&range).await?;
+    let mut by_field = BTreeMap::<_, Vec<u64>>::new();
+    for heading in &headings {
+        heading
+            .fields()
+            .for_each(|field| by_field.entry(field).or_default().push(heading.seq % BLOCK));
+    }
+    let mut by_term = BTreeMap::<_, Vec<u64>>::new();
+    for ((field, value), offsets) in by_field {
+        by_term
+            .entry(term(field, value))
+            .or_default()
+            .extend(offsets);
+    }
+    let times = || headings.iter().map(|heading| heading.time);
+    let Some(span) = times().min().zip(times().max()) else {
+        return Ok(());
+    };
+    let mut transaction = store.begin().lazily();
+    transaction.put(&numbered(TERMS, block), &Vec::from_iter(by_term.keys()))?;
+    transaction.put(&numbered(TIMES, block), &span)?;
+    for (count, (term, offsets)) in by_term.iter().enumerate() {
+        transaction.put(&numbered(&postings(term), block), offsets)?;
+        if (count + 1) % KEYS_AT_ONCE == 0 {
+            std::mem::replace(&mut transaction, store.begin().lazily())
+                .commit()
+                .await?;
+        }
+    }
+    transaction.commit().await.map(drop)
+}
+
+/// Walks the blocks that can match a query, skipping all that lack one of its terms.
+pub(super) struct Search<'a> {
+    store: &'a Store,
+    order: Order,
+    blocks: Span<u64>,
+    period: Span<Timestamp>,
+    times: Cursor<(Timestamp, Timestamp)>,
+    /// A record must have one term of each.
+    conditions: Vec<Vec<Cursor<Vec<u64>>>>,
+}
+
+impl<'a> Search<'a> {
+    pub(super) fn new(
+        store: &'a Store,
+        order: Order,
+        blocks: Span<u64>,
+        period: Span<Timestamp>,
+        conditions: &[(&str, Vec<String>)],
+    ) -> Self {
+        let cursors = |(field, values): &(&str, Vec<String>)| {
+            values
+                .iter()
+                .map(|value| Cursor::new(postings(&term(field, value))))
+                .collect()
+        };
+        Self {
+            store,
+            order,
+            blocks,
+            period,
+            times: Cursor::new(TIMES.into()),
+            conditions: conditions.iter().map(cursors).collect(),
+        }
+    }
+
+    /// The numbers of the candidates in the next block that has any, rising.
+    pub(super) async fn next(&mut self) -> Result<Option<Vec<u64>>> {
+        while let Some(block) = self.align().await? {
+            self.order.pass(&mut self.blocks, block);
+            let in_period = |(earliest, latest): &(Timestamp, Timestamp)| {
+                *latest >= self.period.start && *earliest < self.period.end
+            };
+            if !self.times.at(block).is_some_and(in_period) {
+                continue;
+            }
+            let mut lists = self.conditions.iter().map(|any| -> BTreeSet<u64> {
+                any.iter()
+                    .filter_map(|cursor| cursor.at(block))
+                    .flatten()
+                    .copied()
+                    .collect()
+            });
+            let first = lists.next().unwrap_or_else(|| (0..BLOCK).collect());
+            let offsets = lists.fold(first, |common, list| &common & &list);
+            if !offsets.is_empty() {
+                return Ok(Some(
+                    offsets
+                        .iter()
+                        .map(|offset| block * BLOCK + offset)
+                        .collect(),
+                ));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Moves on to the nearest block in which every condition has some record.
+    async fn align(&mut self) -> Result<Option<u64>> {
+        let (store, order) = (self.store, self.order);
+        'agreeing: loop {
+            let Some(block) = self.times.seek(store, order, &self.blocks).await? else {
+                return Ok(None);
+            };
+            order.skip_to(&mut self.blocks, block);
+            for any in &mut self.conditions {
+                let mut found = Vec::new();
+                for cursor in any {
+                    found.extend(cursor.seek(store, order, &self.blocks).await?);
+                }
+                match order.first_of(found) {
+                    None => return Ok(None),
+                    Some(nearest) if nearest == block => {}
+                    Some(nearest) => {
+                        order.skip_to(&mut self.blocks, nearest);
+                        continue 'agreeing;
+                    }
+                }
+            }
+            return Ok(Some(block));
+        }
+    }
+}
+
+/// Reads the documents `KIND/BLOCK` in order, further ahead the longer it goes on.
+struct Cursor<T> {
+    kind: String,
+    ahead: VecDeque<(u64, T)>,
+    read_ahead: usize,
+    exhausted: bool,
+}
+
+impl<T: DeserializeOwned> Cursor<T> {
+    fn new(kind: String) -> Self {
+        Self {
+            kind,
+            ahead: VecDeque::new(),
+            read_ahead: FIRST_READ_AHEAD,
+            exhausted: false,
+        }
+    }
+
+    /// The first of `blocks` that has a document.
+    async fn seek(
+        &mut self,
+        store: &Store,
+        order: Order,
+        blocks: &Span<u64>,
+    ) -> Result<Option<u64>> {
+        while self
+            .ahead
+            .pop_front_if(|(block, _)| !blocks.contains(block))
+            .is_some()
+        {}
+        if self.ahead.is_empty() && !self.exhausted && !blocks.is_empty() {
+            for (key, document) in store
+                .scan(&order.range(&self.kind, blocks, self.read_ahead))
+                .await?
+            {
+                self.ahead.push_back((number_of(&key)?, document));
+            }
+            self.exhausted = self.ahead.len() < self.read_ahead;
+            self.read_ahead = (self.read_ahead * 4).min(MOST_READ_AHEAD);
+        }
+        Ok(self.ahead.front().map(|(block, _)| *block))
+    }
+
+    fn at(&self, block: u64) -> Option<&T> {
+        self.ahead
+            .front()
+            .filter(|(first, _)| *first == block)
+            .map(|(_, document)| document)
+    }
+}

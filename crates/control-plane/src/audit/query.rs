@@ -1,0 +1,289 @@
+//! Filtered pages of the log.
+
+use std::{ops::Range as Span, time::Duration};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use stockade_protocol::{
+    audit::{Kind, chain::Record},
+    run::RunId,
+};
+use tokio::time::{Instant, timeout};
+use utoipa::{IntoParams, ToSchema};
+
+use super::{
+    BLOCK, Log, RECORD,
+    index::{Heading, Search},
+    numbered, ordinal,
+};
+use crate::{
+    error::{Context, Error, Result},
+    store::Range,
+};
+
+const DEFAULT_LIMIT: u32 = 50;
+const MAX_LIMIT: u32 = 1000;
+/// A page ends early once its records have this many bytes.
+const MAX_PAGE_BYTES: usize = 4 << 20;
+const MAX_WAIT_SECONDS: u32 = 60;
+/// How soon a waiting query sees what another replica wrote.
+const POLL: Duration = Duration::from_millis(250);
+const READ_AT_ONCE: usize = 128;
+
+/// Which records to list. A record must meet every condition.
+#[derive(Clone, Debug, Default, Deserialize, IntoParams, Serialize)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+pub struct AuditQuery {
+    /// Only events at or after this time.
+    #[param(value_type = Option<String>, format = DateTime)]
+    pub since: Option<Timestamp>,
+    /// Only events before this time.
+    #[param(value_type = Option<String>, format = DateTime)]
+    pub until: Option<Timestamp>,
+    /// Only these kinds, separated by commas.
+    pub kind: Option<String>,
+    /// Only this run.
+    #[param(value_type = Option<String>)]
+    pub run: Option<RunId>,
+    /// Only this task.
+    pub task: Option<String>,
+    /// Only this caller.
+    pub caller: Option<String>,
+    /// Only this node.
+    pub node: Option<String>,
+    /// Only records with a lower `seq`.
+    pub before: Option<u64>,
+    /// Only records with a higher `seq`.
+    pub after: Option<u64>,
+    /// `newest` first, which is the default, or `oldest` first.
+    #[param(value_type = Option<String>)]
+    pub order: Option<Order>,
+    /// The most records: 50 by default, and never more than 1,000.
+    pub limit: Option<u32>,
+    /// If nothing matches yet, waits up to this many seconds, at most 60, for a record that does.
+    pub wait: Option<u32>,
+}
+
+/// Which end of the log comes first.
+#[derive(Clone, Copy, Debug, Default, Deserialize, Eq, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Order {
+    /// Falling `seq`.
+    #[default]
+    Newest,
+    /// Rising `seq`.
+    Oldest,
+}
+
+/// A part of the log.
+#[derive(Clone, Debug, Deserialize, Serialize, ToSchema)]
+pub struct AuditPage {
+    /// The records.
+    #[schema(value_type = Vec<Object>)]
+    pub records: Vec<Record>,
+    /// If the page is full, the next page's `before`, or with the oldest first its `after`.
+    pub next: Option<u64>,
+    /// The log's last `seq` when it was read. As `after`, it asks for what has come since.
+    pub end: u64,
+}
+
+impl Order {
+    /// The first `limit` keys of `kind` that have these numbers.
+    pub(super) fn range(self, kind: &str, numbers: &Span<u64>, limit: usize) -> Range {
+        let range = Range::of(kind)
+            .from(ordinal(numbers.start))
+            .before(Some(ordinal(numbers.end)));
+        match self {
+            Self::Newest => range.last(limit),
+            Self::Oldest => range.first(limit),
+        }
+    }
+
+    pub(super) fn first_of(self, numbers: Vec<u64>) -> Option<u64> {
+        match self {
+            Self::Newest => numbers.into_iter().max(),
+            Self::Oldest => numbers.into_iter().min(),
+        }
+    }
+
+    /// Leaves `number` and what follows it.
+    pub(super) fn skip_to(self, numbers: &mut Span<u64>, number: u64) {
+        match self {
+            Self::Newest => numbers.end = number + 1,
+            Self::Oldest => numbers.start = number,
+        }
+    }
+
+    /// Leaves what follows `number`.
+    pub(super) fn pass(self, numbers: &mut Span<u64>, number: u64) {
+        match self {
+            Self::Newest => numbers.end = number,
+            Self::Oldest => numbers.start = number + 1,
+        }
+    }
+}
+
+impl Log {
+    /// The records that match. With `wait`, there is at least one unless the time ran out.
+    pub(crate) async fn query(&self, query: &AuditQuery) -> Result<AuditPage> {
+        let wait = query.wait.unwrap_or(0).min(MAX_WAIT_SECONDS);
+        let deadline = Instant::now() + Duration::from_secs(wait.into());
+        let mut after = query.after.unwrap_or(0);
+        loop {
+            let grown = self.chain.grown.notified();
+            let page = self.page(query, after).await?;
+            if !page.records.is_empty() || Instant::now() >= deadline {
+                return Ok(page);
+            }
+            after = after.max(page.end);
+            timeout(POLL, grown).await.ok();
+        }
+    }
+
+    async fn page(&self, query: &AuditQuery, after: u64) -> Result<AuditPage> {
+        let mut reader = Reader::new(self, query)?;
+        let end = self.end().await?.at.seq;
+        let wanted = after.saturating_add(1)..query.before.unwrap_or(u64::MAX).min(end + 1);
+        if !wanted.is_empty() {
+            let border = (self.indexed().await? * BLOCK).clamp(wanted.start, wanted.end);
+            let (indexed, recent) = (wanted.start..border, border..wanted.end);
+            if reader.order == Order::Newest {
+                reader.read(recent).await?;
+                reader.search(indexed).await?;
+            } else {
+                reader.search(indexed).await?;
+                reader.read(recent).await?;
+            }
+        }
+        let last = reader.records.last().filter(|_| reader.is_full());
+        Ok(AuditPage {
+            next: last.map(|record| record.seq),
+            records: reader.records,
+            end,
+        })
+    }
+}
+
+/// Fills one page.
+struct Reader<'a> {
+    log: &'a Log,
+    order: Order,
+    period: Span<Timestamp>,
+    /// Each field with the values that it may have.
+    conditions: Vec<(&'static str, Vec<String>)>,
+    limit: usize,
+    records: Vec<Record>,
+    bytes: usize,
+}
+
+impl<'a> Reader<'a> {
+    fn new(log: &'a Log, query: &AuditQuery) -> Result<Self> {
+        let fields = [
+            ("run", query.run.map(String::from)),
+            ("caller", query.caller.clone()),
+            ("node", query.node.clone()),
+            ("task", query.task.clone()),
+        ];
+        let given = fields
+            .into_iter()
+            .filter_map(|(field, value)| Some((field, vec![value?])));
+        let kinds = query.kind.as_deref().map(kinds).transpose()?;
+        Ok(Self {
+            log,
+            order: query.order.unwrap_or_default(),
+            period: query.since.unwrap_or(Timestamp::MIN)..query.until.unwrap_or(Timestamp::MAX),
+            conditions: given.chain(kinds.map(|kinds| ("kind", kinds))).collect(),
+            limit: query.limit.unwrap_or(DEFAULT_LIMIT).clamp(1, MAX_LIMIT) as usize,
+            records: Vec::new(),
+            bytes: 0,
+        })
+    }
+
+    fn is_full(&self) -> bool {
+        self.records.len() >= self.limit || self.bytes >= MAX_PAGE_BYTES
+    }
+
+    /// Looks at every record with these numbers.
+    async fn read(&mut self, mut numbers: Span<u64>) -> Result<()> {
+        while !numbers.is_empty() && !self.is_full() {
+            let range = self.order.range(RECORD, &numbers, READ_AT_ONCE);
+            let lines = self.log.store().scan_text(&range).await?;
+            let Some((last, _)) = lines.last() else { break };
+            self.order.pass(&mut numbers, super::number_of(last)?);
+            lines.iter().try_for_each(|(_, line)| self.consider(line))?;
+        }
+        Ok(())
+    }
+
+    /// Looks at those of the records with these numbers that the index names.
+    async fn search(&mut self, numbers: Span<u64>) -> Result<()> {
+        if numbers.is_empty() {
+            return Ok(());
+        }
+        let (store, blocks) = (
+            self.log.store(),
+            numbers.start / BLOCK..numbers.end.div_ceil(BLOCK),
+        );
+        let mut search = Search::new(
+            store,
+            self.order,
+            blocks,
+            self.period.clone(),
+            &self.conditions,
+        );
+        while !self.is_full()
+            && let Some(mut candidates) = search.next().await?
+        {
+            candidates.retain(|seq| numbers.contains(seq));
+            // Where most records are candidates, reading the others too saves trips to the store.
+            if let (Some(&low), Some(&high)) = (candidates.first(), candidates.last())
+                && high - low < 8 * candidates.len() as u64
+            {
+                self.read(low..high + 1).await?;
+                continue;
+            }
+            if self.order == Order::Newest {
+                candidates.reverse();
+            }
+            for seq in candidates {
+                if !self.is_full()
+                    && let Some(line) = store.get_text(&numbered(RECORD, seq)).await?
+                {
+                    self.consider(&line)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn consider(&mut self, line: &str) -> Result<()> {
+        const DAMAGED: &str = "a record is damaged; `stockade audit verify` finds it";
+        if !self.is_full() && self.matches(&serde_json::from_str(line).context(DAMAGED)?) {
+            self.bytes += line.len();
+            self.records
+                .push(serde_json::from_str(line).context(DAMAGED)?);
+        }
+        Ok(())
+    }
+
+    fn matches(&self, heading: &Heading) -> bool {
+        let met = |(wanted, values): &(&str, Vec<String>)| {
+            heading
+                .fields()
+                .any(|(field, value)| field == *wanted && values.iter().any(|one| one == value))
+        };
+        self.period.contains(&heading.time) && self.conditions.iter().all(met)
+    }
+}
+
+fn kinds(list: &str) -> Result<Vec<String>> {
+    let known = |name: &str| name.trim().parse::<Kind>().map(|kind| kind.to_string());
+    let kinds = list
+        .split(',')
+        .map(known)
+        .collect::<std::result::Result<std::collections::BTreeSet<_>, _>>();
+    Ok(Vec::from_iter(kinds.map_err(|error| {
+        Error::invalid(format_args!("`kind` is not valid: {error}"))
+    })?))
+}

@@ -1,0 +1,101 @@
+//! An event in one line, for people. It may hold any text, so whoever shows it must escape it.
+
+use std::fmt::{Display, Formatter, Result};
+
+use super::{Act, Decided, Ended, Operated, What};
+
+impl Display for What {
+    fn fmt(&self, f: &mut Formatter<'_>) -> Result {
+        match self {
+            Self::RunStarted(started) => {
+                let (request, policies) = (&started.request, started.grant.policies.join(", "));
+                write!(
+                    f,
+                    "{} (revision {}: {policies})",
+                    request.argv.join(" "),
+                    request.revision
+                )
+            }
+            Self::RunEnded(ended) => ended.fmt(f),
+            Self::RunRefused {
+                status, message, ..
+            } => {
+                write!(
+                    f,
+                    "{status}: {}",
+                    first_line(message.as_deref().unwrap_or_default())
+                )
+            }
+            Self::Decision(decided) | Self::Denial(decided) => decided.fmt(f),
+            Self::Limit { limit } => limit.fmt(f),
+            Self::Finding {
+                path,
+                finding,
+                detail,
+                released,
+            } => {
+                let fate = if *released { "released" } else { "withheld" };
+                write!(f, "{finding} in {path}, {fate}: {detail}")
+            }
+            Self::Operation(Operated {
+                operation,
+                arguments,
+            }) => write!(f, "{operation} {}", arguments.join(" ")),
+            Self::Suite(suite) => {
+                suite.verdict.fmt(f)?;
+                suite
+                    .failures
+                    .iter()
+                    .try_for_each(|probe| write!(f, " {}", probe.id))
+            }
+            Self::Admin(Act {
+                action,
+                detail,
+                count,
+            })
+            | Self::Refusal(Act {
+                action,
+                detail,
+                count,
+            }) => {
+                write!(f, "{action} {detail}")?;
+                times(f, *count)
+            }
+        }
+    }
+}
+
+impl Display for Ended {
+    fn fmt(&self, f: &mut Formatter<'_>) -> Result {
+        self.status.fmt(f)?;
+        self.exit_code
+            .or(self.signal)
+            .map_or(Ok(()), |code| write!(f, " {code}"))?;
+        write!(f, " after {} ms", self.usage.wall_ms)?;
+        self.message
+            .as_ref()
+            .map_or(Ok(()), |message| write!(f, ": {}", first_line(message)))
+    }
+}
+
+impl Display for Decided {
+    fn fmt(&self, f: &mut Formatter<'_>) -> Result {
+        write!(f, "{} {}: ", self.action, self.resource)?;
+        match &self.reason {
+            Some(reason) => f.write_str(reason)?,
+            None => write!(f, "allowed by {}", self.policies.join(", "))?,
+        }
+        times(f, self.count)
+    }
+}
+
+fn times(f: &mut Formatter<'_>, count: u64) -> Result {
+    match count {
+        1 => Ok(()),
+        count => write!(f, " ({count} times)"),
+    }
+}
+
+fn first_line(text: &str) -> &str {
+    text.lines().next().unwrap_or_default()
+}

@@ -1,0 +1,183 @@
+//! The OTLP exporters, as the standard variables ask for them. The exporters read most of those
+//! themselves; what is here decides whether each exists, and gives it TLS.
+
+use std::{error::Error, sync::Arc, time::Duration};
+
+use opentelemetry::KeyValue;
+use opentelemetry_otlp::{LogExporter, MetricExporter, SpanExporter, WithHttpConfig};
+use opentelemetry_sdk::{
+    Resource,
+    logs::SdkLoggerProvider,
+    metrics::{MeterProviderBuilder, SdkMeterProvider},
+    resource::{EnvResourceDetector, TelemetryResourceDetector},
+    trace::SdkTracerProvider,
+};
+use reqwest::blocking::Client;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
+
+use crate::Service;
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub(crate) struct Otlp<'a> {
+    pub(crate) service: Service,
+    pub(crate) warn: &'a dyn Fn(String),
+}
+
+impl Otlp<'_> {
+    pub(crate) fn traces(&self) -> Option<SdkTracerProvider> {
+        let exporter = self.exporter("TRACES", |client| {
+            SpanExporter::builder()
+                .with_http()
+                .with_http_client(client)
+                .build()
+        })?;
+        Some(
+            SdkTracerProvider::builder()
+                .with_resource(self.resource())
+                .with_batch_exporter(exporter)
+                .build(),
+        )
+    }
+
+    pub(crate) fn metrics(&self) -> Option<MeterProviderBuilder> {
+        let exporter = self.exporter("METRICS", |client| {
+            MetricExporter::builder()
+                .with_http()
+                .with_http_client(client)
+                .build()
+        })?;
+        Some(
+            SdkMeterProvider::builder()
+                .with_resource(self.resource())
+                .with_periodic_exporter(exporter),
+        )
+    }
+
+    pub(crate) fn logs(&self) -> Option<SdkLoggerProvider> {
+        let exporter = self.exporter("LOGS", |client| {
+            LogExporter::builder()
+                .with_http()
+                .with_http_client(client)
+                .build()
+        })?;
+        Some(
+            SdkLoggerProvider::builder()
+                .with_resource(self.resource())
+                .with_batch_exporter(exporter)
+                .build(),
+        )
+    }
+
+    fn exporter<T, E: Error + 'static>(
+        &self,
+        signal: &str,
+        build: impl FnOnce(Client) -> Result<T, E>,
+    ) -> Option<T> {
+        let wanted = match variable(&format!("OTEL_{signal}_EXPORTER")) {
+            Some(names) => names.split(',').any(|name| name.trim() == "otlp"),
+            None => setting(signal, "ENDPOINT").is_some(),
+        };
+        if !wanted
+            || variable("OTEL_SDK_DISABLED").is_some_and(|off| off.eq_ignore_ascii_case("true"))
+        {
+            return None;
+        }
+        let built = client(signal).and_then(|client| Ok(build(client)?));
+        let warn = |error| {
+            (self.warn)(format!(
+                "{} are not exported: {error}",
+                signal.to_lowercase()
+            ))
+        };
+        built.map_err(warn).ok()
+    }
+
+    /// What the variables say replaces what Stockade would.
+    fn resource(&self) -> Resource {
+        let name = match self.service {
+            Service::Server => "stockade-server",
+            Service::Node => "stockade-node",
+            Service::Command => "stockade",
+        };
+        let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
+        let own = [
+            ("service.name", name),
+            ("service.version", env!("CARGO_PKG_VERSION")),
+            ("service.instance.id", host.trim()),
+            ("host.name", host.trim()),
+        ];
+        Resource::builder_empty()
+            .with_attributes(own.map(|(key, value)| KeyValue::new(key, value.to_owned())))
+            .with_detector(Box::new(TelemetryResourceDetector))
+            .with_detector(Box::new(EnvResourceDetector::new()))
+            .with_attributes(
+                variable("OTEL_SERVICE_NAME").map(|name| KeyValue::new("service.name", name)),
+            )
+            .build()
+    }
+}
+
+fn client(signal: &str) -> Result<Client, Box<dyn Error>> {
+    if let Some(protocol) =
+        setting(signal, "PROTOCOL").filter(|protocol| protocol != "http/protobuf")
+    {
+        let hint =
+            "set OTEL_EXPORTER_OTLP_PROTOCOL to http/protobuf; collectors take it on port 4318";
+        return Err(format!("the protocol `{protocol}` is not supported\nhint: {hint}").into());
+    }
+    let builder = Client::builder()
+        .tls_backend_preconfigured(tls(signal)?)
+        .redirect(reqwest::redirect::Policy::none())
+        .timeout(timeout(Some(signal)).unwrap_or(DEFAULT_TIMEOUT));
+    Ok(builder.build()?)
+}
+
+fn tls(signal: &str) -> Result<rustls::ClientConfig, Box<dyn Error>> {
+    let unreadable = |path: &str, error| format!("cannot read {path}: {error}");
+    let certificates = |path: String| {
+        let chain =
+            CertificateDer::pem_file_iter(&path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+        chain.map_err(|error| unreadable(&path, error))
+    };
+    let is_https = setting(signal, "ENDPOINT").is_some_and(|url| url.starts_with("https:"));
+    let mut roots = rustls::RootCertStore::empty();
+    roots.add_parsable_certificates(match setting(signal, "CERTIFICATE") {
+        Some(path) => certificates(path)?,
+        None if is_https => rustls_native_certs::load_native_certs().certs,
+        None => Vec::new(),
+    });
+    let config = rustls::ClientConfig::builder_with_provider(Arc::new(crypto()))
+        .with_safe_default_protocol_versions()?
+        .with_root_certificates(roots);
+    let Some((chain, key)) =
+        setting(signal, "CLIENT_CERTIFICATE").zip(setting(signal, "CLIENT_KEY"))
+    else {
+        return Ok(config.with_no_client_auth());
+    };
+    let key = PrivateKeyDer::from_pem_file(&key).map_err(|error| unreadable(&key, error))?;
+    Ok(config.with_client_auth_cert(certificates(chain)?, key)?)
+}
+
+#[expect(deprecated, reason = "ring has no post-quantum key exchange")]
+fn crypto() -> rustls::crypto::CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}
+
+/// The timeout that the variables set for one signal, or for all.
+pub(crate) fn timeout(signal: Option<&str>) -> Option<Duration> {
+    let milliseconds = match signal {
+        Some(signal) => setting(signal, "TIMEOUT"),
+        None => variable("OTEL_EXPORTER_OTLP_TIMEOUT"),
+    };
+    milliseconds?.parse().ok().map(Duration::from_millis)
+}
+
+fn setting(signal: &str, name: &str) -> Option<String> {
+    variable(&format!("OTEL_EXPORTER_OTLP_{signal}_{name}"))
+        .or_else(|| variable(&format!("OTEL_EXPORTER_OTLP_{name}")))
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
