@@ -31,6 +31,11 @@ const PACKAGES: &[&str] = &[
     // Partitions between nodes.
     "iproute2",
     "nftables",
+    // The files in deploy/, and the console.
+    "apparmor",
+    "chromium",
+    "chromium-driver",
+    "systemd",
     // CPython's own tests.
     "libpython3.11-testsuite",
 ];
@@ -38,9 +43,38 @@ const PACKAGES: &[&str] = &[
 /// Debian has no uv, so it comes from the host's Python package index.
 const UV: &str = "uv==0.13.15";
 
+/// Debian has neither Helm nor an API server, so they come from conda-forge.
+const KUBERNETES: [&str; 3] = ["etcd", "kubernetes-helm", "kubernetes-server"];
+
 pub fn install() -> Result {
     install_packages()?;
+    install_kubernetes()?;
     install_uv()
+}
+
+fn install_kubernetes() -> Result {
+    let prefix = repository().join("target/kubernetes");
+    let search = std::env::var_os("PATH").unwrap_or_default();
+    let folders: Vec<_> = std::env::split_paths(&search)
+        .chain([prefix.join("bin")])
+        .collect();
+    let found = |program: &str| folders.iter().any(|folder| folder.join(program).exists());
+    if ["etcd", "helm", "kube-apiserver"].into_iter().all(found) {
+        return Ok(());
+    }
+    if !found("micromamba") {
+        let packages = KUBERNETES.join(" ");
+        return Err(format!(
+            "the tests need etcd, helm and kube-apiserver on PATH, \
+             or micromamba to install them from conda-forge ({packages})"
+        )
+        .into());
+    }
+    run(Command::new("micromamba")
+        .args(["create", "--yes", "--quiet", "--override-channels"])
+        .args(["--channel", "conda-forge", "--prefix"])
+        .arg(prefix)
+        .args(KUBERNETES))
 }
 
 fn install_uv() -> Result {

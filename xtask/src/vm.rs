@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Mutex;
 
-use crate::Result;
 use crate::shell::{Scratch, is_root, repository, run};
 use crate::test::{SANDBOX_TESTS, copy_binaries};
+use crate::{Result, dist};
 
 struct Guest {
     name: &'static str,
@@ -45,6 +45,9 @@ const GUESTS: [Guest; 4] = [
         user: "root",
     },
 ];
+
+/// The guest that also installs the Debian package, and runs a fleet from its units.
+const PACKAGE_GUEST: &str = "6.1-user";
 
 pub fn main(args: &[&str]) -> Result {
     let wanted = args.first().copied().unwrap_or_default();
@@ -114,6 +117,11 @@ fn boot(rig: &Path, guest: &Guest, binaries: &Path, filter: &str) -> Result {
             repository().join("xtask/vm").join(script),
             job.0.join(script),
         )?;
+    }
+    if guest.name == PACKAGE_GUEST {
+        dist::package(&binaries.join("stockade"), &job.0, "none")?;
+        let script = repository().join("xtask/vm/package.sh");
+        fs::copy(script, job.0.join("package.sh"))?;
     }
     fs::write(job.0.join("user"), guest.user)?;
     fs::write(job.0.join("filter"), filter)?;

@@ -6,4 +6,5 @@ tests="STOCKADE_TEST_BINARY=/usr/local/bin/stockade STOCKADE_TEST_CASES=12 e2e -
 uname -r
 # A real login, so that an ordinary user has only what systemd gives every user.
 su --login "$user" --command "stockade doctor && $tests"
+[ ! -e package.sh ] || sh ./package.sh
 sh ./refusals.sh
