@@ -1,6 +1,7 @@
 //! The escape-regression suite, run through the real binary. It is a module of the end-to-end tests.
 
 mod guards_off;
+mod package_tools;
 mod policies;
 mod verdicts;
 

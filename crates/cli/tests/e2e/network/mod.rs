@@ -2,7 +2,7 @@
 
 mod clients;
 mod fleet;
-mod packages;
+pub mod packages;
 mod postgres;
 mod rules;
-mod world;
+pub mod world;

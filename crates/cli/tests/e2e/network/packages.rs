@@ -9,7 +9,7 @@ use crate::harness::{Finish, Ran};
 const THEN_SHOW_SCRIPTS: &str = "; code=$?; cat /workspace/script-ran 2>/dev/null; exit $code";
 
 /// Runs `script` with the registry `kind` at `path`, and an `install` permit with `condition`.
-fn install(
+pub fn install(
     world: &World,
     (kind, path): (&str, &str),
     condition: &str,
@@ -35,7 +35,7 @@ fn install(
 
 /// The tool itself must fail and name the package, and no install script may have run.
 #[track_caller]
-fn assert_refused(ran: &Ran, package: &str) {
+pub fn assert_refused(ran: &Ran, package: &str) {
     assert_ne!(ran.code, 0, "{ran:?}");
     assert_has(&ran.stdout, package.split_once('/').unwrap().1);
     assert_has(&ran.stderr, &format!("install {package}"));
