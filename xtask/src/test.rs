@@ -9,7 +9,7 @@ use crate::shell::{Scratch, cargo, is_root, output, run};
 use crate::{Result, needs};
 
 /// The tests that must pass for every user on every kernel.
-pub const SANDBOX_TESTS: &str = "sandbox::";
+pub const SANDBOX_TESTS: &str = "sandbox:: adversarial::verdicts";
 /// An id that systemd reserves for temporary users, so it owns nothing.
 const ORDINARY_USER: u32 = 61_999;
 
@@ -67,10 +67,7 @@ fn as_an_ordinary_user(filter: &str) -> Result {
     run(Command::new("sh")
         .args([
             "-c",
-            &format!(
-                "{}exec setpriv {user} ./e2e \"$0\"",
-                String::from_iter(enter)
-            ),
+            &format!("{}exec setpriv {user} ./e2e $0", String::from_iter(enter)),
             filter,
         ])
         .current_dir(&folder.0)

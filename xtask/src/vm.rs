@@ -51,7 +51,7 @@ const PACKAGE_GUEST: &str = "6.1-user";
 
 pub fn main(args: &[&str]) -> Result {
     let wanted = args.first().copied().unwrap_or_default();
-    let filter = args.get(1).copied().unwrap_or(SANDBOX_TESTS);
+    let filter = args.get(1).copied();
     let guests: Vec<&Guest> = GUESTS
         .iter()
         .filter(|guest| guest.name.contains(wanted))
@@ -107,12 +107,12 @@ fn prepare() -> Result<PathBuf> {
     Ok(rig)
 }
 
-fn boot(rig: &Path, guest: &Guest, binaries: &Path, filter: &str) -> Result {
+fn boot(rig: &Path, guest: &Guest, binaries: &Path, filter: Option<&str>) -> Result {
     let job = Scratch::new(&format!("vm-{}", guest.name))?;
     for name in ["stockade", "e2e"] {
         fs::hard_link(binaries.join(name), job.0.join(name))?;
     }
-    for script in ["job.sh", "refusals.sh"] {
+    for script in ["job.sh", "fork-bomb.sh", "refusals.sh"] {
         fs::copy(
             repository().join("xtask/vm").join(script),
             job.0.join(script),
@@ -124,7 +124,16 @@ fn boot(rig: &Path, guest: &Guest, binaries: &Path, filter: &str) -> Result {
         fs::copy(script, job.0.join("package.sh"))?;
     }
     fs::write(job.0.join("user"), guest.user)?;
-    fs::write(job.0.join("filter"), filter)?;
+    // Root's guests, one for each kernel, also run the rest of the adversarial tests.
+    let more = if guest.user == "root" {
+        "adversarial::"
+    } else {
+        ""
+    };
+    fs::write(
+        job.0.join("filter"),
+        filter.map_or(format!("{SANDBOX_TESTS} {more}"), str::to_owned),
+    )?;
     let outcome = Command::new(repository().join("xtask/vm/run"))
         .arg(rig)
         .args([guest.kernel, guest.boot])

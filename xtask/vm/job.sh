@@ -1,10 +1,11 @@
-# Runs in the guest, as root: the tests that match ./filter as ./user, then the refusals.
+# Runs in the guest, as root: the tests that match ./filter as ./user, then the scripts beside this one.
 set -eu
 user=$(cat user)
 install -m 755 stockade e2e /usr/local/bin/
-tests="STOCKADE_TEST_BINARY=/usr/local/bin/stockade STOCKADE_TEST_CASES=12 e2e --test-threads=1 '$(cat filter)'"
+tests="STOCKADE_TEST_BINARY=/usr/local/bin/stockade STOCKADE_TEST_CASES=12 e2e --test-threads=1 $(cat filter)"
 uname -r
 # A real login, so that an ordinary user has only what systemd gives every user.
 su --login "$user" --command "stockade doctor && $tests"
 [ ! -e package.sh ] || sh ./package.sh
+[ "$user" != root ] || sh ./fork-bomb.sh
 sh ./refusals.sh
