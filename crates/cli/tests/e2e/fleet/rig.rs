@@ -209,14 +209,25 @@ impl Caller {
         });
     }
 
+    /// The audit log's records that these flags of `audit list` select, oldest first.
+    #[track_caller]
+    pub fn audit(&self, flags: &[&str]) -> Vec<Value> {
+        let listed = self.call(&[&["audit", "list", "--json", "--limit=100000"], flags].concat());
+        let lines = listed.ok().lines().rev();
+        lines
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect()
+    }
+
     /// Waits until an event of this kind, with this text in its detail, has been recorded.
     #[track_caller]
     pub fn await_event(&self, kind: &str, text: &str) {
         wait_until(&format!("{kind} with {text:?} is recorded"), || {
-            let events = self.json(&["fleet", "events"]);
-            let matches =
-                |event: &Value| event["kind"] == kind && event["detail"].to_string().contains(text);
-            events.as_array().unwrap().iter().any(matches)
+            let events = self.audit(&["--kind", "admin,refusal"]);
+            let matches = |event: &Value| {
+                event["action"] == kind && event["detail"].to_string().contains(text)
+            };
+            events.iter().any(matches)
         });
     }
 }
