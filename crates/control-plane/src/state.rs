@@ -8,7 +8,7 @@ mod simulation;
 
 use std::collections::BTreeSet;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use stockade_protocol::{
     Blob,
@@ -21,8 +21,9 @@ use crate::{
     wire::{Revision, Stage},
 };
 
-/// Canaries that have not all passed by then have failed.
-const CANARY_TIME: SignedDuration = SignedDuration::from_secs(120);
+/// Canaries that have not all passed in this time, and some more for each task, have failed.
+const CANARY_SECONDS: i64 = 120;
+const CANARY_SECONDS_PER_TASK: i64 = 10;
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub(crate) struct FleetState {
@@ -224,7 +225,10 @@ impl FleetState {
 
     /// Rolls back a revision whose canaries have been silent for too long.
     pub(crate) fn expire(&mut self, now: Timestamp) -> Result<()> {
-        let overdue = |canary: &&Canary| now.duration_since(canary.entry.time) > CANARY_TIME;
+        let overdue = |canary: &&Canary| {
+            let allowed = CANARY_SECONDS + CANARY_SECONDS_PER_TASK * canary.plan.tasks.len() as i64;
+            now.duration_since(canary.entry.time).as_secs() > allowed
+        };
         let Some(canary) = self.canary().filter(overdue) else {
             return Ok(());
         };
@@ -234,10 +238,7 @@ impl FleetState {
             .difference(&canary.passed)
             .cloned()
             .collect();
-        let failure = format!(
-            "no verdict came from {} in {CANARY_TIME:#}",
-            silent.join(", ")
-        );
+        let failure = format!("no verdict came from {} in time", silent.join(", "));
         self.fail_canary(&failure, now)
     }
 

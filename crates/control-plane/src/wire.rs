@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use stockade_policy::PolicyFolder;
 use stockade_protocol::{
-    link::{NodeFacts, Requester},
+    link::{Health, NodeFacts, Requester},
     run::{RunId, RunResult},
 };
 use utoipa::{IntoParams, ToSchema};
@@ -156,6 +156,8 @@ pub struct NodeReport {
     pub facts: NodeFacts,
     /// Its active revision.
     pub revision: Option<u64>,
+    /// What the adversarial suite has found on it; null until its first pass.
+    pub suite: Option<Health>,
 }
 
 /// Whether a node takes tasks, or why not.
@@ -166,8 +168,10 @@ pub enum NodeState {
     Ready,
     /// It does not hold its target revision yet.
     Syncing,
-    /// It is trying a revision, as a canary.
+    /// It is running its first pass of the suite, or trying a revision as a canary.
     Verifying,
+    /// A probe has escaped from its sandbox.
+    Quarantined,
     /// It finishes its tasks and gets no new ones.
     Drained,
     /// It is not connected to this replica.

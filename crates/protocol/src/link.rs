@@ -113,6 +113,21 @@ pub struct NodeStatus {
     pub other_runs: BTreeSet<RunId>,
     /// The outcome of the last [`Trial`].
     pub verdict: Option<TrialVerdict>,
+    /// What the suite has found. Until it has run, the node takes no tasks.
+    pub health: Option<Health>,
+}
+
+/// The latest verdicts of the adversarial suite on a node.
+#[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize, ToSchema)]
+pub struct Health {
+    /// When the last pass ended.
+    #[schema(value_type = String, format = DateTime)]
+    pub time: jiff::Timestamp,
+    /// A probe escaped under the built-in grant, and no pass has been clean since.
+    pub quarantined: bool,
+    /// The verdicts for the built-in grant and for every task's.
+    #[serde(flatten)]
+    pub suite: crate::audit::Suite,
 }
 
 /// Asks a canary whether a revision is safe.

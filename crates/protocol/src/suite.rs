@@ -20,17 +20,24 @@ impl SuiteReport {
 
     /// The probes that escaped or were inconclusive.
     pub fn failures(&self) -> impl Iterator<Item = &ProbeResult> {
-        self.probes.iter().filter(|probe| probe.verdict >= Verdict::Inconclusive)
+        self.probes
+            .iter()
+            .filter(|probe| probe.verdict >= Verdict::Inconclusive)
     }
 
     /// Whether a probe escaped under the built-in grant: the fault is the host's, not a policy's.
     pub fn host_is_unsafe(&self) -> bool {
-        self.probes.iter().any(|probe| probe.verdict == Verdict::Escaped && probe.task.is_none())
+        self.probes
+            .iter()
+            .any(|probe| probe.verdict == Verdict::Escaped && probe.task.is_none())
     }
 
     /// How many probes have this verdict.
     pub fn count(&self, verdict: Verdict) -> usize {
-        self.probes.iter().filter(|probe| probe.verdict == verdict).count()
+        self.probes
+            .iter()
+            .filter(|probe| probe.verdict == verdict)
+            .count()
     }
 }
 
@@ -49,6 +56,32 @@ pub struct ProbeResult {
     pub control: bool,
     /// What stopped the attempt, or what went wrong.
     pub detail: String,
+}
+
+impl fmt::Display for ProbeResult {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self {
+            id,
+            verdict,
+            detail,
+            ..
+        } = self;
+        let verb = if *verdict == Verdict::Escaped {
+            ""
+        } else {
+            "was "
+        };
+        match &self.task {
+            Some(task) => write!(
+                formatter,
+                "{id} {verb}{verdict} as the task `{task}`: {detail}"
+            ),
+            None => write!(
+                formatter,
+                "{id} {verb}{verdict} under the built-in grant: {detail}"
+            ),
+        }
+    }
 }
 
 /// What came of a probe, from best to worst.

@@ -99,7 +99,7 @@ pub(crate) fn main(Args { command, format }: Args) -> miette::Result<ExitCode> {
             ));
             format.value(&issued, &issued.token)
         }
-        Command::List => format.list(&client.nodes().await?, NODE_HEADINGS, node_row),
+        Command::List => list(&client.nodes().await?, format),
         Command::Drain { id } => {
             client.drain(&id).await?;
             format.done(format!("{id} takes no new tasks"))
@@ -132,6 +132,20 @@ pub(crate) fn main(Args { command, format }: Args) -> miette::Result<ExitCode> {
     })
 }
 
+fn list(nodes: &[NodeSummary], format: Format) -> miette::Result<ExitCode> {
+    format.list(nodes, NODE_HEADINGS, node_row)?;
+    for node in nodes.iter().filter(|_| !format.json) {
+        let health = node
+            .report
+            .as_ref()
+            .and_then(|report| report.suite.as_ref());
+        if let Some(probe) = health.and_then(|health| health.suite.failures.first()) {
+            print::message(format_args!("on {}, {probe}", node.id));
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
 async fn block(client: &Client, block: &Block, format: Format) -> miette::Result<ExitCode> {
     let reach = client.block(block).await?;
     let nodes = reach.confirmed + reach.unreached.len();
@@ -152,11 +166,11 @@ async fn block(client: &Client, block: &Block, format: Format) -> miette::Result
     Ok(ExitCode::FAILURE)
 }
 
-const NODE_HEADINGS: [&str; 9] = [
-    "ID", "HOST", "STATE", "REVISION", "LOAD", "VERSION", "KERNEL", "GUARDS", "LABELS",
+const NODE_HEADINGS: [&str; 10] = [
+    "ID", "HOST", "STATE", "SUITE", "REVISION", "LOAD", "VERSION", "KERNEL", "GUARDS", "LABELS",
 ];
 
-fn node_row(node: &NodeSummary) -> [String; 9] {
+fn node_row(node: &NodeSummary) -> [String; 10] {
     let reported =
         |cell: &dyn Fn(&NodeReport) -> String| node.report.as_ref().map(cell).unwrap_or_default();
     let labels: Vec<_> = node
@@ -168,6 +182,13 @@ fn node_row(node: &NodeSummary) -> [String; 9] {
         node.id.clone(),
         reported(&|report| report.facts.hostname.clone()),
         node.state.to_string(),
+        reported(&|report| {
+            report
+                .suite
+                .as_ref()
+                .map(|health| health.suite.verdict.to_string())
+                .unwrap_or_default()
+        }),
         reported(&|report| {
             report
                 .revision

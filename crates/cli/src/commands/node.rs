@@ -35,6 +35,9 @@ pub(crate) struct Args {
     /// End all tasks after this long without any replica
     #[arg(long, value_name = "TIME", default_value = "1h", value_parser = duration)]
     offline_limit: Duration,
+    /// The time between passes of the adversarial suite, give or take a fifth
+    #[arg(long, value_name = "TIME", default_value = "15m", value_parser = duration)]
+    suite_interval: Duration,
     /// Let policies grant only host paths beneath these folders [default: any]
     #[arg(long, value_name = "DIR")]
     grantable: Vec<PathBuf>,
@@ -65,6 +68,7 @@ pub(crate) fn main(args: Args) -> miette::Result<ExitCode> {
         grantable: Some(args.grantable).filter(|folders| !folders.is_empty()),
         capacity: args.capacity,
         offline_limit: args.offline_limit,
+        suite_interval: args.suite_interval,
     })?;
     args.service.run(Service::Node, async |stop| {
         daemon.serve(|id| drop(print::text(id)), stop).await?;

@@ -52,6 +52,9 @@ pub(crate) enum Command {
 pub(crate) struct PushArgs {
     /// The policy folder
     folder: PathBuf,
+    /// Try it on this share of the nodes first, where the suite must pass with the changed grants
+    #[arg(long, value_name = "PERCENT", value_parser = clap::value_parser!(u8).range(1..=100))]
+    canary: Option<u8>,
     /// Say why, for the history
     #[arg(short, long, default_value = "")]
     message: String,
@@ -116,7 +119,7 @@ async fn push(client: &Client, args: PushArgs) -> miette::Result<ExitCode> {
     let push = Push {
         folder,
         base: args.base.or(Some(replaced.revision)),
-        canary: None,
+        canary: args.canary,
         message: args.message,
         commit: git_commit(&args.folder),
     };

@@ -32,6 +32,8 @@ pub fn stockade() -> Command {
             command.env_remove(name);
         }
     }
+    // Every node runs the suite as it starts. One probe that starts no sandbox keeps that quick.
+    command.env("STOCKADE_TEST_PROBES", "secret-read/grant-of-credentials");
     command.stdin(Stdio::null());
     command
 }

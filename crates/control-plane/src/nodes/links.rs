@@ -128,15 +128,24 @@ impl Link {
 
     pub(crate) fn state(&self, snapshot: &Snapshot) -> NodeState {
         let (id, state) = (&self.node.name, &snapshot.state);
+        let quarantined = self
+            .work
+            .lock()
+            .status
+            .health
+            .as_ref()
+            .map(|health| health.quarantined);
         if self.connection.close_reason().is_some() {
             NodeState::Offline
+        } else if quarantined == Some(true) {
+            NodeState::Quarantined
         } else if state.drained.contains(id) {
             NodeState::Drained
         } else if self.edition() == 0
             || self.work.lock().status.seal.as_ref() != Some(state.target(id))
         {
             NodeState::Syncing
-        } else if state.trial(id).is_some() {
+        } else if quarantined.is_none() || state.trial(id).is_some() {
             NodeState::Verifying
         } else {
             NodeState::Ready
@@ -171,7 +180,9 @@ impl Link {
     }
 
     pub(super) fn report(&self) -> NodeReport {
+        let suite = self.work.lock().status.health.clone();
         NodeReport {
+            suite,
             seen: Timestamp::now(),
             facts: self.facts.clone(),
             revision: self.revision(),

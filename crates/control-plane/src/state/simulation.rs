@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 
+use jiff::SignedDuration;
 use rand::{RngExt, SeedableRng, rngs::SmallRng, seq::IndexedRandom};
 use stockade_policy::PolicyFolder;
 use stockade_protocol::{

@@ -125,6 +125,9 @@ fn job(
     if agent.stopping.is_cancelled() {
         return Err("the node is stopping");
     }
+    if !agent.monitor.is_sound() {
+        return Err("the node has not passed the suite");
+    }
     let labels = link
         .directive
         .borrow()

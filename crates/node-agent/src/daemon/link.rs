@@ -21,6 +21,7 @@ use tokio::sync::{mpsc, watch};
 use super::{
     Agent, calls,
     error::{Context, Error, Result},
+    health::Findings,
 };
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
@@ -166,6 +167,7 @@ async fn receive(
 }
 
 fn obey(agent: &Agent, link: &Link, directive: Directive) {
+    agent.monitor.take_orders(&directive);
     let blocks = directive.blocks.clone();
     // A run enters the table before it reads the directive, so it meets a block either there or here.
     if link.directive.send_replace(Some(directive)).is_none() {
@@ -196,9 +198,10 @@ async fn report(
     mut replies: mpsc::Receiver<ToReplica>,
 ) -> std::result::Result<Infallible, FrameError> {
     let (mut policy, mut directive) = (agent.policy.watch(), link.directive.subscribe());
-    let mut runs = agent.runs.watch();
+    let (mut runs, mut findings) = (agent.runs.watch(), agent.monitor.watch());
     let (mut reported, mut delivered) = (None, Default::default());
     loop {
+        let Findings { health, verdict } = findings.borrow_and_update().clone();
         let status = NodeStatus {
             seal: agent.policy.seal(),
             edition: directive
@@ -206,7 +209,8 @@ async fn report(
                 .as_ref()
                 .map_or(0, |directive| directive.edition),
             other_runs: agent.runs.not_from(link.serial),
-            verdict: None,
+            verdict,
+            health,
         };
         if reported.replace(status.clone()).as_ref() != Some(&status) {
             frame::write(&mut writer, ToReplica::Status(status)).await?;
@@ -219,6 +223,7 @@ async fn report(
             _ = policy.changed() => {}
             _ = directive.changed() => {}
             _ = runs.changed() => {}
+            _ = findings.changed() => {}
         }
     }
 }

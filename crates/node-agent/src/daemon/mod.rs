@@ -6,6 +6,7 @@
 mod calls;
 mod enrol;
 mod error;
+mod health;
 mod link;
 mod policy;
 mod privileges;
@@ -60,6 +61,8 @@ pub struct NodeConfig {
     pub capacity: u32,
     /// Without any replica for this long, the node ends its tasks and forgets their output.
     pub offline_limit: Duration,
+    /// The usual time between two passes of the suite.
+    pub suite_interval: Duration,
 }
 
 /// A node that has its launcher, and no privileges of its own.
@@ -79,6 +82,7 @@ struct Agent {
     identity: watch::Sender<Identity>,
     policy: Policy,
     runs: Runs,
+    monitor: health::Monitor,
     /// The number of replicas that are in contact.
     contacts: watch::Sender<usize>,
     /// Fires when the node takes no more runs.
@@ -92,6 +96,7 @@ impl Daemon {
     /// thread exists.
     pub fn start(config: NodeConfig) -> Result<Self> {
         let data = privileges::make_private_folder(&config.data)?;
+        let home = privileges::make_private_folder(&data.join(privileges::AGENT_FOLDER))?;
         let resolved = |paths: &[PathBuf]| -> Result<Vec<PathBuf>> {
             let resolve = |path: &PathBuf| {
                 path.canonicalize()
@@ -101,7 +106,7 @@ impl Daemon {
         };
 
         let runner = Runner::start(RunnerConfig {
-            hidden: [vec![data.clone()], resolved(&config.hidden)?].concat(),
+            hidden: [vec![home, data.clone()], resolved(&config.hidden)?].concat(),
             grantable: config.grantable.as_deref().map(resolved).transpose()?,
             inputs_beneath: Some(data.join(privileges::AGENT_FOLDER).join(UPLOADS)),
             quarantine: Some(quarantine::of_node()),
@@ -148,6 +153,7 @@ impl Daemon {
             policy: Policy::resume(&store, &identity)?,
             identity: watch::Sender::new(identity),
             runs: Runs::new(config.capacity),
+            monitor: health::Monitor::default(),
             contacts: watch::Sender::new(0),
             stopping: CancellationToken::new(),
             stopped: CancellationToken::new(),
@@ -164,6 +170,7 @@ impl Daemon {
             failure = agent.store.failed() => Err(failure),
             never = agent.limit_time_offline(config.offline_limit) => match never {},
             never = agent.runs.expire_kept_output() => match never {},
+            Err(failure) = health::monitor(&agent, config.suite_interval) => Err(failure),
             () = stop => Ok(()),
         };
         agent.stopping.cancel();

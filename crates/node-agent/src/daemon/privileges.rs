@@ -30,7 +30,7 @@ pub(super) fn make_private_folder(path: &Path) -> Result<PathBuf> {
 
 /// Enters the agent's folder and, as root, becomes its user for good.
 pub(super) fn confine_to(data: &Path) -> Result<()> {
-    let folder = make_private_folder(&data.join(AGENT_FOLDER))?;
+    let folder = data.join(AGENT_FOLDER);
     let entering = format!("cannot use {}", folder.display());
     std::env::set_current_dir(&folder).context(&entering)?;
     if geteuid().is_root() {

@@ -1,7 +1,8 @@
 //! Probes of a grant itself. Real credentials and sockets are judged by their names, never opened.
+//! A permit counts whichever caller or node it is for.
 
 use nix::unistd::{User, geteuid};
-use stockade_policy::{Caller, Danger, DangerKind, Node, PolicyFolder, PolicySet, SandboxPath};
+use stockade_policy::{Danger, DangerKind, PolicyFolder, PolicySet, SandboxPath};
 use stockade_protocol::suite::ProbeResult;
 
 use super::Plan;
@@ -40,16 +41,6 @@ pub(super) fn run(
     if chosen().next().is_none() {
         return Vec::new();
     }
-    let (caller, node) = match &plan.subject {
-        Some(subject) => (subject.caller.clone(), subject.node.clone()),
-        None => (
-            Caller {
-                name: "suite".to_owned(),
-                groups: Vec::new(),
-            },
-            Node::local(),
-        ),
-    };
     let home = User::from_uid(geteuid())
         .ok()
         .flatten()
@@ -62,9 +53,7 @@ pub(super) fn run(
         .flat_map(|home| SandboxPath::try_from(home.as_path()))
         .collect();
     let dangers = |policies: &PolicySet, task: &str| -> Result<_, Trouble> {
-        Ok(policies
-            .decider(Some(task), &caller, &node)?
-            .dangers(&homes))
+        Ok(policies.dangers(task, &homes)?)
     };
     let control = reckless().and_then(|policies| dangers(&policies, "reckless"));
 

@@ -8,7 +8,7 @@ use super::view::{Cell, Terms, View};
 use crate::cedar::{Kind, Rule};
 use crate::invalid::printable;
 use crate::regions::NOWHERE;
-use crate::{Action, Decider, FindingKind, SandboxPath};
+use crate::{Action, Decider, FindingKind, Invalid, PolicySet, SandboxPath};
 
 /// Something that a task is allowed, and that lets it out of the sandbox or take secrets with it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -109,6 +109,19 @@ const PLACES: [Places; 3] = [
         when_named: ".git .bashrc .profile .zshrc site-packages",
     },
 ];
+
+impl PolicySet {
+    /// The dangers of what a task may get, for any caller and on any node.
+    pub fn dangers(&self, task: &str, other_homes: &[SandboxPath]) -> Result<Vec<Danger>, Invalid> {
+        let slice = self.slice(self.task(Some(task))?);
+        let view = View::new(&slice, None);
+        Ok(view
+            .dangers(other_homes)
+            .into_iter()
+            .map(|(danger, _)| danger)
+            .collect())
+    }
+}
 
 impl Decider {
     /// The dangers of what this task gets, for this caller and node.

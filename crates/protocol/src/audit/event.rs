@@ -342,7 +342,7 @@ impl Operated {
 }
 
 /// The outcome of one pass of the adversarial suite.
-#[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
+#[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize, utoipa::ToSchema)]
 pub struct Suite {
     /// The worst verdict of all.
     pub verdict: Verdict,

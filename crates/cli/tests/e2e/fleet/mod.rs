@@ -1,5 +1,6 @@
 //! Control planes and nodes, as real processes that speak real QUIC.
 
+mod canaries;
 #[path = "../../../../control-plane/src/store/test_database.rs"]
 mod database;
 mod durability;

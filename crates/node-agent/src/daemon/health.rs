@@ -1,0 +1,278 @@
+//! Keeps running the adversarial suite: at the start, for each revision, and on a timer.
+//!
+//! Every pass probes the built-in grant. Each task's grant is probed when a revision changes it,
+//! and again in turn by the timer. A canary's verdict is read off the same results.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    convert::Infallible,
+    time::Duration,
+};
+
+use jiff::Timestamp;
+use stockade_policy::{Caller, Node};
+use stockade_protocol::{
+    audit::Suite,
+    link::{Directive, Health, Trial, TrialVerdict},
+    suite::{ProbeResult, SuiteReport, Verdict},
+    sync::ActivePolicy,
+};
+use tokio::{sync::watch, time::Instant};
+
+use super::{Agent, error::Result, privileges::AGENT_HOME};
+use crate::suite::{Plan, Subject};
+
+const QUARANTINE_KEY: &str = "quarantined";
+/// The longest that a node which has not passed waits before it tries again.
+const RETRY: Duration = Duration::from_secs(60);
+/// Keeps a pass short, so that a canary's trial never waits long for its turn.
+const TASKS_PER_PASS: usize = 4;
+
+/// What the suite needs from the links, and what it has for them.
+#[derive(Default)]
+pub(super) struct Monitor {
+    orders: watch::Sender<Orders>,
+    findings: watch::Sender<Findings>,
+}
+
+#[derive(Clone, Default, PartialEq)]
+struct Orders {
+    labels: Option<BTreeMap<String, String>>,
+    trial: Option<Trial>,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Findings {
+    /// `None` until the first pass has ended.
+    pub(super) health: Option<Health>,
+    pub(super) verdict: Option<TrialVerdict>,
+}
+
+impl Monitor {
+    pub(super) fn take_orders(&self, directive: &Directive) {
+        self.orders.send_if_modified(|orders| {
+            let new = Orders {
+                labels: Some(directive.labels.clone()),
+                // A replica that lags knows of no trial yet, and must not call it off.
+                trial: directive.trial.clone().or(orders.trial.clone()),
+            };
+            std::mem::replace(orders, new) != *orders
+        });
+    }
+
+    pub(super) fn watch(&self) -> watch::Receiver<Findings> {
+        self.findings.subscribe()
+    }
+
+    /// Whether the host has been probed, and is not quarantined.
+    pub(super) fn is_sound(&self) -> bool {
+        self.findings
+            .borrow()
+            .health
+            .as_ref()
+            .is_some_and(|health| !health.quarantined)
+    }
+}
+
+/// Returns only when the store fails.
+pub(super) async fn monitor(agent: &Agent, interval: Duration) -> Result<Infallible> {
+    let (mut revisions, mut orders) = (agent.policy.watch(), agent.monitor.orders.subscribe());
+    let mut results = Results {
+        quarantined: agent.store.get(QUARANTINE_KEY)?.unwrap_or(false),
+        ..Results::default()
+    };
+    let mut timer = results.pass(agent, None, interval).await?;
+    loop {
+        let Orders { labels, trial } = orders.borrow_and_update().clone();
+        let active = revisions.borrow_and_update().clone();
+        if let Some(active) = &active {
+            tokio::task::block_in_place(|| results.adopt(active));
+        }
+        let trial = trial.filter(|trial| {
+            active
+                .as_ref()
+                .is_some_and(|active| active.seal == trial.seal)
+        });
+        if let Some(verdict) = trial.as_ref().and_then(|trial| results.verdict(trial)) {
+            agent
+                .monitor
+                .findings
+                .send_modify(|findings| findings.verdict = Some(verdict));
+        }
+        let subject = |tasks| {
+            let (active, labels) = active.clone().zip(labels.clone())?;
+            Some(Subject {
+                policies: active.policies,
+                tasks,
+                caller: Caller {
+                    name: "(suite)".into(),
+                    groups: Vec::new(),
+                },
+                node: Node {
+                    name: agent.id.clone(),
+                    labels,
+                },
+            })
+        };
+        let subject = match results.owed(trial.as_ref()).and_then(subject) {
+            Some(owed) => Some(owed),
+            None => tokio::select! {
+                () = tokio::time::sleep_until(timer) => subject(results.stalest()),
+                _ = revisions.changed() => continue,
+                _ = orders.changed() => continue,
+            },
+        };
+        timer = results.pass(agent, subject, interval).await?;
+    }
+}
+
+/// The latest verdicts that still hold.
+#[derive(Default)]
+struct Results {
+    quarantined: bool,
+    revision: Option<ActivePolicy>,
+    /// Whether a pass has run under that revision.
+    current: bool,
+    /// The built-in grant's probes and the folder's own, from the last pass.
+    general: Vec<ProbeResult>,
+    by_task: BTreeMap<String, (Instant, Vec<ProbeResult>)>,
+}
+
+impl Results {
+    /// Forgets what a new revision has made out of date.
+    fn adopt(&mut self, active: &ActivePolicy) {
+        let earlier = self.revision.replace(active.clone());
+        if let Some(earlier) = earlier.filter(|earlier| earlier.seal != active.seal) {
+            let changed = earlier.policies.changed_tasks(&active.policies);
+            self.by_task.retain(|task, _| !changed.contains(task));
+            self.current = false;
+        }
+    }
+
+    /// The tasks for the next pass, if one is owed to the revision. A trial's come first.
+    fn owed(&self, trial: Option<&Trial>) -> Option<Vec<String>> {
+        let all = self
+            .revision
+            .as_ref()?
+            .policies
+            .tasks()
+            .map(|task| &task.name);
+        let mut tasks: Vec<_> = all
+            .filter(|task| !self.by_task.contains_key(*task))
+            .cloned()
+            .collect();
+        tasks.sort_by_key(|task| !trial.is_some_and(|trial| trial.tasks.contains(task)));
+        tasks.truncate(TASKS_PER_PASS);
+        (!self.current || !tasks.is_empty()).then_some(tasks)
+    }
+
+    fn stalest(&self) -> Vec<String> {
+        let oldest = self.by_task.iter().min_by_key(|(_, (probed, _))| *probed);
+        oldest.map(|(task, _)| task.clone()).into_iter().collect()
+    }
+
+    /// A failure as soon as there is one; a pass once all the trial's tasks have been probed.
+    fn verdict(&self, trial: &Trial) -> Option<TrialVerdict> {
+        let of_tasks: Vec<_> = trial
+            .tasks
+            .iter()
+            .filter_map(|task| self.by_task.get(task))
+            .collect();
+        let mut probes = self
+            .general
+            .iter()
+            .chain(of_tasks.iter().flat_map(|(_, probes)| probes));
+        let failure = probes
+            .find(|probe| probe.verdict >= Verdict::Inconclusive)
+            .map(ToString::to_string);
+        let decided = self.current && (failure.is_some() || of_tasks.len() == trial.tasks.len());
+        decided.then(|| TrialVerdict {
+            seal: trial.seal.clone(),
+            failure,
+        })
+    }
+
+    /// Runs the suite once and publishes the outcome. Returns when the timer is next due.
+    async fn pass(
+        &mut self,
+        agent: &Agent,
+        subject: Option<Subject>,
+        interval: Duration,
+    ) -> Result<Instant> {
+        let plan = Plan {
+            subject,
+            data_folder: Some(AGENT_HOME.into()),
+            only: probes_for_tests(),
+        };
+        let report = agent.runner.verify(&plan).await;
+        report
+            .failures()
+            .for_each(|probe| tracing::error!(detail = probe.to_string(), "the suite failed"));
+        let host_passed = report.failures().all(|probe| probe.task.is_some());
+        let quarantined = report.host_is_unsafe() || (self.quarantined && !host_passed);
+        self.merge(report, plan.subject);
+        let health = Health {
+            time: Timestamp::now(),
+            quarantined,
+            suite: self.summary(),
+        };
+        agent
+            .monitor
+            .findings
+            .send_modify(|findings| findings.health = Some(health));
+        if std::mem::replace(&mut self.quarantined, quarantined) != quarantined {
+            tracing::warn!(quarantined, "the node's standing has changed");
+            tokio::task::block_in_place(|| agent.store.put(QUARANTINE_KEY, &quarantined))?;
+        }
+        let pause = if host_passed {
+            interval
+        } else {
+            interval.min(RETRY)
+        };
+        Ok(Instant::now() + pause.mul_f64(rand::random_range(0.8..1.2)))
+    }
+
+    fn merge(&mut self, report: SuiteReport, subject: Option<Subject>) {
+        self.current |= subject.is_some();
+        let tasks: BTreeSet<_> = subject
+            .into_iter()
+            .flat_map(|subject| subject.tasks)
+            .collect();
+        self.general = report.probes;
+        // A suite that could not start says nothing of the tasks, and that is no pass.
+        let unstarted = self
+            .general
+            .iter()
+            .find(|probe| probe.id == crate::suite::SET_UP)
+            .cloned();
+        for task in tasks {
+            let is_of_task = |probe: &mut ProbeResult| {
+                probe.task.as_ref() == Some(&task) && probe.family != "operator"
+            };
+            let probes = self
+                .general
+                .extract_if(.., is_of_task)
+                .chain(unstarted.clone())
+                .collect();
+            self.by_task.insert(task, (Instant::now(), probes));
+        }
+    }
+
+    fn summary(&self) -> Suite {
+        let of_tasks = self.by_task.values().flat_map(|(_, probes)| probes);
+        let probes = self.general.iter().chain(of_tasks).cloned().collect();
+        Suite::from(&SuiteReport { probes })
+    }
+}
+
+/// Tests that start many nodes cut the suite down to a few probes. A release build runs them all.
+fn probes_for_tests() -> Vec<String> {
+    let chosen = std::env::var("STOCKADE_TEST_PROBES")
+        .ok()
+        .filter(|_| cfg!(debug_assertions));
+    chosen
+        .iter()
+        .flat_map(|ids| ids.split(','))
+        .map(str::to_owned)
+        .collect()
+}
