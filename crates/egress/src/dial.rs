@@ -10,10 +10,10 @@ use tokio::net::TcpStream;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 
-use crate::address::{AddressClass, is_metadata_name, unwrap_ipv4};
 use crate::rejection::Rejection;
 use crate::request::Destination;
 use crate::task::{Lease, Task, built_in_denial};
+use stockade_policy::{AddressClass, is_metadata_name, unwrap_ipv4};
 
 const MOST_ADDRESSES: usize = 16;
 const PATIENCE: Duration = Duration::from_secs(30);

@@ -4,7 +4,6 @@
 //! that arrives takes the same path: normalise the name, ask the policy, only then resolve,
 //! classify every address, and dial the address that was checked.
 
-mod address;
 mod authority;
 mod company_proxy;
 mod connection;
@@ -36,7 +35,6 @@ use std::sync::Arc;
 
 use stockade_policy::{Decider, Denial, Registry};
 
-pub use crate::address::{AddressClass, classify, is_metadata_name};
 pub use crate::company_proxy::CompanyProxy;
 use crate::connection::Proxy;
 pub use crate::environment::TaskSetup;
@@ -46,6 +44,7 @@ pub use crate::outside::{Dialer, Outside, Resolver};
 pub use crate::secrets::{SecretName, SecretValue, Secrets};
 use crate::task::Task;
 pub use crate::trust::Roots;
+pub use stockade_policy::{AddressClass, classify, is_metadata_name};
 
 /// The network of one task. Dropping it closes every listener and connection.
 pub struct Egress(Arc<Proxy>);

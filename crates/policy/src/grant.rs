@@ -144,7 +144,7 @@ impl Grant {
     }
 
     /// The region that holds `path`.
-    fn region(&self, path: &SandboxPath) -> Option<&Region> {
+    pub fn region(&self, path: &SandboxPath) -> Option<&Region> {
         let before = self.regions.partition_point(|region| region.path <= *path);
         self.regions
             .iter()

@@ -39,7 +39,8 @@ pub use invalid::Invalid;
 pub use limits::{LimitOverrides, LimitRule, Limits};
 pub use mistake::{Excerpt, Mistake, Mistakes, Severity};
 pub use name::{
-    FindingKind, HostName, PackageName, Registry, RequestPath, SandboxPath, canonical_address,
+    AddressClass, FindingKind, HostName, PackageName, Registry, RequestPath, SandboxPath,
+    canonical_address, classify, is_metadata_name, unwrap_ipv4,
 };
 pub use party::{Caller, Node};
 pub use permit::Permit;

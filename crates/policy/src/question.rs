@@ -117,9 +117,9 @@ impl Question {
             Asked::ReachPrivate(target, address) => (Action::ReachPrivate, target, *address),
             Asked::Run(_) | Asked::Install { .. } | Asked::Release(..) => return None,
         };
-        let barred = target.host.is_metadata()
-            || address.is_some_and(|address| HostName::from(address).is_metadata());
-        let reason = "link-local and cloud metadata addresses are never reachable";
+        let barred = target.host.is_off_limits()
+            || address.is_some_and(|address| HostName::from(address).is_off_limits());
+        let reason = "link-local, multicast and cloud metadata addresses are never reachable";
         barred.then(|| (action, target.host.with_port(target.port), reason))
     }
 }

@@ -22,6 +22,7 @@ mod seccomp;
 mod spec;
 pub mod switches;
 mod sys;
+mod trace;
 
 pub use cgroup::{CgroupVersion, prepare as prepare_cgroups};
 pub use error::{Cause, Error};
@@ -31,3 +32,4 @@ pub use spec::{
     Access, Builtin, Call, Command, Config, Exit, GeneratedFile, HOME, Limit, Limits, OUTPUT,
     Program, Region, Report, Source, Spec, TerminalSize, WORKSPACE,
 };
+pub use trace::{Attempt, Intent, Tracer};

@@ -209,6 +209,8 @@ pub struct Command {
 pub enum Program {
     /// A file in the sandbox, by path or through the command's `PATH`.
     File(String),
+    /// The same, reporting to the [`Tracer`](crate::Tracer) whose descriptor it is spawned with.
+    Traced(String),
     /// One of [`Config::builtins`], by name.
     Builtin(String),
 }

@@ -18,4 +18,5 @@ mod fleet;
 mod harness;
 mod host;
 mod network;
+mod policy;
 mod sandbox;

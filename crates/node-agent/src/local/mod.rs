@@ -35,6 +35,8 @@ pub struct LocalRun {
     pub tools: Vec<Tool>,
     /// Registries to permit every package of.
     pub registries: Vec<stockade_policy::Registry>,
+    /// Whether to report the files that the task tried and was not granted.
+    pub trace: bool,
     /// Permits that need no look at the host.
     pub permits: Vec<Permit>,
 }
@@ -129,6 +131,7 @@ impl LocalRun {
         let policies = Arc::new(PolicySet::for_local_run(folder.as_ref(), &permits)?);
         Ok(network::with_secrets(Job {
             limit_rule: LimitRule::Set,
+            trace: self.trace,
             inputs,
             base_env: toolchains.env,
             ..Job::new(request, caller(), policies)

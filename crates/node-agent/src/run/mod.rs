@@ -6,6 +6,7 @@ mod network;
 mod outcome;
 mod spec;
 mod supervise;
+mod trace;
 mod transfer;
 
 use std::collections::BTreeMap;
@@ -72,6 +73,8 @@ pub struct Job {
     pub secrets: Secrets,
     /// How the proxy reaches the world. By default, as this process's environment says.
     pub outside: Option<Arc<Outside>>,
+    /// Whether to report the files that the task tried and was not granted. For local runs only.
+    pub trace: bool,
     /// Later revisions, which apply to the task's network while it runs.
     pub revisions: Option<watch::Receiver<Arc<PolicySet>>>,
 }
@@ -91,6 +94,7 @@ impl Job {
             base_env: BTreeMap::new(),
             secrets: Secrets::default(),
             outside: None,
+            trace: false,
             revisions: None,
         }
     }
@@ -251,8 +255,13 @@ impl Runner {
             .staging
             .as_ref()
             .map(|staging| staging.add_to_command(&mut command));
-        let (process, streams) =
-            launch::spawn(&sandbox, command, &passed.unwrap_or_default()).await?;
+        let (process, streams, trace) = trace::spawn(
+            &sandbox,
+            command,
+            &passed.unwrap_or_default(),
+            job.trace.then_some(grant),
+        )
+        .await?;
         let secrets = &transfer::held_secrets(job);
         let task = supervise::Task {
             secrets,
@@ -268,7 +277,7 @@ impl Runner {
         }
         let room = ending.output_left;
         let mut result = RunResult {
-            denials: network.denials(),
+            denials: [network.denials(), trace.denials().await].concat(),
             enforcement: Some(self.enforcement()),
             ..outcome::ended(job, grant, ending)
         };

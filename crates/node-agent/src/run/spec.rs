@@ -16,7 +16,12 @@ pub(crate) const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/
 
 pub(super) fn for_grant(grant: &policy::Grant, job: &Job) -> Spec {
     Spec {
-        regions: grant.regions.iter().map(region).collect(),
+        regions: grant
+            .regions
+            .iter()
+            .filter(|region| !is_idle_spelling(region, grant))
+            .map(region)
+            .collect(),
         inputs: job.inputs.clone(),
         keep_original: job.request.files.patch,
         ..Spec::empty(sandbox_limits(&grant.limits))
@@ -51,6 +56,24 @@ pub(crate) fn sandbox_limits(limits: &policy::Limits) -> Limits {
         cpu_time: Duration::from_millis(limits.cpu_ms),
         disk_bytes: limits.disk_bytes,
     }
+}
+
+/// Whether this is another spelling of a denied path, which a writable host folder does not have.
+/// The sandbox cannot mask an absent path there, and would refuse the run.
+fn is_idle_spelling(region: &policy::Region, grant: &policy::Grant) -> bool {
+    if !region.respelt {
+        return false;
+    }
+    let above = region
+        .path
+        .parent()
+        .and_then(|parent| grant.region(&parent));
+    above.is_some_and(|above| above.source == policy::Source::Host && above.allowed.write)
+        && region
+            .path
+            .as_path()
+            .symlink_metadata()
+            .is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound)
 }
 
 fn region(region: &policy::Region) -> Region {

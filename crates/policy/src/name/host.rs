@@ -1,9 +1,10 @@
 //! Host names and addresses.
 
 use std::fmt;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv6Addr};
 use std::str::FromStr;
 
+use super::{AddressClass, canonical_address, classify, is_metadata_name};
 use crate::invalid::{Invalid, is_invisible, quote};
 
 const MAX_INPUT_BYTES: usize = 1024;
@@ -54,24 +55,12 @@ impl HostName {
         }
     }
 
-    /// Whether it is a link-local address, or the name or address of a cloud's metadata service.
-    pub fn is_metadata(&self) -> bool {
-        const SERVICES: [&str; 8] = [
-            "metadata",
-            "metadata.google.internal",
-            "metadata.goog",
-            "instance-data",
-            "100.100.100.200",
-            "168.63.129.16",
-            "fd00:ec2::254",
-            "fd20:ce::254",
-        ];
-        SERVICES.contains(&self.as_str())
-            || match self.address {
-                Some(IpAddr::V4(address)) => address.is_link_local(),
-                Some(IpAddr::V6(address)) => address.is_unicast_link_local(),
-                None => false,
-            }
+    /// Whether no policy can let a task reach it.
+    pub(crate) fn is_off_limits(&self) -> bool {
+        is_metadata_name(&self.text)
+            || self
+                .address
+                .is_some_and(|address| classify(address) == AddressClass::Never)
     }
 
     /// The domains above this name, nearest first. An address has none.
@@ -83,24 +72,6 @@ impl HostName {
         };
         name.match_indices('.')
             .filter_map(|(dot, _)| name.get(dot + 1..))
-    }
-}
-
-/// The address that a packet to `address` ends up at: an IPv4 address inside an IPv6 one (mapped,
-/// compatible, translated, or behind the well-known NAT64 prefix) becomes that IPv4 address.
-pub fn canonical_address(address: IpAddr) -> IpAddr {
-    let IpAddr::V6(v6) = address else {
-        return address;
-    };
-    match v6.segments() {
-        [0, 0, 0, 0, 0, 0, 0, 0 | 1] => address,
-        [0, 0, 0, 0, 0, 0 | 0xffff, ..]
-        | [0, 0, 0, 0, 0xffff, 0, ..]
-        | [0x64, 0xff9b, 0, 0, 0, 0, ..] => {
-            let [.., a, b, c, d] = v6.octets();
-            Ipv4Addr::new(a, b, c, d).into()
-        }
-        _ => address,
     }
 }
 

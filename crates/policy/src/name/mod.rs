@@ -1,13 +1,15 @@
 //! The names of things, each in the one normal form that policies and requests share.
 
+mod address;
 mod finding;
 mod host;
 mod package;
 mod path;
 mod request_path;
 
+pub use address::{AddressClass, canonical_address, classify, is_metadata_name, unwrap_ipv4};
 pub use finding::FindingKind;
-pub use host::{HostName, canonical_address};
+pub use host::HostName;
 pub use package::{PackageName, Registry};
 pub use path::SandboxPath;
 pub use request_path::RequestPath;

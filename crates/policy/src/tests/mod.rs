@@ -1,8 +1,11 @@
 //! Tests of whole policy sets, through the crate's public interface.
 
+mod agreement;
+mod diff;
 mod grants;
 mod mistakes;
 mod network;
+mod review;
 
 use crate::*;
 

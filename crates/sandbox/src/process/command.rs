@@ -40,6 +40,13 @@ pub(super) fn start(
         let exit = match (enter(command, inner), &command.program) {
             (Err(exit), _) => exit,
             (Ok(()), Program::File(file)) => execute(file, command),
+            (Ok(()), Program::Traced(file)) => match crate::trace::begin(descriptors) {
+                Ok(()) => execute(file, command),
+                Err(error) => {
+                    let _ = caller.send(&FromProcess::Failed(error), &[]);
+                    return 127;
+                }
+            },
             (Ok(()), Program::Builtin(name)) => {
                 match config.builtins.iter().find(|(known, _)| known == name) {
                     Some((_, builtin)) => return call(*builtin, command, descriptors),

@@ -3,6 +3,8 @@
 mod program;
 mod rules;
 
+pub(crate) use program::notifying;
+
 use crate::error::{Cause, Result};
 use crate::switches::{Guard, is_on};
 

@@ -28,6 +28,19 @@ pub(super) fn compile(rules: &[Rule]) -> Code {
     code
 }
 
+/// A second filter that stops these calls for a listener. A refusal by the first one still wins.
+pub(crate) fn notifying(calls: &[libc::c_long]) -> Code {
+    let notify = || instruction(BPF_RET, libc::SECCOMP_RET_USER_NOTIF, 0, 0);
+    let mut code = vec![load(NUMBER_OFFSET)];
+    code.extend(
+        calls
+            .iter()
+            .flat_map(|call| [jump(BPF_JEQ, *call as u32, 0, 1), notify()]),
+    );
+    code.push(instruction(BPF_RET, libc::SECCOMP_RET_ALLOW, 0, 0));
+    code
+}
+
 /// Divides the call numbers into spans that get the same answer: each one's start, and its code.
 fn spans(rules: &[Rule]) -> Vec<(u32, Code)> {
     let edges = rules

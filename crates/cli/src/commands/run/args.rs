@@ -36,6 +36,9 @@ pub(crate) struct Args {
     /// The folder in which the command starts [default: /workspace]
     #[arg(long, value_name = "PATH")]
     cwd: Option<String>,
+    /// Also report the files that the task tried and was not granted (local runs only)
+    #[arg(long)]
+    trace: bool,
     /// Give the task a terminal
     #[arg(short = 't', long)]
     pub(super) tty: bool,
@@ -151,6 +154,7 @@ impl Args {
         let releases = self.permits.release.iter().copied().map(Permit::Release);
         LocalRun {
             policies: self.policies.clone(),
+            trace: self.trace,
             inputs: self.inputs.clone(),
             read: self.permits.read.clone(),
             write: self.permits.write.clone(),
@@ -171,6 +175,7 @@ impl Args {
     pub(super) fn local_only_flag(&self) -> Option<&'static str> {
         [
             ("--policies", self.policies.is_some()),
+            ("--trace", self.trace),
             ("--read", !self.permits.read.is_empty()),
             ("--write", !self.permits.write.is_empty()),
             ("--exec", !self.permits.exec.is_empty()),

@@ -9,4 +9,5 @@ mod limits;
 mod ordinary_work;
 mod proxy;
 mod streams;
+mod trace;
 mod up;

@@ -33,27 +33,36 @@ pub fn is_metadata_name(name: &str) -> bool {
     METADATA_NAMES.contains(&name)
 }
 
-/// The IPv4 address that packets to `address` end up at, or else `address` itself.
-pub(crate) fn unwrap_ipv4(address: IpAddr) -> IpAddr {
+/// The normal form of an address: an IPv4 address inside an IPv6 one (mapped,
+/// compatible, translated, or behind the well-known NAT64 prefix) becomes that IPv4 address.
+pub fn canonical_address(address: IpAddr) -> IpAddr {
+    let IpAddr::V6(v6) = address else {
+        return address;
+    };
+    match v6.segments() {
+        [0, 0, 0, 0, 0, 0, 0, 0 | 1] => address,
+        [0, 0, 0, 0, 0, 0 | 0xffff, ..]
+        | [0, 0, 0, 0, 0xffff, 0, ..]
+        | [0x64, 0xff9b, 0, 0, 0, 0, ..] => {
+            let [.., a, b, c, d] = v6.octets();
+            Ipv4Addr::new(a, b, c, d).into()
+        }
+        _ => address,
+    }
+}
+
+/// The IPv4 address that packets to `address` end up at, tunnels included, or else `address` itself.
+pub fn unwrap_ipv4(address: IpAddr) -> IpAddr {
     let IpAddr::V6(v6) = address else {
         return address;
     };
     let v4 = |high: u16, low: u16| Ipv4Addr::from(u32::from(high) << 16 | u32::from(low)).into();
     match v6.segments() {
-        [0, 0, 0, 0, 0, 0, 0, 0 | 1] => address,
-        // Compatible, mapped and translated addresses.
-        [0, 0, 0, 0, 0, 0 | 0xffff, high, low] | [0, 0, 0, 0, 0xffff, 0, high, low] => {
-            v4(high, low)
-        }
-        // NAT64, with the well-known prefix or a /96 of the local-use one.
-        [0x64, 0xff9b, 0, 0, 0, 0, high, low] | [0x64, 0xff9b, 1, _, 0, 0, high, low] => {
-            v4(high, low)
-        }
-        // 6to4.
-        [0x2002, high, low, ..] => v4(high, low),
+        // NAT64 with a /96 of the local-use prefix, and 6to4.
+        [0x64, 0xff9b, 1, _, 0, 0, high, low] | [0x2002, high, low, ..] => v4(high, low),
         // Teredo stores the client's address inverted.
         [0x2001, 0, .., high, low] => v4(!high, !low),
-        _ => address,
+        _ => canonical_address(address),
     }
 }
 

@@ -1,0 +1,5 @@
+//! Writing, checking and using policy folders.
+
+mod commands;
+mod tutorial;
+mod typed;

@@ -1,0 +1,60 @@
+// An agent that edits and builds a repository given with --in, and reads its issues on GitHub.
+@id("developers-run-the-agent")
+permit (
+  principal in Group::"developers",
+  action == Action::"run",
+  resource == Task::"agent"
+);
+
+@id("system-programs")
+permit (
+  principal,
+  action in [Action::"read", Action::"execute"],
+  resource
+)
+when
+{
+  resource in [Path::"/usr",
+   Path::"/bin",
+   Path::"/lib",
+   Path::"/lib64",
+   Path::"/etc/alternatives"]
+};
+
+@id("the-agent-runs-what-it-builds")
+permit (
+  principal == Task::"agent",
+  action == Action::"execute",
+  resource
+)
+when { resource in [Path::"/workspace", Path::"/tmp"] };
+
+@id("no-dotenv")
+@advice("The repository's .env is kept from the agent. Use .env.example.")
+forbid (
+  principal,
+  action,
+  resource in Path::"/workspace/.env"
+);
+
+@id("the-agent-reads-our-repositories")
+permit (
+  principal == Task::"agent",
+  action == Action::"request",
+  resource == Host::"api.github.com"
+)
+when
+{
+  context.port == 443 &&
+  context.method == "GET" &&
+  context.path like "/repos/acme/*"
+};
+
+// The agent sees only a placeholder in $GITHUB_TOKEN.
+@id("the-token-goes-to-github")
+permit (
+  principal == Task::"agent",
+  action == Action::"useSecret",
+  resource == Secret::"GITHUB_TOKEN"
+)
+when { context.host == Host::"api.github.com" && context.port == 443 };
