@@ -5,10 +5,10 @@ trap '[ $? = 0 ] || journalctl --no-pager -n 60 -u stockade-server -u stockade-n
 
 # eventually COMMAND...: waits until it succeeds. The count only keeps a failure from hanging.
 eventually() {
-  for _ in $(seq 120); do
+  for _ in $(seq 75); do
     "$@" >/dev/null 2>&1 && return
     [ "$(systemctl show --value -p NRestarts stockade-server stockade-node | tr -d '0\n')" ] && break
-    sleep 1
+    sleep 8
   done
   "$@"
 }
@@ -19,8 +19,9 @@ is() {
 }
 # main UNIT FIELD: a field of the status of the unit's main process.
 main() { sed -n "s/^$2:\t\([^\t]*\).*/\1/p" "/proc/$(systemctl show --value -p MainPID "$1")/status"; }
-nodes() { stockade fleet list --json | python3 -c 'import json, sys; print(*(n["id"] + " " + n["state"] for n in json.load(sys.stdin)))'; }
-ready() { nodes | grep ' ready$'; }
+# node EXPRESSION: Python, about the only entry `n` of the fleet's list.
+node() { stockade fleet list --json | python3 -c "import json, sys; [n] = json.load(sys.stdin); print($1)"; }
+settled() { node 'n["state"]' | grep -x 'ready\|quarantined'; }
 
 dpkg --install stockade_*.deb >/dev/null
 is 'inactive inactive' "$(systemctl is-active stockade-server stockade-node | xargs)" 'the package starts nothing'
@@ -29,14 +30,17 @@ is 'inactive inactive' "$(systemctl is-active stockade-server stockade-node | xa
 mkdir -p /srv/opened /srv/closed /etc/stockade/policies /etc/systemd/system/stockade-node.service.d
 echo decoy | tee /srv/closed/file >/var/lib/stockade-server/decoy
 printf '[Service]\nReadWritePaths=/srv/opened\n' >/etc/systemd/system/stockade-node.service.d/write.conf
-echo '[tasks.shell]' >/etc/stockade/policies/tasks.toml
+install -d -o stockade-server -m 700 /srv/closed
+printf '[tasks.shell]\n[tasks.other]\n' >/etc/stockade/policies/tasks.toml
 cat >/etc/stockade/policies/main.cedar <<'CEDAR'
 permit (principal, action == Action::"run", resource);
 permit (principal, action in [Action::"read", Action::"execute"], resource)
 when { resource in [Path::"/usr", Path::"/bin", Path::"/lib", Path::"/lib64"] };
 permit (principal, action == Action::"read", resource in Path::"/etc");
 permit (principal, action in [Action::"read", Action::"write"], resource)
-when { resource in [Path::"/srv/opened", Path::"/srv/closed", Path::"/var/lib/stockade-server"] };
+when { resource in [Path::"/srv/opened", Path::"/srv/closed"] };
+permit (principal == Task::"other", action in [Action::"read", Action::"write"], resource)
+when { resource in Path::"/var/lib/stockade-server" };
 CEDAR
 
 echo 'OPTIONS=--listen 0.0.0.0:7420 --advertise 127.0.0.1:7420 --policies /etc/stockade/policies' >>/etc/stockade/server.env
@@ -45,8 +49,9 @@ eventually test -e /var/lib/stockade-server/env
 . /var/lib/stockade-server/env
 echo "STOCKADE_JOIN=$(stockade fleet invite)" >>/etc/stockade/node.env
 systemctl enable --quiet --now stockade-node
-eventually ready
-enrolled=$(nodes)
+eventually settled
+enrolled=$(node 'n["id"]')
+is 'ready []' "$(node 'n["state"], n["report"]["suite"]["failures"]')" 'the node enrols, and passes its suite under the unit'
 
 for unit in stockade-server stockade-node; do
   is "$(id -u $unit) 0000000000000000" "$(main $unit Uid) $(main $unit CapEff)" "$unit has its own user and no capability"
@@ -56,15 +61,18 @@ stockade run --in /root/in --out /root/out -- sh -c 'node answer.js >/output/ans
 is 42 "$(cat /root/out/answer.txt)" 'a task runs, with files in and out'
 is 'written decoy' "$(stockade run -- sh -c '
   echo written >/srv/opened/file; cat /srv/opened/file /srv/closed/file
-  echo written >/srv/closed/file && echo escaped; cat /var/lib/stockade-server/decoy' 2>/dev/null | xargs)" \
-  "the unit keeps the server's folder and unlisted folders from a policy"
+  echo written >/srv/closed/file && echo escaped' 2>/dev/null | xargs)" \
+  'a policy can make only the listed folder writable'
+is '' "$(stockade run --task other -- cat /var/lib/stockade-server/decoy 2>/dev/null)" \
+  "a policy cannot expose the server's folder"
 status=0
 stockade run --memory 32MiB -- python3 -c 'b"x" * (128 << 20)' 2>/dev/null || status=$?
-is "137 $enrolled" "$status $(nodes)" 'a task out of memory ends alone'
+is '137 0' "$status $(systemctl show --value -p NRestarts stockade-node)" 'a task out of memory ends alone'
 
+echo STOCKADE_TEST_PROBES=escape/clone3 >/etc/stockade/node.env
 systemctl restart stockade-node
-eventually ready
-is "$enrolled again" "$(nodes) $(stockade run -- echo again)" 'a restarted node is the same node'
+eventually settled
+is "$enrolled again" "$(node 'n["id"]') $(stockade run -- echo again)" 'a node restarts without its join token'
 
 dpkg --purge stockade >/dev/null 2>&1
 is 'inactive inactive' "$(systemctl is-active stockade-server stockade-node | xargs)" 'a purge stops both units'

@@ -7,6 +7,7 @@ use std::process::{Child, Command};
 use reqwest::blocking::Client;
 use reqwest::{Method, StatusCode};
 use serde_json::{Value, json};
+use stockade_protocol::quic::crypto_provider;
 
 use super::in_repository;
 use crate::harness::{Decoys, Finish, Ran, wait_until};
@@ -21,7 +22,7 @@ pub(super) struct Cluster {
 
 impl Cluster {
     pub(super) fn start() -> Self {
-        let _ = rustls::crypto::ring::default_provider().install_default();
+        let _ = (*crypto_provider()).clone().install_default();
         let folder = Decoys::new();
         let (key, certificate) = (folder.path("key.pem"), folder.path("certificate.pem"));
         Command::new("openssl")
