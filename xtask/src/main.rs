@@ -1,5 +1,6 @@
 //! Project chores, run as `cargo xtask CHORE`. It has no dependencies, so it starts at once.
 
+mod bench;
 mod dist;
 mod needs;
 mod shell;
@@ -11,6 +12,7 @@ use std::process::ExitCode;
 const USAGE: &str = "\
 usage: cargo xtask test [FILTER]          install what the tests need, and run them
        cargo xtask vm [GUEST [FILTER]]    run the sandbox tests on other kernels
+       cargo xtask bench [NAME]...        measure a release build against its peers
        cargo xtask dist                   build a Debian package in target/dist";
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
@@ -21,6 +23,7 @@ fn main() -> ExitCode {
     let outcome = match args.as_slice() {
         ["test", filter @ ..] => test::main(filter),
         ["vm", rest @ ..] => vm::main(rest),
+        ["bench", names @ ..] => bench::main(names),
         ["dist"] => dist::main(),
         _ => Err(USAGE.into()),
     };

@@ -47,7 +47,7 @@ const UV: &str = "uv==0.13.15";
 const KUBERNETES: [&str; 3] = ["etcd", "kubernetes-helm", "kubernetes-server"];
 
 pub fn install() -> Result {
-    install_packages()?;
+    install_packages(PACKAGES)?;
     install_kubernetes()?;
     install_uv()
 }
@@ -88,8 +88,8 @@ fn install_uv() -> Result {
     run(Command::new(tools.join("bin/pip")).args(["install", "--quiet", UV]))
 }
 
-fn install_packages() -> Result {
-    let missing: Vec<&str> = PACKAGES
+pub fn install_packages(packages: &[&str]) -> Result {
+    let missing: Vec<&str> = packages
         .iter()
         .copied()
         .filter(|name| !is_installed(name))

@@ -1,0 +1,51 @@
+//! `cargo xtask bench`: Stockade and its peers, measured in turn within one run.
+
+mod local;
+mod node;
+mod peers;
+mod timing;
+mod up;
+
+use std::path::PathBuf;
+
+use crate::shell::{Scratch, cargo, repository, run};
+use crate::{Result, needs};
+
+/// Each benchmark's name, and whether it runs when none is named.
+type Benchmark = (&'static str, bool, fn(&Bench) -> Result);
+
+const BENCHMARKS: &[Benchmark] = &[
+    ("start", true, local::start),
+    ("input", true, local::input),
+    ("work", true, local::work),
+    ("api", true, node::latency),
+    ("throughput", true, node::throughput),
+    ("overload", true, node::overload),
+    ("memory", true, node::memory),
+    ("soak", false, node::soak),
+];
+
+struct Bench {
+    /// A release build.
+    stockade: PathBuf,
+    scratch: Scratch,
+}
+
+pub fn main(names: &[&str]) -> Result {
+    let known: Vec<&str> = BENCHMARKS.iter().map(|(name, ..)| *name).collect();
+    if let Some(unknown) = names.iter().find(|name| !known.contains(name)) {
+        return Err(format!("there is no benchmark {unknown:?}; there are {known:?}").into());
+    }
+    needs::install_packages(&["bubblewrap", "runc"])?;
+    run(cargo().args(["build", "--release", "--locked"]))?;
+    let bench = Bench {
+        stockade: repository().join("target/release/stockade"),
+        scratch: Scratch::new("bench")?,
+    };
+    for (name, by_default, benchmark) in BENCHMARKS {
+        if names.contains(name) || (names.is_empty() && *by_default) {
+            benchmark(&bench)?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,208 @@
+//! Runs through the control plane, QUIC and a node.
+
+use std::fs;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+
+use super::timing::{Contender, command, compare_busy_and_idle};
+use super::up::{TRUE, Up, eventually, mebibytes};
+use super::{Bench, peers};
+use crate::Result;
+use crate::shell::run;
+
+/// Longer than a prepared sandbox is kept.
+const SETTLE: Duration = Duration::from_secs(12);
+
+pub fn latency(bench: &Bench) -> Result {
+    let up = Up::start(bench, "latency", 64, &[])?;
+    let mut connection = up.connect()?;
+    let api: Contender<'_> = ("POST /v1/runs", Box::new(|| connection.run_true()));
+    compare_busy_and_idle(
+        "/bin/true, request to result",
+        &mut [command("bubblewrap", peers::bubblewrap()), api],
+    )
+}
+
+pub fn throughput(bench: &Bench) -> Result {
+    const RUNS: usize = 500;
+    const TURNS: usize = 3;
+    let up = Up::start(bench, "throughput", 64, &[])?;
+    println!("\nRuns of /bin/true in a second, over {TURNS} turns of {RUNS} each");
+    for concurrency in [2, 32] {
+        let (mut peer, mut ours) = (Duration::ZERO, Duration::ZERO);
+        for _ in 0..TURNS {
+            peer += in_parallel(
+                concurrency,
+                RUNS,
+                || Ok(peers::bubblewrap()),
+                |command, _| run(command),
+            )?;
+            ours += in_parallel(
+                concurrency,
+                RUNS,
+                || up.connect(),
+                |connection, _| connection.run_true(),
+            )?;
+        }
+        let [peer, ours] = [peer, ours].map(|time| (RUNS * TURNS) as f64 / time.as_secs_f64());
+        println!(
+            "  {concurrency:>2} at once: bubblewrap {peer:.0}, POST /v1/runs {ours:.0}, {:.2}x",
+            ours / peer
+        );
+    }
+    Ok(())
+}
+
+/// Ten times a node's capacity, with no queue.
+pub fn overload(bench: &Bench) -> Result {
+    const CAPACITY: usize = 8;
+    let up = Up::start(bench, "overload", CAPACITY, &["--queue-length", "0"])?;
+    let answers = std::sync::Mutex::new(Vec::new());
+    let ask = |connection: &mut super::up::Connection<'_>, _| {
+        let asked = Instant::now();
+        let (status, body) = connection.run(r#"{"argv": ["sleep", "2"]}"#)?;
+        let answer = (status, body.contains(r#""exit_code":0"#), asked.elapsed());
+        answers
+            .lock()
+            .map_err(|error| error.to_string())?
+            .push(answer);
+        Ok(())
+    };
+    in_parallel(10 * CAPACITY, 10 * CAPACITY, || up.connect(), ask)?;
+    let answers = answers.into_inner().map_err(|error| error.to_string())?;
+    let refused: Vec<_> = answers
+        .iter()
+        .filter(|(status, ..)| *status == 429)
+        .map(|(.., time)| time)
+        .collect();
+    let finished = answers.iter().filter(|(_, finished, _)| *finished).count();
+    println!(
+        "\n{} requests at once to a node that takes {CAPACITY}",
+        answers.len()
+    );
+    println!(
+        "  {finished} finished; {} got 429, the slowest in {:.1?}",
+        refused.len(),
+        refused.iter().max().ok_or("none")?
+    );
+    Ok(())
+}
+
+pub fn memory(bench: &Bench) -> Result {
+    const SANDBOXES: usize = 500;
+    let up = Up::start(bench, "memory", SANDBOXES, &[])?;
+    std::thread::sleep(SETTLE);
+    println!(
+        "\nMemory\n  an idle node agent: {:.1} MiB resident",
+        up.node.memory("VmRSS")?
+    );
+    let before = mebibytes("/proc/meminfo", "MemAvailable")?;
+    let mut connections = Vec::new();
+    for _ in 0..SANDBOXES {
+        connections.push(up.connect()?);
+        connections
+            .last_mut()
+            .ok_or("no connection")?
+            .send(r#"{"argv": ["sleep", "300"]}"#)?;
+    }
+    eventually("all have started", || {
+        (task_cgroups().ok()? >= SANDBOXES).then_some(())
+    })?;
+    std::thread::sleep(SETTLE);
+    let each = (before - mebibytes("/proc/meminfo", "MemAvailable")?) / SANDBOXES as f64;
+    println!(
+        "  each of {SANDBOXES} tasks that sleep: {each:.2} MiB of the host's available memory, both daemons included"
+    );
+    Ok(())
+}
+
+/// 100,000 runs that end in every way, with the daemons' holdings after each fifth.
+pub fn soak(bench: &Bench) -> Result {
+    const ENDINGS: [(&str, &str); 8] = [
+        (TRUE, "exited"),
+        (r#"{"argv": ["/bin/false"]}"#, "exited"),
+        (r#"{"argv": ["absent"]}"#, "exited"),
+        (
+            r#"{"argv": ["sh", "-c", "sleep 9 & kill -9 $$"]}"#,
+            "signaled",
+        ),
+        (
+            r#"{"argv": ["sleep", "9"], "limits": {"wall_time": "5ms"}}"#,
+            "limit",
+        ),
+        (
+            r#"{"argv": ["yes"], "limits": {"output": "1KiB"}}"#,
+            "limit",
+        ),
+        (r#"{"argv": ["/bin/true"], "cwd": "/absent"}"#, "invalid"),
+        (r#"{"task": "absent"}"#, "invalid"),
+    ];
+    let up = Up::start(bench, "soak", 64, &[])?;
+    println!("\nRuns with mixed endings; each must return its own");
+    for done in (20_000..=100_000).step_by(20_000) {
+        in_parallel(
+            4,
+            20_000,
+            || up.connect(),
+            |connection, number| {
+                let (request, status) = ENDINGS.get(number % ENDINGS.len()).ok_or("no ending")?;
+                match connection.run(request)? {
+                    (_, result) if result.contains(&format!(r#""status":"{status}""#)) => Ok(()),
+                    other => Err(format!("{request} gave {other:?}").into()),
+                }
+            },
+        )?;
+        std::thread::sleep(SETTLE);
+        print!("  after {done:>6}:");
+        for (name, daemon) in [("node", &up.node), ("server", &up.server)] {
+            print!(
+                " {name} {:.1} MiB, {} descriptors;",
+                daemon.memory("VmRSS")?,
+                daemon.descriptors()?
+            );
+        }
+        println!(
+            " {} mounts, {} task cgroups",
+            fs::read_to_string("/proc/self/mountinfo")?.lines().count(),
+            task_cgroups()?
+        );
+    }
+    Ok(())
+}
+
+/// How long `workers` threads take for `total` steps.
+fn in_parallel<T>(
+    workers: usize,
+    total: usize,
+    prepare: impl Fn() -> Result<T> + Sync,
+    step: impl Fn(&mut T, usize) -> Result + Sync,
+) -> Result<Duration> {
+    let (next, started) = (AtomicUsize::new(0), Instant::now());
+    let work = || -> Result {
+        let mut state = prepare()?;
+        let numbers = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
+        numbers
+            .take_while(|number| *number < total)
+            .try_for_each(|number| step(&mut state, number))
+    };
+    std::thread::scope(|scope| {
+        let threads: Vec<_> = (0..workers).map(|_| scope.spawn(work)).collect();
+        threads
+            .into_iter()
+            .try_for_each(|thread| thread.join().map_err(|_| "a worker panicked")?)
+    })?;
+    Ok(started.elapsed())
+}
+
+/// The sandboxes on this host, counted in the hierarchy that limits processes.
+fn task_cgroups() -> Result<usize> {
+    let top = if fs::exists("/sys/fs/cgroup/pids")? {
+        "/sys/fs/cgroup/pids"
+    } else {
+        "/sys/fs/cgroup"
+    };
+    let found = std::process::Command::new("find")
+        .args([top, "-name", "stockade-task-*", "-prune"])
+        .output()?;
+    Ok(String::from_utf8_lossy(&found.stdout).lines().count())
+}
