@@ -163,11 +163,15 @@ impl Pending {
             .receive()
             .step(Cause::Launcher, "hear from the launcher")?
         {
-            (FromKeeper::Ready, descriptors) => Ok(Sandbox {
-                keeper: self.keeper,
-                init: Network(Arc::new(Mutex::new(self.init))),
-                folders: Folders::from_descriptors(descriptors).ok_or_else(out_of_turn)?,
-            }),
+            (FromKeeper::Ready, descriptors) => {
+                let begin = self.keeper.channel.send(&ToKeeper::Begin, &[]);
+                begin.step(Cause::Launcher, "take the sandbox into use")?;
+                Ok(Sandbox {
+                    keeper: self.keeper,
+                    init: Network(Arc::new(Mutex::new(self.init))),
+                    folders: Folders::from_descriptors(descriptors).ok_or_else(out_of_turn)?,
+                })
+            }
             (FromKeeper::Failed(error), _) => Err(error),
             (FromKeeper::Ended(_), _) => Err(out_of_turn()),
         }

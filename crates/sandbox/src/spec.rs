@@ -41,7 +41,7 @@ pub struct Call {
 }
 
 /// Everything that one sandbox may see and use.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Spec {
     /// Rights by path. The nearest region above a path decides; with none, there is no access.
     pub regions: Vec<Region>,
@@ -73,7 +73,7 @@ impl Spec {
 }
 
 /// A path and all beneath it, down to the next region.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Region {
     /// An absolute path, as the task sees it.
     pub path: PathBuf,
@@ -145,7 +145,7 @@ impl Access {
 }
 
 /// The limits that the kernel and the keeper enforce.
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Limits {
     /// Memory, scratch files included. There is no swap.
     pub memory_bytes: u64,
@@ -153,7 +153,7 @@ pub struct Limits {
     pub millicpus: u64,
     /// Processes and threads at one time.
     pub processes: u64,
-    /// Time from when the sandbox is ready.
+    /// Time from when [`Pending::wait`](crate::Pending::wait) returns.
     pub wall_time: Duration,
     /// Processor time over all processes.
     pub cpu_time: Duration,
@@ -179,7 +179,7 @@ pub enum Limit {
 }
 
 /// A file that exists only in the sandbox.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct GeneratedFile {
     /// An absolute path, as the task sees it.
     pub path: PathBuf,
@@ -246,7 +246,7 @@ pub struct Report {
     pub ended_by: Option<Limit>,
     /// Every limit that it ran into.
     pub limits_hit: Vec<Limit>,
-    /// Time from ready to dead.
+    /// Time from its first use to its end.
     pub wall_time: Duration,
     /// Processor time over all processes.
     pub cpu_time: Duration,

@@ -111,7 +111,8 @@ impl Daemon {
             inputs_beneath: Some(data.join(privileges::AGENT_FOLDER).join(UPLOADS)),
             quarantine: Some(quarantine::of_node()),
             uploads: Some(Path::new(AGENT_HOME).join(UPLOADS)),
-        })?;
+        })?
+        .preparing_ahead();
         let outside = Outside::from_env().context("cannot set up the network for tasks")?;
         privileges::confine_to(&data)?;
         Ok(Self {

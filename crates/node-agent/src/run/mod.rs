@@ -5,6 +5,7 @@ pub(crate) mod launch;
 mod network;
 mod outcome;
 mod spec;
+mod standby;
 mod supervise;
 mod trace;
 mod transfer;
@@ -137,6 +138,7 @@ pub struct Runner {
     uploads: Option<(PathBuf, PathBuf)>,
     quarantine: Option<Quarantine>,
     data_folder: Option<PathBuf>,
+    standby: Option<Arc<standby::Standby>>,
     /// Set only by the adversarial suite.
     staging: Option<Arc<Staging>>,
 }
@@ -167,9 +169,19 @@ impl Runner {
             launcher,
             uploads,
             data_folder,
+            standby: None,
             staging: None,
             quarantine,
         })
+    }
+
+    /// Keeps single-use sandboxes prepared for requests like the latest ones.
+    #[must_use]
+    pub fn preparing_ahead(self) -> Self {
+        Self {
+            standby: Some(Arc::default()),
+            ..self
+        }
     }
 
     /// The guards that every task on this host gets.
@@ -224,6 +236,7 @@ impl Runner {
         Self {
             launcher,
             quarantine: None,
+            standby: None,
             ..self.clone()
         }
     }
@@ -247,7 +260,11 @@ impl Runner {
         self.staging
             .iter()
             .for_each(|staging| staging.add_to_spec(&mut spec));
-        let sandbox = launch::ready(self.launcher.create(spec)?).await?;
+        let pending = match &self.standby {
+            Some(standby) => standby.take(&self.launcher, spec, &job.policies)?,
+            None => self.launcher.create(spec)?,
+        };
+        let sandbox = launch::ready(pending).await?;
         parameters::check(&sandbox, grant, job.request.cwd.as_deref()).await?;
         network.listen(&sandbox)?;
         let mut command = network.add_to_command(spec::command(grant, job));

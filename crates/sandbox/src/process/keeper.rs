@@ -30,7 +30,7 @@ pub(super) fn serve(caller: &Caller, config: &Config, hierarchy: &Hierarchy) {
         let (spec, readable) = match request {
             ToKeeper::Create(spec) => (spec, Vec::new()),
             ToKeeper::Inspect(limits) => (Spec::empty(limits), descriptors.collect()),
-            ToKeeper::Kill => continue,
+            ToKeeper::Begin | ToKeeper::Kill => continue,
         };
         let outcome = Group::create(hierarchy, &spec.limits).and_then(|group| {
             let commands = commands.into();
@@ -57,6 +57,10 @@ fn keep(caller: &Caller, init: Init<'_>) -> Result<Report> {
     caller
         .send(&FromKeeper::Ready, &folders.descriptors())
         .step(Cause::Launcher, "answer")?;
+    // A sandbox that was prepared ahead waits here. Nothing runs in it yet.
+    if !matches!(caller.receive(), Ok((ToKeeper::Begin, _))) {
+        return Err(Cause::Launcher.error("the sandbox was never used"));
+    }
 
     let mut watch = Watch::new(limits, group, folders.output.as_fd());
     while let Some(pause) = watch.next_pause() {
