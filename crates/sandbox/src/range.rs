@@ -41,7 +41,7 @@ impl Range {
         self.outside.bind(Protocol::TcpClient, address)
     }
 
-    /// Starts a process in the range and in no sandbox, as the user who asked for the range.
+    /// Starts a process in the range and in no sandbox, with the rights of the launcher's caller.
     pub fn spawn_unconfined(
         &self,
         command: Command,

@@ -22,6 +22,11 @@ pub struct Config {
     pub hidden: Vec<PathBuf>,
     /// If set, a grant may name only host paths beneath these.
     pub grantable: Option<Vec<PathBuf>>,
+    /// If set, a task may write only host paths beneath these.
+    pub writable: Option<Vec<PathBuf>>,
+    /// The user and group that root's caller will become. Nothing that it starts outside a
+    /// sandbox has more rights.
+    pub caller_ids: Option<(u32, u32)>,
     /// If set, an input must lie beneath this folder.
     pub inputs_beneath: Option<PathBuf>,
     /// The functions that [`Program::Builtin`] can name.

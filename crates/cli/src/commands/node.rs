@@ -41,6 +41,9 @@ pub(crate) struct Args {
     /// Let policies grant only host paths beneath these folders [default: any]
     #[arg(long, value_name = "DIR")]
     grantable: Vec<PathBuf>,
+    /// Let policies grant writing only beneath these folders [default: any, or with --grantable none]
+    #[arg(long, value_name = "DIR")]
+    writable: Vec<PathBuf>,
     /// A folder that no task sees, whatever the policy says
     #[arg(long = "hide", value_name = "DIR")]
     hidden: Vec<PathBuf>,
@@ -65,6 +68,8 @@ pub(crate) fn main(args: Args) -> miette::Result<ExitCode> {
         })?,
         servers: args.servers,
         hidden: args.hidden,
+        writable: Some(args.writable)
+            .filter(|folders| !folders.is_empty() || !args.grantable.is_empty()),
         grantable: Some(args.grantable).filter(|folders| !folders.is_empty()),
         capacity: args.capacity,
         offline_limit: args.offline_limit,

@@ -57,6 +57,8 @@ pub struct NodeConfig {
     pub hidden: Vec<PathBuf>,
     /// If set, a grant may name only host paths beneath these.
     pub grantable: Option<Vec<PathBuf>>,
+    /// If set, tasks may write only host paths beneath these.
+    pub writable: Option<Vec<PathBuf>>,
     /// The most tasks at one time.
     pub capacity: u32,
     /// Without any replica for this long, the node ends its tasks and forgets their output.
@@ -105,16 +107,19 @@ impl Daemon {
             paths.iter().map(resolve).collect()
         };
 
+        let account = privileges::account()?;
         let runner = Runner::start(RunnerConfig {
             hidden: [vec![home, data.clone()], resolved(&config.hidden)?].concat(),
             grantable: config.grantable.as_deref().map(resolved).transpose()?,
+            writable: config.writable.as_deref().map(resolved).transpose()?,
+            caller_ids: account.map(|(user, group)| (user.as_raw(), group.as_raw())),
             inputs_beneath: Some(data.join(privileges::AGENT_FOLDER).join(UPLOADS)),
             quarantine: Some(quarantine::of_node()),
             uploads: Some(Path::new(AGENT_HOME).join(UPLOADS)),
         })?
         .preparing_ahead();
         let outside = Outside::from_env().context("cannot set up the network for tasks")?;
-        privileges::confine_to(&data)?;
+        privileges::confine_to(&data, account)?;
         Ok(Self {
             config,
             runner,

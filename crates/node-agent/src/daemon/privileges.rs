@@ -28,16 +28,25 @@ pub(super) fn make_private_folder(path: &Path) -> Result<PathBuf> {
         .context(format_args!("cannot create {}", path.display()))
 }
 
+/// Whom the agent becomes, if it is root.
+pub(super) fn account() -> Result<Option<(Uid, Gid)>> {
+    if !geteuid().is_root() {
+        return Ok(None);
+    }
+    Ok(Some(
+        match User::from_name(USER).context("cannot look up users")? {
+            Some(user) if !user.uid.is_root() => (user.uid, user.gid),
+            _ => (Uid::from_raw(FALLBACK_ID), Gid::from_raw(FALLBACK_ID)),
+        },
+    ))
+}
+
 /// Enters the agent's folder and, as root, becomes its user for good.
-pub(super) fn confine_to(data: &Path) -> Result<()> {
+pub(super) fn confine_to(data: &Path, account: Option<(Uid, Gid)>) -> Result<()> {
     let folder = data.join(AGENT_FOLDER);
     let entering = format!("cannot use {}", folder.display());
     std::env::set_current_dir(&folder).context(&entering)?;
-    if geteuid().is_root() {
-        let (user, group) = match User::from_name(USER).context("cannot look up users")? {
-            Some(user) if !user.uid.is_root() => (user.uid, user.gid),
-            _ => (Uid::from_raw(FALLBACK_ID), Gid::from_raw(FALLBACK_ID)),
-        };
+    if let Some((user, group)) = account {
         let owner = std::fs::metadata(".").context(&entering)?.uid();
         if owner != 0 && owner != user.as_raw() {
             return Err(Error::new(

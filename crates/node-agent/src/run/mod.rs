@@ -41,6 +41,10 @@ pub struct RunnerConfig {
     pub hidden: Vec<PathBuf>,
     /// If set, a grant may name only host paths beneath these.
     pub grantable: Option<Vec<PathBuf>>,
+    /// If set, a task may write only host paths beneath these.
+    pub writable: Option<Vec<PathBuf>>,
+    /// The user and group that this process will become, if it is root and will not stay so.
+    pub caller_ids: Option<(u32, u32)>,
     /// If set, every input must lie beneath this folder, given with no link in its path.
     pub inputs_beneath: Option<PathBuf>,
     /// That same folder, as this process can reach it. Without it, uploads are refused.
@@ -150,6 +154,8 @@ impl Runner {
         let RunnerConfig {
             hidden,
             grantable,
+            writable,
+            caller_ids,
             inputs_beneath,
             uploads,
             quarantine,
@@ -159,6 +165,8 @@ impl Runner {
         let config = Config {
             hidden,
             grantable,
+            writable,
+            caller_ids,
             inputs_beneath,
             builtins: [BUILTINS, &suite::BUILTINS].concat(),
         };

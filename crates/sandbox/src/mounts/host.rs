@@ -14,7 +14,7 @@ use super::stage;
 use crate::error::{Cause, Result, Step};
 use crate::identity::Identity;
 use crate::landlock;
-use crate::spec::Access;
+use crate::spec::{Access, Config};
 
 /// Each entry of a rebuilt folder costs a mount.
 const MAX_REBUILT_ENTRIES: usize = 20_000;
@@ -30,6 +30,10 @@ impl Builder<'_> {
         let holds_own_parts = node.any(&|node| node.kind != Kind::Host);
         let is_visible = node.any(&|node| node.access.read);
         let in_writable_grant = matches!(slot.parent.made_of, MadeOf::Host(_));
+        // A link or an absent path grants nothing, so the node's lists need not name it.
+        if host.is_some_and(|entry| !entry.is(FileType::Symlink)) {
+            require_listed(node.access, slot.path, self.config)?;
+        }
         match host {
             Some(folder)
                 if folder.is_folder() && (is_visible || holds_own_parts || in_writable_grant) =>
@@ -185,6 +189,26 @@ impl Builder<'_> {
     }
 }
 
+/// Holds a grant to the node's own lists. What may be written may also be read.
+pub(super) fn require_listed(access: Access, path: &Path, config: &Config) -> Result<()> {
+    let names = |list: &[PathBuf]| list.iter().any(|folder| path.starts_with(folder));
+    let (grantable, writable) = (config.grantable.as_deref(), config.writable.as_deref());
+    let flag = if access.write && !writable.is_none_or(names) {
+        "--writable"
+    } else if access.read && !grantable.is_none_or(names) && !writable.is_some_and(names) {
+        "--grantable"
+    } else {
+        return Ok(());
+    };
+    Err(Cause::Grant
+        .error(format_args!(
+            "{path:?} is not among the folders that this node may grant so"
+        ))
+        .hint(format_args!(
+            "The node's administrator lists them with {flag}."
+        )))
+}
+
 /// In a writable grant, only an existing folder can keep lesser rights: a mask over a file comes
 /// off when the host replaces the file, and a stub for an absent path would be left on the host.
 pub(super) fn require_maskable(
@@ -253,4 +277,26 @@ fn find_socket(node: Option<&Node>, folder: &Entry, depth: usize) -> io::Result<
         }
     }
     Ok(None)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_node_grants_only_what_its_lists_name() {
+        let (grantable, writable) = (Some(vec!["/usr".into()]), Some(vec!["/srv/work".into()]));
+        let config = Config {
+            grantable,
+            writable,
+            ..Config::default()
+        };
+        let allows = |access, path| require_listed(access, Path::new(path), &config).is_ok();
+        assert!(allows(Access::READ, "/usr/share") && allows(Access::ALL, "/srv/work/a"));
+        assert!(
+            !allows(Access::ALL, "/usr")
+                && !allows(Access::READ, "/usr2")
+                && !allows(Access::READ, "/")
+        );
+    }
 }

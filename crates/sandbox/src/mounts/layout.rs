@@ -47,7 +47,7 @@ impl Layout {
         regions.sort_by(|a, b| a.path.cmp(&b.path));
         let mut root = Node::leaf(Kind::Host, Access::NONE);
         for region in &regions {
-            root.grant(region, config)?;
+            root.grant(region)?;
         }
         for region in regions
             .iter()
@@ -134,7 +134,7 @@ impl Node {
     }
 
     /// Regions must come parents first.
-    fn grant(&mut self, region: &Region, config: &Config) -> Result<()> {
+    fn grant(&mut self, region: &Region) -> Result<()> {
         let (path, access) = (&region.path, region.allowed.effective());
         let refuse = |reason: &str| Cause::Grant.error(format_args!("{path:?} {reason}"));
         if !is_plain(path) {
@@ -149,12 +149,6 @@ impl Node {
             (Source::Host, Some(("/tmp", ..))) if path != Path::new("/tmp") => Kind::Host,
             _ => return Err(refuse("mixes up the host's folders and the task's own")),
         };
-        if let (Kind::Host, true, Some(grantable)) = (&kind, access.read, &config.grantable)
-            && !grantable.iter().any(|folder| path.starts_with(folder))
-        {
-            return Err(refuse("is not among the folders that this node may grant")
-                .hint("The node's administrator keeps that list."));
-        }
         *self.at(path) = Self::leaf(kind, access);
         Ok(())
     }
@@ -302,14 +296,11 @@ mod tests {
     }
 
     #[test]
-    fn the_node_refuses_a_path_outside_its_list() {
-        let config = Config {
-            grantable: Some(vec!["/usr".into()]),
-            ..Config::default()
-        };
+    fn a_path_must_be_plain_and_absolute() {
+        let config = Config::default();
         let grant = |path| plan(vec![region(path, Access::READ, Access::NONE)], &config);
         assert!(grant("/usr/share").is_ok());
-        for path in ["/", "/usr2", "/usr/../etc", "usr"] {
+        for path in ["/usr/../etc", "usr"] {
             assert_eq!(grant(path).unwrap_err().cause, Cause::Grant, "{path}");
         }
     }

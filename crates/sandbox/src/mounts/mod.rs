@@ -56,6 +56,7 @@ pub(crate) fn enter_new_root(spec: &Spec, config: &Config, identity: Identity) -
 
     let layout = Layout::new(spec, config, &table, |path| links::resolve(path, &scratch))?;
     let builder = place::Builder {
+        config,
         stage: &stage,
         scratch: &scratch,
     };

@@ -18,9 +18,10 @@ use super::scratch::Scratch;
 use super::stage::Stage;
 use super::system;
 use crate::error::{Cause, Error, Result};
-use crate::spec::Access;
+use crate::spec::{Access, Config};
 
 pub(super) struct Builder<'a> {
+    pub(super) config: &'a Config,
     pub(super) stage: &'a Stage,
     pub(super) scratch: &'a Scratch,
 }
@@ -64,6 +65,7 @@ impl Builder<'_> {
                 .error("the host's / cannot be writable")
                 .hint("Name a folder."));
         }
+        super::host::require_listed(layout.root.access, path, self.config)?;
         let root = self
             .stage
             .folder()

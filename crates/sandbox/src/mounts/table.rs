@@ -6,8 +6,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
 /// File systems that are a view of the kernel. No task sees the host's, wherever they are mounted.
-const KERNEL_VIEWS: [&str; 19] = [
-    "autofs",
+const KERNEL_VIEWS: [&str; 18] = [
     "binfmt_misc",
     "bpf",
     "cgroup",
@@ -59,7 +58,11 @@ impl MountTable {
 
     /// Where the kernel's own file systems are visible, and not covered by a later mount.
     pub(super) fn kernel_views(&self) -> impl Iterator<Item = &Path> {
-        let is_view = |mount: &MountPoint| KERNEL_VIEWS.contains(&mount.file_system.as_str());
+        // An automounter's folder is hidden only while it holds no real mount, such as a home.
+        let is_view = |mount: &MountPoint| match mount.file_system.as_str() {
+            "autofs" => !self.has_mount_inside(&mount.point),
+            other => KERNEL_VIEWS.contains(&other),
+        };
         let last_at = |point: &Path| self.iter().rfind(|mount| mount.point == point);
         self.iter()
             .filter(move |mount| is_view(mount) && last_at(&mount.point).is_some_and(is_view))
@@ -118,6 +121,8 @@ mod tests {
         let table = MountTable::parse(
             b"1 0 0:1 / /srv/my\\040jail/proc rw master:1 shared:2 - proc proc rw\n\
               2 0 0:2 / /data rw - autofs systemd-1 rw\n\
+              4 0 0:3 / /home rw - autofs auto.home rw\n\
+              5 4 0:4 / /home/a rw - nfs4 server:/a rw\n\
               3 2 8:1 / /data rw - ext4 /dev/sda1 rw\n",
         );
         assert_eq!(

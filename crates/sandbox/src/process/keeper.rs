@@ -17,6 +17,9 @@ use crate::identity::{self, Identity};
 use crate::spec::{Config, Report, Spec};
 use crate::sys;
 
+/// Set-up may copy an input, or meet a network file system that has stalled.
+const LONGEST_SET_UP: std::time::Duration = std::time::Duration::from_secs(300);
+
 type Caller = Channel<FromKeeper, ToKeeper>;
 
 /// Runs the sandboxes that one caller asks for, one after the other, under one identity.
@@ -93,12 +96,14 @@ fn start(caller: &Caller, init: Init<'_>) -> Result<(PidOne, Folders)> {
         PollFd::new(&setup, PollFlags::IN),
         PollFd::new(caller, PollFlags::RDHUP),
     ];
-    poll(&mut events, None).step(Cause::Launcher, "wait for the sandbox")?;
+    poll(&mut events, Some(LONGEST_SET_UP)).step(Cause::Launcher, "wait for the sandbox")?;
     if events
         .first()
         .is_some_and(|setup| setup.revents().is_empty())
     {
-        return Err(Cause::Launcher.error("the caller went away"));
+        return Err(Cause::Launcher
+            .error("setting the sandbox up took more than 5 minutes")
+            .hint("A granted or input folder may be on a file system that does not answer."));
     }
     let (outcome, descriptors) = setup.receive().map_err(|_| {
         Cause::Launcher

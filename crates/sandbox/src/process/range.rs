@@ -5,8 +5,7 @@ use std::net::Ipv4Addr;
 use std::os::fd::AsRawFd;
 
 use nix::sched::{CloneFlags, unshare};
-use rustix::net::sockopt::socket_peercred;
-use rustix::process::{self, DumpableBehavior, getegid, geteuid};
+use rustix::process::{self, DumpableBehavior, Gid, Uid, getegid, geteuid};
 use rustix::thread;
 
 use super::launcher::{self, Caller};
@@ -30,7 +29,7 @@ pub(super) fn serve(
         let keep = [outside.as_raw_fd()];
         let main = move || {
             i32::from(
-                become_peer(&outside)
+                become_caller(config)
                     .and_then(|()| reaper::serve(&outside, config))
                     .is_err(),
             )
@@ -62,16 +61,16 @@ fn enter(addresses: &[Ipv4Addr]) -> Result<()> {
     network::add_addresses(addresses)
 }
 
-/// Takes the rights of the process that made the channel, so that it gains none through the range.
-fn become_peer(channel: &Channel<(), ToInit>) -> io::Result<()> {
-    let peer = socket_peercred(channel)?;
+/// Takes the caller's rights, so that it gains none through the range.
+fn become_caller(config: &Config) -> io::Result<()> {
     if !geteuid().is_root() {
         return Ok(identity::drop_capabilities()?);
     }
-    if !peer.uid.is_root() {
+    if let Some((user, group)) = config.caller_ids {
+        let (user, group) = (Uid::from_raw(user), Gid::from_raw(group));
         thread::set_thread_groups(&[])?;
-        thread::set_thread_res_gid(peer.gid, peer.gid, peer.gid)?;
-        thread::set_thread_res_uid(peer.uid, peer.uid, peer.uid)?;
+        thread::set_thread_res_gid(group, group, group)?;
+        thread::set_thread_res_uid(user, user, user)?;
     }
     Ok(thread::set_no_new_privs(true)?)
 }

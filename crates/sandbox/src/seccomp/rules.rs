@@ -75,6 +75,8 @@ pub(super) fn always() -> Vec<Rule> {
         // Port I/O, segment tables, and an old way to load a library.
         #[cfg(target_arch = "x86_64")]
         (&[SYS_iopl, SYS_ioperm, SYS_modify_ldt, SYS_uselib], EPERM, &[]),
+        // PID 1 shares the task's user, and lower limits would end it in a way that blames the host.
+        (&[SYS_prlimit64], EPERM, &[OneOf(0, &[1])]),
         // Typing into a terminal, and loading line disciplines.
         (&[SYS_ioctl], EPERM, &[OneOf(1, &[TIOCSTI as c_int, TIOCLINUX as c_int, TIOCSETD as c_int])]),
         // Other families and protocols load seldom-used kernel code; AF_VSOCK ignores namespaces.

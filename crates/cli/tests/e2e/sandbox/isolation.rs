@@ -133,7 +133,7 @@ fn a_task_has_its_own_namespaces_and_user_and_no_privileges() {
 #[test]
 fn the_filter_answers_with_errors() {
     let script = r#"python3 -c '
-import ctypes, errno, fcntl, os, socket, termios
+import ctypes, errno, fcntl, os, resource, socket, termios
 libc = ctypes.CDLL(None, use_errno=True)
 def raw(result):
     if result < 0: raise OSError(ctypes.get_errno(), "")
@@ -144,6 +144,7 @@ for attempt in [
     lambda: raw(libc.syscall(435, 0, 0)),
     lambda: raw(libc.syscall(425, 1, 0)),
     lambda: raw(libc.syscall(463, -1, 0, 0, 0, 0, 0)),
+    lambda: resource.prlimit(1, resource.RLIMIT_NOFILE, (0, 0)),
     lambda: socket.socket(socket.AF_VSOCK),
     lambda: socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, 15),
     lambda: fcntl.ioctl(0, termios.TIOCSTI, b"x"),
@@ -152,7 +153,7 @@ for attempt in [
     except OSError as error: print(errno.errorcode[error.errno], end=" ")'"#;
     assert_eq!(
         run(&[], script).ok(),
-        "ok ok EPERM ENOSYS EPERM ENOSYS EAFNOSUPPORT EPROTONOSUPPORT EPERM"
+        "ok ok EPERM ENOSYS EPERM ENOSYS EPERM EAFNOSUPPORT EPROTONOSUPPORT EPERM"
     );
 }
 
@@ -217,7 +218,7 @@ fn a_unix_socket_is_out_of_reach_even_in_a_granted_folder() {
 }
 
 #[test]
-fn a_fifo_in_a_read_only_grant_leads_nowhere() {
+fn a_fifo_in_a_read_only_grant_cannot_be_written() {
     for decoys in [Decoys::new(), Decoys::beneath("/tmp")] {
         let fifo = decoys.path("fifo");
         nix::unistd::mkfifo(fifo.as_str(), nix::sys::stat::Mode::S_IRWXU).unwrap();
