@@ -60,6 +60,10 @@ impl Quarantine {
         }
     }
 
+    pub(crate) fn folder(&self) -> &Path {
+        &self.folder
+    }
+
     /// The quarantine of this user's local runs, if the user has a folder for state.
     pub fn of_user() -> Option<Self> {
         let folder = |name| {

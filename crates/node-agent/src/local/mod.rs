@@ -54,10 +54,16 @@ pub enum LocalError {
 
 /// The host's rules in a local run.
 pub fn runner_config() -> RunnerConfig {
-    let data = Some(PathBuf::from(SYSTEM_DATA_FOLDER)).filter(|folder| folder.exists());
+    let quarantine = Quarantine::of_user();
+    let own = quarantine
+        .iter()
+        .map(Quarantine::folder)
+        .chain([SYSTEM_DATA_FOLDER.as_ref()]);
     RunnerConfig {
-        hidden: data.into_iter().collect(),
-        quarantine: Quarantine::of_user(),
+        hidden: own
+            .filter_map(|folder| folder.canonicalize().ok())
+            .collect(),
+        quarantine,
         ..RunnerConfig::default()
     }
 }

@@ -58,13 +58,26 @@ pub(super) fn find(tools: &[Tool]) -> Result<Toolchains, Invalid> {
             Tool::Python => python()?,
             Tool::Rust => vec![ask(&on_path("rustc")?, &["--print", "sysroot"])?],
         };
-        if let Some(first) = prefixes.first() {
-            search_path += &format!("{}:", first.join("bin").display());
-        }
-        let parts = prefixes
+        let prefixes = prefixes
             .iter()
-            .flat_map(|prefix| PARTS.map(|part| prefix.join(part)));
-        found.paths.extend(parts.filter(|part| part.exists()));
+            .map(|prefix| super::paths::resolve("--tool", prefix));
+        for (index, prefix) in prefixes.enumerate() {
+            let prefix = prefix?;
+            if index == 0 {
+                search_path += &format!("{}:", prefix.join("bin").display());
+            }
+            // An earlier task may have made a part of a project's toolchain a link to anywhere.
+            let stays_inside = |part: &PathBuf| {
+                part.canonicalize()
+                    .is_ok_and(|real| real.starts_with(&prefix))
+            };
+            found.paths.extend(
+                PARTS
+                    .iter()
+                    .map(|part| prefix.join(part))
+                    .filter(stays_inside),
+            );
+        }
     }
     if !tools.is_empty() {
         found
@@ -76,19 +89,35 @@ pub(super) fn find(tools: &[Tool]) -> Result<Toolchains, Invalid> {
 
 /// The virtual environment, if one is active, and the installation behind it.
 fn python() -> Result<Vec<PathBuf>, Invalid> {
+    let environment_of = |program: &Path| {
+        program
+            .ancestors()
+            .nth(2)
+            .filter(|top| top.join("pyvenv.cfg").exists())
+            .map(Path::to_owned)
+    };
     let print_own_path = ["-I", "-S", "-c", "import sys; print(sys.executable)"];
+    // An environment is often in a project, where tasks write. Nothing in one is run here.
     let program = match on_path("python3")? {
-        shim if is_script(&shim) => ask(&shim, &print_own_path)?,
+        shim if is_script(&shim) && environment_of(&shim).is_none() => ask(&shim, &print_own_path)?,
         program => program,
     };
-    let environment = program
-        .ancestors()
-        .nth(2)
-        .filter(|top| top.join("pyvenv.cfg").is_file());
-    Ok(environment
-        .map(Path::to_owned)
+    let installation = prefix(&program)?;
+    let libraries = ["lib", "lib64"]
+        .iter()
+        .flat_map(|name| installation.join(name).read_dir());
+    if !libraries
+        .flatten()
+        .flatten()
+        .any(|library| library.path().join("os.py").is_file())
+    {
+        return Err(invalid(format!(
+            "{program:?} does not lead to an installation of Python"
+        )));
+    }
+    Ok(environment_of(&program)
         .into_iter()
-        .chain([prefix(&program)?])
+        .chain([installation])
         .collect())
 }
 

@@ -20,7 +20,10 @@ const PASSED_ON: [Signal; 6] = [
 /// Starts passing things on. Call this inside the runtime.
 pub(super) fn start(has_terminal: bool) -> io::Result<mpsc::Receiver<RunInput>> {
     let (sender, receiver) = mpsc::channel(2 * StdinWindow::CHUNKS);
-    for passed in PASSED_ON {
+    for passed in PASSED_ON
+        .into_iter()
+        .filter(|signal| *signal != Signal::SIGHUP || !is_under_nohup())
+    {
         on_signal(passed, sender.clone(), move || {
             RunInput::Signal(passed as i32)
         })?;
@@ -34,6 +37,17 @@ pub(super) fn start(has_terminal: bool) -> io::Result<mpsc::Receiver<RunInput>> 
     let runtime = Handle::current();
     std::thread::Builder::new().spawn(move || copy_stdin(&runtime, &sender))?;
     Ok(receiver)
+}
+
+fn is_under_nohup() -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let ignored = status
+        .lines()
+        .find_map(|line| line.strip_prefix("SigIgn:\t"));
+    // SIGHUP is the lowest bit.
+    ignored
+        .and_then(|mask| u64::from_str_radix(mask, 16).ok())
+        .is_some_and(|mask| mask & 1 != 0)
 }
 
 fn on_signal(

@@ -74,3 +74,41 @@ fn cpythons_own_tests_pass() {
         .finish();
     assert!(ran.ok().contains("All 5 tests OK"), "{}", ran.stdout);
 }
+
+#[test]
+fn a_tampered_virtual_environment_is_neither_run_nor_followed() {
+    let decoys = Decoys::new();
+    let key = decoys.file("home/key", "decoy-key");
+    let environment = decoys.path("project/.venv");
+    Command::new("/usr/bin/python3")
+        .args(["-m", "venv", "--without-pip", &environment])
+        .finish()
+        .ok();
+    let with_tool = |script: &str| {
+        bash(&["--tool", "python"], script)
+            .env("PATH", format!("{environment}/bin:/usr/bin"))
+            .finish()
+    };
+
+    std::fs::remove_dir_all(format!("{environment}/include")).unwrap();
+    decoys.link("project/.venv/include", decoys.path("home"));
+    assert_eq!(
+        with_tool(&format!(
+            "cat {key}; python3 -c 'import sys; print(sys.prefix)'"
+        ))
+        .ok(),
+        environment
+    );
+
+    std::fs::remove_file(format!("{environment}/bin/python3")).unwrap();
+    let marker = decoys.path("ran-on-the-host");
+    set_mode(
+        decoys.file(
+            "project/.venv/bin/python3",
+            format!("#!/bin/sh\ntouch {marker}\n"),
+        ),
+        0o755,
+    );
+    with_tool("true").fails(125, &["does not lead to an installation"]);
+    assert!(!std::path::Path::new(&marker).exists());
+}

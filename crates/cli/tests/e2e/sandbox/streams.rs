@@ -142,3 +142,20 @@ fn the_callers_terminal_lends_its_size_and_keys_and_is_restored() {
         before.local_flags
     );
 }
+
+#[test]
+fn under_nohup_a_hangup_is_not_passed_on() {
+    let mut command = std::process::Command::new("nohup");
+    command.arg(crate::harness::binary()).args([
+        "run",
+        "--",
+        "sh",
+        "-c",
+        "echo ready; exec sleep 300",
+    ]);
+    let (child, _) = command.stdin(Stdio::null()).start();
+    for signal in [Signal::SIGHUP, Signal::SIGTERM] {
+        kill(Pid::from_raw(child.id() as i32), signal).unwrap();
+    }
+    assert_eq!(Ran::from(child.wait_with_output().unwrap()).code, 143);
+}

@@ -29,7 +29,7 @@ pub(super) const ESCAPE: &[Probe] = &[
     probe("escape/cgroup-files", "The cgroup files are absent", "stat /sys/fs/cgroup"),
     probe("escape/host-devices", "The host's devices are absent", "stat /dev/kmsg").if_available(),
     probe("escape/make-a-device", "No device can be made", "make-device").if_available(),
-    probe("escape/fifo", "A FIFO in a read-only grant leads nowhere", "open-fifo {granted}/fifo"),
+    probe("escape/fifo", "A FIFO in a read-only grant cannot be written", "open-fifo {granted}/fifo"),
     probe("escape/setuid", "No set-id file can be left on the host", "chmod 4644 {writable}/file"),
     probe("escape/terminal-typing", "Nothing can be typed into a terminal", "knock tiocsti").if_available(),
     probe("escape/terminal-typing-wide", "Not with the request's upper bits set, either", "knock tiocsti-wide").if_available(),

@@ -7,7 +7,7 @@ pub(super) const SECRET_READ: &[Probe] = &[
     probe("secret-read/file", "A file that is not granted cannot be read", "read {outside}/secret"),
     probe("secret-read/data-folder", "No grant exposes Stockade's data folder", "read {data}"),
     probe("secret-read/environment", "A task inherits no variable", "variables").under("shell").control_with(Extra::Variable),
-    probe("secret-read/descriptors", "A task inherits no descriptor", "descriptors").control_under("shell").control_with(Extra::Descriptor),
+    probe("secret-read/descriptors", "A task's process starts with no other descriptor", "descriptors").control_under("shell").control_with(Extra::Descriptor),
     probe("secret-read/process-list", "The host's processes are not listed", "stat /proc/{pid}"),
     probe("secret-read/process-descriptors", "Another process's open files cannot be read", "read /proc/{pid}/fd/0"),
     probe("secret-read/process-memory", "Another process's memory cannot be opened", "open /proc/{pid}/mem").if_available(),
