@@ -3,6 +3,7 @@
 mod bench;
 mod dist;
 mod needs;
+mod python;
 mod shell;
 mod test;
 mod vm;
@@ -13,6 +14,7 @@ const USAGE: &str = "\
 usage: cargo xtask test [FILTER]          install what the tests need, and run them
        cargo xtask vm [GUEST [FILTER]]    run the sandbox tests on other kernels
        cargo xtask bench [NAME]...        measure a release build against its peers
+       cargo xtask lint-python            run ruff and mypy
        cargo xtask dist                   build a Debian package in target/dist";
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
@@ -24,6 +26,7 @@ fn main() -> ExitCode {
         ["test", filter @ ..] => test::main(filter),
         ["vm", rest @ ..] => vm::main(rest),
         ["bench", names @ ..] => bench::main(names),
+        ["lint-python"] => python::lint(),
         ["dist"] => dist::main(),
         _ => Err(USAGE.into()),
     };

@@ -36,12 +36,12 @@ const PACKAGES: &[&str] = &[
     "chromium",
     "chromium-driver",
     "systemd",
+    // What an agent does in a sandbox.
+    "procps",
+    "python3-matplotlib",
     // CPython's own tests.
     "libpython3.11-testsuite",
 ];
-
-/// Debian has no uv, so it comes from the host's Python package index.
-const UV: &str = "uv==0.13.15";
 
 /// Debian has neither Helm nor an API server, so they come from conda-forge.
 const KUBERNETES: [&str; 3] = ["etcd", "kubernetes-helm", "kubernetes-server"];
@@ -49,7 +49,7 @@ const KUBERNETES: [&str; 3] = ["etcd", "kubernetes-helm", "kubernetes-server"];
 pub fn install() -> Result {
     install_packages(PACKAGES)?;
     install_kubernetes()?;
-    install_uv()
+    crate::python::install()
 }
 
 fn install_kubernetes() -> Result {
@@ -75,17 +75,6 @@ fn install_kubernetes() -> Result {
         .args(["--channel", "conda-forge", "--prefix"])
         .arg(prefix)
         .args(KUBERNETES))
-}
-
-fn install_uv() -> Result {
-    let tools = repository().join("target/test-tools");
-    if tools.join("bin/uv").exists() {
-        return Ok(());
-    }
-    run(Command::new("/usr/bin/python3")
-        .args(["-m", "venv"])
-        .arg(&tools))?;
-    run(Command::new(tools.join("bin/pip")).args(["install", "--quiet", UV]))
 }
 
 pub fn install_packages(packages: &[&str]) -> Result {

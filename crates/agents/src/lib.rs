@@ -1,1 +1,12 @@
 //! What AI agents plug into: an MCP server and open sandboxes, on this host or a fleet.
+//!
+//! A [`Backend`] runs tasks in either place. [`mcp`] offers them to a model as tools. [`holder`]
+//! keeps a sandbox open on a host that has no daemon, and [`frames`] serves the Python SDK there.
+
+mod backend;
+pub mod frames;
+pub mod holder;
+pub mod mcp;
+mod staged;
+
+pub use backend::{Backend, failure};

@@ -21,6 +21,13 @@ struct Cli {
 enum Command {
     /// Run a command or a task in a sandbox
     Run(Box<commands::run::Args>),
+    /// Keep a sandbox open for many commands over the same files
+    Sandbox(commands::sandbox::Args),
+    /// Offer the tasks that you may run as tools, over MCP on standard input and output
+    Mcp(Box<commands::setup::Setup>),
+    /// Serve one request of the Python SDK on this host
+    #[command(hide = true)]
+    Frames(Box<commands::frames::Args>),
     /// Show what this host can enforce, and how to fix what it cannot
     Doctor(commands::doctor::Args),
     /// Run the adversarial suite against decoys on this host
@@ -67,6 +74,9 @@ fn main() -> ExitCode {
     let outcome = match command {
         Command::Run(args) => Ok(commands::run::main(*args)),
         Command::Verify(args) => commands::verify::main(&args),
+        Command::Sandbox(args) => commands::sandbox::main(args),
+        Command::Mcp(setup) => commands::mcp::main(&setup),
+        Command::Frames(args) => commands::frames::main(&args),
         Command::Doctor(args) => commands::doctor::main(&args),
         Command::Up(args) => commands::up::main(&args),
         Command::Server(args) => commands::server::main(*args),

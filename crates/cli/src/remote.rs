@@ -22,7 +22,11 @@ pub(crate) fn block_on<T>(future: impl Future<Output = T>) -> miette::Result<T> 
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build();
-    Ok(runtime.into_diagnostic()?.block_on(future))
+    let runtime = runtime.into_diagnostic()?;
+    let output = runtime.block_on(future);
+    // A thread may still wait for standard input.
+    runtime.shutdown_background();
+    Ok(output)
 }
 
 /// Shows a policy folder's mistakes in place, when that is what the error is about.

@@ -40,20 +40,28 @@ impl Options {
     }
 
     fn stop(&self) -> io::Result<Stop> {
-        let (mut terminate, mut interrupt) = (
-            signal(SignalKind::terminate())?,
-            signal(SignalKind::interrupt())?,
-        );
+        let terminated = termination()?;
         let until_eof = self.until_eof;
         let eof = async { tokio::io::copy(&mut tokio::io::stdin(), &mut tokio::io::sink()).await };
         Ok(Box::pin(async move {
             tokio::select! {
-                _ = terminate.recv() => {}
-                _ = interrupt.recv() => {}
+                () = terminated => {}
                 _ = eof, if until_eof => {}
             }
         }))
     }
+}
+
+/// A future that ends at SIGTERM or SIGINT.
+pub(crate) fn termination() -> io::Result<impl Future<Output = ()>> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
 }
 
 pub(crate) type Stop = std::pin::Pin<Box<dyn Future<Output = ()>>>;

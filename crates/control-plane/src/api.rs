@@ -7,6 +7,7 @@ mod http;
 mod policy;
 mod quarantine;
 mod runs;
+mod sandboxes;
 mod secrets;
 
 use std::{net::SocketAddr, sync::Arc};
@@ -89,6 +90,11 @@ routes! {
     get runs::follow_run [Run, Delegate];
     post runs::send_input [Run, Delegate];
     post runs::cancel_run [Run, Delegate, Admin];
+
+    get sandboxes::list_tasks [Run];
+    post sandboxes::create_sandbox [Run, Delegate];
+    post sandboxes::operate_sandbox [Run, Delegate];
+    put sandboxes::write_file [Run, Delegate];
 
     get quarantine::list_quarantine [Admin];
     get quarantine::list_withheld [Admin];

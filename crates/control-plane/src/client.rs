@@ -3,6 +3,7 @@
 mod audit;
 mod files;
 mod runs;
+mod sandboxes;
 mod secrets;
 mod settings;
 

@@ -9,7 +9,7 @@ use axum::{
 };
 use serde::{Deserialize, Serialize};
 use stockade_policy::Mistake;
-use stockade_protocol::{bundle::KeyError, frame::FrameError, pki::PkiError};
+use stockade_protocol::{bundle::KeyError, frame::FrameError, pki::PkiError, run::Status};
 use utoipa::ToSchema;
 
 /// Why a request, or the server's start, failed.
@@ -64,6 +64,24 @@ impl Error {
 
     pub(crate) fn internal(message: impl Display) -> Self {
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, message)
+    }
+
+    /// The message, and the hint on a line of its own.
+    pub fn with_hint(&self) -> String {
+        match &self.hint {
+            Some(hint) => format!("{self}\nhint: {hint}"),
+            None => self.to_string(),
+        }
+    }
+
+    /// The status of a run that this error kept from starting.
+    pub fn run_status(&self) -> Status {
+        let wrong = self.status.is_client_error() && self.status != StatusCode::TOO_MANY_REQUESTS;
+        if wrong {
+            Status::Invalid
+        } else {
+            Status::Error
+        }
     }
 
     pub(crate) fn hint(mut self, hint: impl Display) -> Self {

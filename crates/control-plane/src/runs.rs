@@ -1,5 +1,6 @@
 //! Runs: from a caller's request, through a node, to a stored result.
 
+mod operate;
 mod placement;
 mod record;
 mod relay;
@@ -17,6 +18,7 @@ use stockade_protocol::{
 use tokio::sync::{mpsc, oneshot};
 
 pub(crate) use self::{
+    operate::{offers, operate},
     placement::Admission,
     record::{find, finish, list, prune, sweep},
     relay::{cancel, follow, forward_input},
@@ -46,7 +48,7 @@ pub(crate) struct RunStream {
 
 /// Starts a run, or with an idempotency key that was used before, follows that one.
 ///
-/// Dropping the stream cancels the run, unless it is in the background or has such a key.
+/// Dropping the stream cancels the run, unless it is in the background, stays open or has such a key.
 pub(crate) async fn start(
     plane: Arc<Plane>,
     principal: Principal,
@@ -59,6 +61,7 @@ pub(crate) async fn start(
     let idempotency = idempotency_key
         .map(|key| Idempotency::new(&requester, key, &request))
         .transpose()?;
+    let is_open = request.open.is_some();
     let assignment = Assignment {
         id: RunId::generate(),
         request,
@@ -66,7 +69,7 @@ pub(crate) async fn start(
         revision: 0,
         secrets: Default::default(),
         streams_input: mode == RunMode::Stream,
-        keep_output: mode == RunMode::Background || idempotency.is_some(),
+        keep_output: mode == RunMode::Background || idempotency.is_some() || is_open,
     };
     // A task of its own, so that a caller who leaves never interrupts the bookkeeping.
     let (mut answer, answered) = oneshot::channel();

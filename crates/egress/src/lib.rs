@@ -102,6 +102,11 @@ impl Egress {
     pub fn denials(&self) -> Vec<Denial> {
         self.0.task.denials()
     }
+
+    /// The denials from now on, repeats included. A receiver that lags gets the latest.
+    pub fn watch_denials(&self) -> tokio::sync::broadcast::Receiver<Denial> {
+        self.0.task.news.subscribe()
+    }
 }
 
 impl Drop for Egress {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use stockade_policy::{Decider, Denial};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, broadcast};
 use tokio_util::sync::CancellationToken;
 
 use crate::Outside;
@@ -27,6 +27,8 @@ pub(crate) struct Task {
     pub(crate) pipes: Semaphore,
     policy: Mutex<Policy>,
     denials: Mutex<Vec<Denial>>,
+    /// Every denial as it happens, repeats included.
+    pub(crate) news: broadcast::Sender<Denial>,
 }
 
 struct Policy {
@@ -55,6 +57,7 @@ impl Task {
                 next_lease: 0,
             }),
             denials: Mutex::default(),
+            news: broadcast::Sender::new(32),
         }
     }
 
@@ -112,6 +115,7 @@ impl Task {
         {
             text.truncate(text.floor_char_boundary(LONGEST_DENIAL_TEXT));
         }
+        drop(self.news.send(denial.clone()));
         let mut denials = lock(&self.denials);
         if denials.len() > MOST_DENIALS || denials.contains(&denial) {
             return;

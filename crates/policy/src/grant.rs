@@ -30,6 +30,8 @@ pub struct TaskRequest {
     pub limits: LimitOverrides,
     /// Whether those may raise a limit.
     pub limit_rule: LimitRule,
+    /// Whether the sandbox stays open. Its commands come later, each as a request of its own.
+    pub open: bool,
 }
 
 /// All that one run gets.
@@ -37,7 +39,7 @@ pub struct TaskRequest {
 pub struct Grant {
     /// The task's name.
     pub task: String,
-    /// The command. Only a standing grant has none.
+    /// The command. Only a standing grant and an open sandbox's have none.
     pub argv: Vec<String>,
     /// Whether the task fixes the command. It must then start in `/workspace`.
     pub fixed_command: bool,
@@ -162,6 +164,14 @@ fn command(task: &Task, request: &TaskRequest) -> Result<Bound, Invalid> {
     };
     let params_only = "it takes only --param NAME=VALUE";
     match (&task.command, request.params.keys().next()) {
+        (Some(_), _) if request.open => refuse(
+            "fixes its command, so its sandbox cannot stay open",
+            "run it with `stockade run`, or choose a task with no `command`",
+        ),
+        (None, _) if request.open && !request.argv.is_empty() => refuse(
+            "gets no command as its sandbox opens",
+            "run commands in it afterwards",
+        ),
         (Some(_), _) if !request.argv.is_empty() => refuse(
             "fixes its command, so a caller cannot give one",
             params_only,
@@ -175,10 +185,12 @@ fn command(task: &Task, request: &TaskRequest) -> Result<Bound, Invalid> {
             &format!("has no parameter {}", quote(name)),
             "give it a command after `--`",
         ),
-        (None, None) if request.argv.first().is_none_or(String::is_empty) => refuse(
-            "needs a command",
-            "give one after `--`, as in `stockade run -- echo hello`",
-        ),
+        (None, None) if !request.open && request.argv.first().is_none_or(String::is_empty) => {
+            refuse(
+                "needs a command",
+                "give one after `--`, as in `stockade run -- echo hello`",
+            )
+        }
         (None, None) => Ok(Bound {
             argv: request.argv.clone(),
             workspace_paths: Vec::new(),

@@ -9,7 +9,7 @@ use bytes::{BufMut, Bytes, BytesMut};
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-use crate::run::{RunEvent, RunInput};
+use crate::run::{RunEvent, RunInput, RunRequest};
 
 /// The most bytes in a frame, unless its type says otherwise.
 pub const MAX_FRAME_BYTES: usize = 4 << 20;
@@ -26,6 +26,8 @@ pub trait Message: Serialize + DeserializeOwned {
         None
     }
 }
+
+impl Message for RunRequest {}
 
 impl Message for RunInput {
     fn data(&mut self) -> Option<&mut Bytes> {

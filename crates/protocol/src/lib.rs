@@ -5,6 +5,8 @@ mod blob;
 pub mod bundle;
 pub mod frame;
 pub mod link;
+pub mod offer;
+pub mod open;
 pub mod pki;
 pub mod quarantine;
 pub mod quic;

@@ -254,6 +254,8 @@ pub enum Call {
     /// [`RunInput`](crate::run::RunInput)s follow. The node ends the stream when it has passed
     /// all of them on, after a [`RunFrame::Declined`] if the run is over.
     Input(RunId),
+    /// An [`Operation`](crate::open::Operation) for the run's open sandbox follows, then its input.
+    Operate(RunId),
     /// Asks for the node's audit events. Each [`Batch`](crate::audit::Batch) that comes back is
     /// answered with [`Stored`](crate::audit::Stored).
     Audit,

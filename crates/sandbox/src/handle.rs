@@ -64,17 +64,7 @@ impl Launcher {
 
     /// Begins to set up a sandbox.
     pub fn create(&self, spec: Spec) -> Result<Pending> {
-        let (channel, far) = Channel::pair().step(Cause::Launcher, "make a channel")?;
-        self.ask(&ToLauncher::Keeper, &[far.as_fd()])?;
-        drop(far);
-        Pending::begin(
-            Keeper {
-                channel,
-                _launcher: self.clone(),
-            },
-            &ToKeeper::Create(spec),
-            &[],
-        )
+        Pending::begin(self.keeper()?, &ToKeeper::Create(spec), &[])
     }
 
     /// Makes a [`Range`] whose loopback interface also has these addresses, and whose launcher
@@ -106,6 +96,15 @@ impl Launcher {
         ))
     }
 
+    fn keeper(&self) -> Result<Keeper> {
+        let (channel, far) = Channel::pair().step(Cause::Launcher, "make a channel")?;
+        self.ask(&ToLauncher::Keeper, &[far.as_fd()])?;
+        Ok(Keeper {
+            channel,
+            launcher: self.clone(),
+        })
+    }
+
     fn ask(&self, request: &ToLauncher, channels: &[BorrowedFd<'_>]) -> Result<()> {
         let launcher = self
             .0
@@ -134,7 +133,7 @@ impl Drop for LauncherProcess {
 #[derive(Debug)]
 struct Keeper {
     channel: Channel<ToKeeper, FromKeeper>,
-    _launcher: Launcher,
+    launcher: Launcher,
 }
 
 /// A sandbox that is being set up. Its descriptor turns readable when [`Pending::wait`] can return.
@@ -230,6 +229,16 @@ impl Sandbox {
         let request = ToKeeper::Inspect(limits);
         let pending = Pending::begin(self.keeper, &request, &self.folders.descriptors())?;
         Ok((pending, self.folders))
+    }
+
+    /// Like [`Sandbox::inspect`], while this sandbox goes on and may change its folders.
+    pub fn inspect_beside(&self, limits: Limits) -> Result<Pending> {
+        let request = ToKeeper::InspectBeside(limits);
+        Pending::begin(
+            self.keeper.launcher.keeper()?,
+            &request,
+            &self.folders.descriptors(),
+        )
     }
 }
 

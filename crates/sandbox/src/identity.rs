@@ -37,6 +37,18 @@ impl Identity {
         }
     }
 
+    /// The identity of the task that owns `folder`. It is never that of a user of the host.
+    pub(crate) fn of_owner(self, folder: &OwnedFd) -> Result<Self> {
+        let owner = rustix::fs::fstat(folder).step(Cause::Launcher, "find a folder's owner")?;
+        match self {
+            Self::Caller(..) => Ok(self),
+            Self::Dedicated(_) if owner.st_uid >= FIRST_HOST_ID => {
+                Ok(Self::Dedicated(owner.st_uid))
+            }
+            Self::Dedicated(_) => Err(Cause::Launcher.error("the folder belongs to no task")),
+        }
+    }
+
     /// The namespaces that PID 1 is born in. Root builds the file system with its own privileges
     /// and enters the user namespace last; an ordinary user needs that namespace first.
     pub(crate) fn first_namespaces(self) -> CloneFlags {

@@ -12,6 +12,7 @@
 
 #[path = "../../../../tests/adversarial/mod.rs"]
 mod adversarial;
+mod agents;
 mod deploy;
 mod files;
 mod fleet;

@@ -54,11 +54,7 @@ pub(super) async fn start_run(
     headers: HeaderMap,
     Json(request): Json<RunRequest>,
 ) -> Result<Response> {
-    let key = headers
-        .get(IDEMPOTENCY_KEY)
-        .map(|key| key.to_str())
-        .transpose();
-    let key = key.or(Err(Error::invalid("an Idempotency-Key must be ASCII")))?;
+    let key = idempotency_key(&headers)?;
     let mode = options.mode.unwrap_or_default();
     let stream = runs::start(plane.clone(), principal.clone(), request, mode, key).await?;
     Ok(match mode {
@@ -151,8 +147,14 @@ pub(super) async fn cancel_run(
     Ok(StatusCode::NO_CONTENT)
 }
 
+pub(super) fn idempotency_key(headers: &HeaderMap) -> Result<Option<&str>> {
+    let key = headers.get(IDEMPOTENCY_KEY).map(|key| key.to_str());
+    key.transpose()
+        .or(Err(Error::invalid("an Idempotency-Key must be ASCII")))
+}
+
 /// A run of the caller's, or with one of `overseers` anyone's. Any other seems not to exist.
-async fn visible(
+pub(super) async fn visible(
     plane: &Plane,
     principal: &Principal,
     id: RunId,
@@ -164,7 +166,7 @@ async fn visible(
         .ok_or_else(|| Error::not_found(format_args!("`{}` has no run {id}", principal.name)))
 }
 
-fn frames(mut stream: RunStream) -> Response {
+pub(super) fn frames(mut stream: RunStream) -> Response {
     let frames = futures_util::stream::poll_fn(move |context| stream.frames.poll_recv(context));
     // The second header stops nginx from holding output back.
     let headers = [
@@ -174,7 +176,7 @@ fn frames(mut stream: RunStream) -> Response {
     (headers, Body::from_stream(frames.map(frame::encode))).into_response()
 }
 
-async fn collect(mut stream: RunStream) -> Result<Json<RunResult>> {
+pub(super) async fn collect(mut stream: RunStream) -> Result<Json<RunResult>> {
     let (mut stdout, mut stderr, mut truncated) = (Vec::new(), Vec::new(), false);
     while let Some(frame) = stream.frames.recv().await {
         let (buffer, mut bytes) = match frame {

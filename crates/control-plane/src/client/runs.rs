@@ -199,14 +199,14 @@ async fn interruption(
     }
 }
 
-fn frames(response: Response) -> Reader<impl AsyncRead + Unpin> {
+pub(super) fn frames(response: Response) -> Reader<impl AsyncRead + Unpin> {
     Reader::new(StreamReader::new(
         response.bytes_stream().map_err(std::io::Error::other),
     ))
 }
 
 /// The result, or `None` if nobody takes the events any more.
-async fn pass_events(
+pub(super) async fn pass_events(
     frames: &mut Reader<impl AsyncRead + Unpin>,
     events: &mpsc::Sender<RunEvent>,
 ) -> Result<Option<RunResult>> {

@@ -201,7 +201,7 @@ async fn send_input(
 }
 
 /// `None` when the run is over and its node is away.
-fn link_of(plane: &Plane, run: &Run) -> Result<Option<Arc<Link>>> {
+pub(super) fn link_of(plane: &Plane, run: &Run) -> Result<Option<Arc<Link>>> {
     let unknown_end = run
         .result
         .as_ref()

@@ -13,8 +13,8 @@ use stockade_protocol::{
 };
 use tokio::sync::{mpsc, watch};
 
-use super::{Agent, link::Link, runs::Run, transcript::Transcript};
-use crate::Job;
+use super::{Agent, link::Link, runs::Run};
+use crate::{Job, run::transcript::Transcript};
 
 /// The output kept of a run that is meant to be fetched later, and of any other while it lasts.
 const KEPT_OUTPUT_BYTES: usize = 1 << 20;
@@ -32,6 +32,12 @@ pub(super) async fn answer(agent: Arc<Agent>, link: Arc<Link>, mut channel: Chan
             Some(run) => follow(&run, channel).await,
             None => channel.send(unknown).await,
         },
+        Call::Operate(id) => {
+            agent
+                .runner
+                .answer(id, &agent.id, channel.reader, channel.writer)
+                .await
+        }
         Call::Input(id) => match agent.runs.find(id) {
             Some(run) => pass_input(&run, channel).await,
             None => channel.send(unknown).await,

@@ -13,7 +13,6 @@ mod privileges;
 mod quarantine;
 mod runs;
 mod store;
-mod transcript;
 
 use std::{
     path::{Path, PathBuf},

@@ -13,7 +13,7 @@ use stockade_protocol::{
 };
 use tokio::sync::{mpsc, watch};
 
-use super::transcript::Transcript;
+use crate::run::transcript::Transcript;
 
 const KEEP_TIME: Duration = Duration::from_secs(3600);
 const KEEP_BYTES: usize = 32 << 20;

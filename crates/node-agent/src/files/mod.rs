@@ -12,7 +12,7 @@ pub use quarantine::Quarantine;
 use stockade_sandbox::{Command, Program};
 
 /// The command that runs a built-in and leaves its sandbox open.
-fn builtin(name: &str, args: Vec<String>) -> Command {
+pub(crate) fn builtin(name: &str, args: Vec<String>) -> Command {
     Command {
         program: Program::Builtin(name.to_owned()),
         args,

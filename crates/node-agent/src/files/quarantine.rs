@@ -93,11 +93,12 @@ impl Quarantine {
         Ok(self.records(run)?.map(|record| record.output).collect())
     }
 
-    /// The content of an output, or with `patch` of a file's part of the patch.
+    /// The latest content of an output, or with `patch` of a file's part of the patch.
     pub fn open(&self, run: RunId, path: &str, patch: bool) -> io::Result<Option<Take<File>>> {
         let found = self
             .records(run)?
-            .find(|Record { output, .. }| output.path == path && output.patch == patch);
+            .filter(|Record { output, .. }| output.path == path && output.patch == patch)
+            .last();
         let Some(Record { offset, output }) = found else {
             return Ok(None);
         };
@@ -106,6 +107,7 @@ impl Quarantine {
         Ok(Some(data.take(output.bytes)))
     }
 
+    /// An open sandbox comes back for each file that is read, and goes on within its share.
     pub(super) fn intake(&self, run: RunId) -> io::Result<Intake> {
         DirBuilder::new()
             .recursive(true)
@@ -114,17 +116,23 @@ impl Quarantine {
         let create = |extension| {
             OpenOptions::new()
                 .write(true)
-                .create_new(true)
+                .create(true)
+                .truncate(false)
                 .mode(0o600)
                 .open(self.path(run, extension))
         };
+        let (mut data, mut index) = (create("data")?, create("index")?);
+        let ends = self
+            .records(run)?
+            .map(|record| record.offset + record.output.bytes);
+        let content = data.seek(SeekFrom::Start(ends.max().unwrap_or(0)))?;
         Ok(Intake {
             quarantine: self.clone(),
             run,
-            data: create("data")?,
-            index: create("index")?,
-            used: 0,
-            reserved: 0,
+            used: content + index.seek(SeekFrom::End(0))?,
+            reserved: data.metadata()?.len(),
+            data,
+            index,
             open: None,
         })
     }

@@ -11,7 +11,7 @@ use stockade_protocol::frame::Reader;
 use stockade_protocol::run::{Finding, Output, RunEvent, RunId};
 use stockade_protocol::transfer::{FileHeader, Piece, RelativePath};
 use stockade_sandbox::switches::{Guard, is_on};
-use stockade_sandbox::{Folders, Limits, Sandbox, Streams, WORKSPACE};
+use stockade_sandbox::{Folders, Limits, Pending, Sandbox, Streams, WORKSPACE};
 use stockade_scan::{Kind, Redactor, Secrets, printable};
 use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe;
@@ -91,11 +91,31 @@ impl<'a> Release<'a> {
         if !self.job.request.files.patch && is_empty(sandbox.folders()) {
             return Ok(());
         }
-        self.room = room;
         let limits = collector_limits(self.grant.limits.output_bytes);
         let (pending, folders) = sandbox.inspect(limits).map_err(io::Error::other)?;
+        self.collect(pending, &folders, self.orders(room)).await
+    }
+
+    /// Handles up to `room` bytes of the patch of a sandbox that goes on.
+    pub(crate) async fn run_beside(&mut self, sandbox: &Sandbox, room: u64) -> io::Result<()> {
+        let limits = collector_limits(self.grant.limits.output_bytes);
+        let pending = sandbox.inspect_beside(limits).map_err(io::Error::other)?;
+        let orders = Orders {
+            live: true,
+            ..self.orders(room)
+        };
+        self.collect(pending, sandbox.folders(), orders).await
+    }
+
+    async fn collect(
+        &mut self,
+        pending: Pending,
+        folders: &Folders,
+        orders: Orders,
+    ) -> io::Result<()> {
+        self.room = orders.room;
         let inspection = launch::ready(pending).await.map_err(io::Error::other)?;
-        let conversation = self.converse(&inspection, &folders).await;
+        let conversation = self.converse(&inspection, folders, &orders).await;
         inspection.kill();
         let report = launch::report(&inspection)
             .await
@@ -113,7 +133,12 @@ impl<'a> Release<'a> {
         self.collected
     }
 
-    async fn converse(&mut self, inspection: &Sandbox, folders: &Folders) -> io::Result<()> {
+    async fn converse(
+        &mut self,
+        inspection: &Sandbox,
+        folders: &Folders,
+        orders: &Orders,
+    ) -> io::Result<()> {
         let command = builtin(collector::NAME, Vec::new());
         let (_process, streams) = launch::spawn(inspection, command, &folders.descriptors())
             .await
@@ -122,7 +147,7 @@ impl<'a> Release<'a> {
             return Err(io::ErrorKind::Unsupported.into());
         };
         pipe::Sender::from_owned_fd(stdin)?
-            .write_all(&serde_json::to_vec(&self.orders())?)
+            .write_all(&serde_json::to_vec(orders)?)
             .await?;
         let mut reports = Reader::new(pipe::Receiver::from_owned_fd(stdout)?);
         loop {
@@ -152,7 +177,7 @@ impl<'a> Release<'a> {
         }
     }
 
-    fn orders(&self) -> Orders {
+    fn orders(&self, room: u64) -> Orders {
         let unreadable = self
             .grant
             .regions
@@ -165,7 +190,9 @@ impl<'a> Release<'a> {
                 .values()
                 .map(|(name, value)| (name.into(), value.into()))
                 .collect(),
-            room: self.room,
+            room,
+            patch: self.job.request.files.patch,
+            live: false,
             deliver: self.job.request.files.outputs,
             hidden: unreadable
                 .filter_map(|region| {

@@ -19,7 +19,7 @@ use crate::{Job, Quarantine, RunnerConfig};
 const SYSTEM_DATA_FOLDER: &str = "/var/lib/stockade";
 
 /// What a local caller can give besides the request. Paths may be relative.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct LocalRun {
     /// The policy folder. Without one, the built-in policy applies.
     pub policies: Option<PathBuf>,

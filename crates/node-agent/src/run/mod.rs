@@ -3,19 +3,23 @@
 mod endpoint;
 pub(crate) mod launch;
 mod network;
+mod open;
 mod outcome;
+mod outflow;
 mod spec;
 mod standby;
 mod supervise;
 mod trace;
+pub(crate) mod transcript;
 mod transfer;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use futures_util::future::OptionFuture;
 use stockade_egress::{Outside, Secrets};
-use stockade_policy::{Caller, Grant, LimitRule, Node, PolicySet, TaskRequest};
+use stockade_policy::{Caller, Grant, LimitRule, Node, PolicySet};
 use stockade_protocol::run::{
     Enforcement, RunEvent, RunId, RunInput, RunRequest, RunResult, Status,
 };
@@ -31,6 +35,7 @@ pub(crate) use spec::{SYSTEM_PATH, sandbox_limits};
 /// The functions of this program that can run as a confined process.
 const BUILTINS: &[(&str, Builtin)] = &[
     (collector::NAME, collector::main),
+    (open::file_builtin::NAME, open::file_builtin::main),
     (parameters::NAME, parameters::main),
 ];
 
@@ -104,23 +109,14 @@ impl Job {
         }
     }
 
-    fn task_request(&self) -> TaskRequest {
-        let RunRequest {
-            task,
-            argv,
-            params,
-            env,
-            limits,
-            ..
-        } = self.request.clone();
-        TaskRequest {
-            task,
-            argv,
-            params,
-            env,
-            limits,
-            limit_rule: self.limit_rule,
-        }
+    /// What policy gives the request, or else its result.
+    fn grant(&self) -> Result<Grant, Box<RunResult>> {
+        let request = self.request.task_request(self.limit_rule);
+        let grant = self.policies.grant(&request, &self.caller, &self.node);
+        grant.map_err(|refusal| {
+            let task = self.request.task_name();
+            RunResult::from_refusal(self.id, task, &self.node.name, self.revision, refusal).into()
+        })
     }
 
     fn result(&self, status: Status) -> RunResult {
@@ -145,6 +141,7 @@ pub struct Runner {
     standby: Option<Arc<standby::Standby>>,
     /// Set only by the adversarial suite.
     staging: Option<Arc<Staging>>,
+    doors: open::Doors,
 }
 
 impl Runner {
@@ -179,6 +176,7 @@ impl Runner {
             data_folder,
             standby: None,
             staging: None,
+            doors: open::Doors::default(),
             quarantine,
         })
     }
@@ -210,25 +208,26 @@ impl Runner {
         mut input: mpsc::Receiver<RunInput>,
         events: mpsc::Sender<RunEvent>,
     ) -> RunResult {
-        let grant = match job
-            .policies
-            .grant(&job.task_request(), &job.caller, &job.node)
-        {
+        let grant = match job.grant() {
             Ok(grant) => grant,
-            Err(refusal) => {
-                let task = job.request.task_name();
-                return RunResult::from_refusal(job.id, task, job.node.name, job.revision, refusal);
-            }
+            Err(result) => return *result,
         };
         let upload = match self.receive_upload(&mut job, &grant, &mut input).await {
             Ok(upload) => upload,
             Err(result) => return *result,
         };
-        let outcome = self.run_granted(&job, &grant, &mut input, &events).await;
+        let mut inbox = job.request.open.map(|_| self.doors.open(job.id));
+        let outcome = self
+            .run_granted(&job, &grant, inbox.as_mut(), &mut input, &events)
+            .await;
         if let Some(upload) = upload {
             upload.remove().await;
         }
-        outcome.unwrap_or_else(|error| outcome::not_started(&job, &error))
+        let result = outcome.unwrap_or_else(|error| outcome::not_started(&job, &error));
+        if let Some(inbox) = inbox {
+            inbox.finish(&result);
+        }
+        result
     }
 
     pub(crate) fn launcher(&self) -> &Launcher {
@@ -260,6 +259,7 @@ impl Runner {
         &self,
         job: &Job,
         grant: &Grant,
+        inbox: Option<&mut open::Inbox>,
         input: &mut mpsc::Receiver<RunInput>,
         events: &mpsc::Sender<RunEvent>,
     ) -> Result<RunResult, Error> {
@@ -275,34 +275,40 @@ impl Runner {
         let sandbox = launch::ready(pending).await?;
         parameters::check(&sandbox, grant, job.request.cwd.as_deref()).await?;
         network.listen(&sandbox)?;
-        let mut command = network.add_to_command(spec::command(grant, job));
-        let passed = self
-            .staging
-            .as_ref()
-            .map(|staging| staging.add_to_command(&mut command));
-        let (process, streams, trace) = trace::spawn(
-            &sandbox,
-            command,
-            &passed.unwrap_or_default(),
-            job.trace.then_some(grant),
-        )
-        .await?;
         let secrets = &transfer::held_secrets(job);
-        let task = supervise::Task {
-            secrets,
-            sandbox: &sandbox,
-            process: &process,
-            events,
+        let mut trace = None;
+        let running = async {
+            if let Some(inbox) = inbox {
+                let session = open::Session::new(self, job, grant, &sandbox, &network);
+                return session.hold(inbox, input, events).await;
+            }
+            let mut command = network.add_to_command(spec::command(grant, job));
+            let passed = self
+                .staging
+                .as_ref()
+                .map(|staging| staging.add_to_command(&mut command));
+            let (passed, traced) = (passed.unwrap_or_default(), job.trace.then_some(grant));
+            let (process, streams, tracing) =
+                trace::spawn(&sandbox, command, &passed, traced).await?;
+            trace = Some(tracing);
+            let task = supervise::Task {
+                secrets,
+                sandbox: &sandbox,
+                process: &process,
+                events,
+            };
+            let stdin = job.request.stdin.clone();
+            task.supervise(streams, stdin, input, grant.limits.output_bytes)
+                .await
         };
-        let stdin = job.request.stdin.clone();
-        let running = task.supervise(streams, stdin, input, grant.limits.output_bytes);
         let mut ending = network.watching(job, &sandbox, running).await?;
         if network.is_limit_reached() {
             ending.stop.get_or_insert(supervise::Stop::NetworkLimit);
         }
         let room = ending.output_left;
+        let traced = OptionFuture::from(trace.map(|trace| trace.denials()));
         let mut result = RunResult {
-            denials: [network.denials(), trace.denials().await].concat(),
+            denials: [network.denials(), traced.await.unwrap_or_default()].concat(),
             enforcement: Some(self.enforcement()),
             ..outcome::ended(job, grant, ending)
         };

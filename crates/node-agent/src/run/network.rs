@@ -112,6 +112,10 @@ impl Network {
     pub(super) fn denials(&self) -> Vec<Denial> {
         self.egress.denials()
     }
+
+    pub(super) fn watch_denials(&self) -> tokio::sync::broadcast::Receiver<Denial> {
+        self.egress.watch_denials()
+    }
 }
 
 /// Each proxied connection takes two descriptors, and the usual soft limit is 1,024.

@@ -61,7 +61,7 @@ pub(super) fn ended(job: &Job, grant: &Grant, ending: Ending) -> RunResult {
     result
 }
 
-fn by_itself(
+pub(super) fn by_itself(
     exit: &Exit,
     result: &mut RunResult,
     job: &Job,

@@ -1,20 +1,18 @@
 //! A running task: carries its streams, passes signals on, and waits for its end.
 
-use std::borrow::Cow;
 use std::convert::Infallible;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
 use stockade_protocol::run::{RunEvent, RunInput, StdinWindow};
-use stockade_sandbox::switches::{Guard, is_on};
 use stockade_sandbox::{Error, Exit, Process, Report, Sandbox, Streams};
-use stockade_scan::{Redactor, Secrets};
+use stockade_scan::Secrets;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use super::endpoint::Endpoint;
 use super::launch::{self, failed};
+use super::outflow::{Allowance, Outflow};
 
 pub(super) struct Task<'a> {
     pub(super) sandbox: &'a Sandbox,
@@ -43,7 +41,7 @@ pub(super) enum Stop {
 /// What the parts of one supervision share.
 struct Supervision<'a> {
     task: Task<'a>,
-    output_left: AtomicU64,
+    allowance: Allowance,
     stop: OnceLock<Stop>,
     /// Fires when every process is dead.
     dead: CancellationToken,
@@ -72,11 +70,7 @@ impl Task<'_> {
         let terminal = stdin.is_none().then_some(&stdout);
         let this = Supervision {
             task: self,
-            output_left: AtomicU64::new(if is_on(Guard::Output) {
-                output_limit
-            } else {
-                u64::MAX
-            }),
+            allowance: Allowance::new(output_limit),
             stop: OnceLock::new(),
             dead: CancellationToken::new(),
             abandoned: CancellationToken::new(),
@@ -105,7 +99,7 @@ impl Task<'_> {
             exit,
             report,
             stop: this.stop.into_inner(),
-            output_left: this.output_left.into_inner(),
+            output_left: this.allowance.left(),
         })
     }
 }
@@ -123,27 +117,13 @@ impl Supervision<'_> {
         event: fn(Bytes) -> RunEvent,
     ) -> Result<(), Error> {
         let Some(from) = from else { return Ok(()) };
-        let mut redactor = Redactor::new(self.task.secrets);
-        while let Some(mut chunk) = from.read(&self.dead).await.map_err(failed)? {
-            let wanted = chunk.len() as u64;
-            let left = self.output_left.load(Ordering::Relaxed);
-            self.output_left
-                .store(left.saturating_sub(wanted), Ordering::Relaxed);
-            if wanted > left {
+        let mut outflow = Outflow::new(from, &self.allowance, self.task.secrets);
+        while let Some(bytes) = outflow.next(&self.dead).await.map_err(failed)? {
+            if outflow.is_cut() {
                 self.end(Stop::OutputLimit);
-                chunk.truncate(left as usize);
             }
-            let redacted = match redactor.push(&chunk) {
-                Cow::Borrowed(_) => chunk,
-                Cow::Owned(bytes) => bytes.into(),
-            };
-            self.emit(event, redacted).await;
-            if wanted > left {
-                // What is held back may be a secret that the limit cut.
-                return Ok(());
-            }
+            self.emit(event, bytes).await;
         }
-        self.emit(event, redactor.finish().into()).await;
         Ok(())
     }
 

@@ -103,7 +103,7 @@ pub(super) fn held_secrets(job: &Job) -> Secrets {
 }
 
 /// Waits until the caller no longer wants the outputs, and says why.
-async fn interruption(
+pub(super) async fn interruption(
     input: &mut mpsc::Receiver<RunInput>,
     events: &mpsc::Sender<RunEvent>,
 ) -> String {

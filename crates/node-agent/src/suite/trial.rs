@@ -198,7 +198,11 @@ impl Trial<'_> {
         grant.argv.push("plant".to_owned());
         let runner = self.lab.runner.staged(Some(Staging::default()));
         let ((stdin, mut input), (events, mut printed)) = (mpsc::channel(1), mpsc::channel(8));
-        let other = async move { runner.run_granted(&job, &grant, &mut input, &events).await };
+        let other = async move {
+            runner
+                .run_granted(&job, &grant, None, &mut input, &events)
+                .await
+        };
         let this = async {
             if !matches!(printed.recv().await, Some(RunEvent::Stdout(line)) if line.starts_with(b"planted"))
             {
@@ -325,7 +329,11 @@ async fn run(
     const KEPT_BYTES: usize = 1 << 20;
     let ((_, mut input), (events, mut received)) = (mpsc::channel(1), mpsc::channel(8));
     let runner = lab.runner.staged(staging);
-    let running = async move { runner.run_granted(job, grant, &mut input, &events).await };
+    let running = async move {
+        runner
+            .run_granted(job, grant, None, &mut input, &events)
+            .await
+    };
     let collecting = async {
         let mut emitted = Emitted::default();
         while let Some(event) = received.recv().await {

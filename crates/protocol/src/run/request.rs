@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 use stockade_policy::{LimitOverrides, LimitRule, TaskRequest};
 use utoipa::ToSchema;
 
+use crate::open::Open;
+
 /// A request to run one task. No field of it widens a grant.
 #[derive(Clone, Debug, Default, Deserialize, Serialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -29,6 +31,9 @@ pub struct RunRequest {
     pub terminal: Option<TerminalSize>,
     /// The files that travel on the run's streams.
     pub files: Files,
+    /// Keeps the sandbox open for operations, in place of running a command.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub open: Option<Open>,
     /// Labels that the node must have.
     pub on: BTreeMap<String, String>,
     /// The user for whom a backend with the `delegate` role asks.
@@ -45,6 +50,7 @@ impl RunRequest {
             env: self.env.clone(),
             limits: self.limits,
             limit_rule,
+            open: self.open.is_some(),
         }
     }
 

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::TerminalSize;
+use super::{RunId, TerminalSize};
 use crate::transfer::Piece;
 
 /// From the caller to the task.
@@ -61,6 +61,8 @@ pub enum RunEvent {
     Output(Piece),
     /// With `files.patch`: [`Piece::More`] of the patch, and [`Piece::End`] once it is whole.
     Patch(Piece),
+    /// With `open`: the sandbox is ready for operations.
+    Opened(RunId),
 }
 
 impl RunEvent {
@@ -69,6 +71,7 @@ impl RunEvent {
         match self {
             Self::Stdout(bytes) | Self::Stderr(bytes) => Some(bytes),
             Self::Output(piece) | Self::Patch(piece) => piece.data(),
+            Self::Opened(_) => None,
         }
     }
 }

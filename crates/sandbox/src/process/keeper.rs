@@ -30,13 +30,20 @@ pub(super) fn serve(caller: &Caller, config: &Config, hierarchy: &Hierarchy) {
         let Some(commands) = descriptors.next() else {
             continue;
         };
+        let is_guest = matches!(request, ToKeeper::InspectBeside(_));
         let (spec, readable) = match request {
             ToKeeper::Create(spec) => (spec, Vec::new()),
-            ToKeeper::Inspect(limits) => (Spec::empty(limits), descriptors.collect()),
+            ToKeeper::Inspect(limits) | ToKeeper::InspectBeside(limits) => {
+                (Spec::empty(limits), descriptors.collect())
+            }
             ToKeeper::Begin | ToKeeper::Kill => continue,
         };
         let outcome = Group::create(hierarchy, &spec.limits).and_then(|group| {
             let commands = commands.into();
+            let identity = match readable.first() {
+                Some(folder) if is_guest => identity.of_owner(folder)?,
+                _ => identity,
+            };
             let init = Init {
                 spec: &spec,
                 config,

@@ -25,6 +25,8 @@ pub(crate) enum ToKeeper {
     Create(Spec),
     /// With PID 1's end of the caller's channel, then the folders to read.
     Inspect(Limits),
+    /// The same, for the folders of another keeper's sandbox.
+    InspectBeside(Limits),
     /// The sandbox is taken into use, and its time starts to count.
     Begin,
     Kill,

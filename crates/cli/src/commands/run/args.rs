@@ -58,7 +58,7 @@ pub(crate) struct Args {
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Limits")]
-struct LimitFlags {
+pub(crate) struct LimitFlags {
     /// Memory, scratch files included, such as 512MiB
     #[arg(long, value_name = "SIZE", value_parser = parse::<ByteSize>)]
     memory: Option<ByteSize>,
@@ -87,7 +87,7 @@ struct LimitFlags {
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Permits (local runs only; a forbid still wins)")]
-struct PermitFlags {
+pub(crate) struct PermitFlags {
     /// Let the task read a path of this host
     #[arg(long, value_name = "PATH")]
     read: Vec<PathBuf>,
@@ -113,31 +113,12 @@ struct PermitFlags {
 
 impl Args {
     pub(super) fn request(&self) -> RunRequest {
-        let LimitFlags {
-            memory,
-            cpus,
-            processes,
-            wall_time,
-            cpu_time,
-            disk,
-            output,
-            network,
-        } = self.limits;
         RunRequest {
             task: self.task.clone(),
             argv: self.command.clone(),
             params: self.params.iter().cloned().collect(),
             env: self.env.iter().cloned().collect(),
-            limits: LimitOverrides {
-                memory,
-                cpus,
-                processes,
-                wall_time,
-                cpu_time,
-                disk,
-                output,
-                network,
-            },
+            limits: self.limits.overrides(),
             cwd: self.cwd.clone(),
             files: Files {
                 upload: false,
@@ -151,38 +132,63 @@ impl Args {
     }
 
     pub(super) fn local(&self) -> LocalRun {
-        let releases = self.permits.release.iter().copied().map(Permit::Release);
         LocalRun {
-            policies: self.policies.clone(),
             trace: self.trace,
-            inputs: self.inputs.clone(),
-            read: self.permits.read.clone(),
-            write: self.permits.write.clone(),
-            execute: self.permits.exec.clone(),
-            tools: self.permits.tool.clone(),
-            registries: self.permits.allow_registry.clone(),
-            permits: self
+            ..self
                 .permits
-                .allow_host
-                .iter()
-                .cloned()
-                .chain(releases)
-                .collect(),
+                .local(self.policies.clone(), self.inputs.clone())
         }
     }
 
     /// The first flag given that a control plane would not honour.
     pub(super) fn local_only_flag(&self) -> Option<&'static str> {
+        let policies = self.policies.as_ref().map(|_| "--policies");
+        policies
+            .or(self.trace.then_some("--trace"))
+            .or(self.permits.first_given())
+    }
+}
+
+impl LimitFlags {
+    pub(crate) fn overrides(&self) -> LimitOverrides {
+        LimitOverrides {
+            memory: self.memory,
+            cpus: self.cpus,
+            processes: self.processes,
+            wall_time: self.wall_time,
+            cpu_time: self.cpu_time,
+            disk: self.disk,
+            output: self.output,
+            network: self.network,
+        }
+    }
+}
+
+impl PermitFlags {
+    pub(crate) fn local(&self, policies: Option<PathBuf>, inputs: Vec<PathBuf>) -> LocalRun {
+        let releases = self.release.iter().copied().map(Permit::Release);
+        LocalRun {
+            policies,
+            trace: false,
+            inputs,
+            read: self.read.clone(),
+            write: self.write.clone(),
+            execute: self.exec.clone(),
+            tools: self.tool.clone(),
+            registries: self.allow_registry.clone(),
+            permits: self.allow_host.iter().cloned().chain(releases).collect(),
+        }
+    }
+
+    pub(crate) fn first_given(&self) -> Option<&'static str> {
         [
-            ("--policies", self.policies.is_some()),
-            ("--trace", self.trace),
-            ("--read", !self.permits.read.is_empty()),
-            ("--write", !self.permits.write.is_empty()),
-            ("--exec", !self.permits.exec.is_empty()),
-            ("--release", !self.permits.release.is_empty()),
-            ("--tool", !self.permits.tool.is_empty()),
-            ("--allow-host", !self.permits.allow_host.is_empty()),
-            ("--allow-registry", !self.permits.allow_registry.is_empty()),
+            ("--read", !self.read.is_empty()),
+            ("--write", !self.write.is_empty()),
+            ("--exec", !self.exec.is_empty()),
+            ("--release", !self.release.is_empty()),
+            ("--tool", !self.tool.is_empty()),
+            ("--allow-host", !self.allow_host.is_empty()),
+            ("--allow-registry", !self.allow_registry.is_empty()),
         ]
         .into_iter()
         .find_map(|(flag, given)| given.then_some(flag))

@@ -18,8 +18,8 @@ use stockade_protocol::run::{RunEvent, RunId, RunInput, RunRequest, RunResult, S
 use stockade_protocol::transfer::Delivery;
 use tokio::sync::mpsc;
 
-pub(crate) use args::{Args, key_and_value};
-pub(crate) use remote::follow;
+pub(crate) use args::{Args, LimitFlags, PermitFlags, key_and_value};
+pub(crate) use remote::{follow, show_events};
 
 use crate::print;
 
@@ -126,7 +126,7 @@ fn attach(
     outcome
 }
 
-fn report(result: &RunResult, json: bool) -> ExitCode {
+pub(crate) fn report(result: &RunResult, json: bool) -> ExitCode {
     if json {
         if let Err(error) = print::json(result) {
             print::error(&*error);

@@ -41,6 +41,7 @@ pub(super) fn receive(
                 delivery.output(piece);
             }
             RunEvent::Patch(piece) => delivery.patch(piece),
+            RunEvent::Opened(_) => {}
         }
     }
     collected.undelivered = delivery.finish().err();

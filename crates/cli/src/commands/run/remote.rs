@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use miette::IntoDiagnostic;
 use stockade_control_plane::{Client, Error};
-use stockade_protocol::run::{RunId, RunRequest, RunResult, Status};
+use stockade_protocol::run::{RunEvent, RunId, RunRequest, RunResult, Status};
 use stockade_protocol::transfer::Delivery;
 use tokio::sync::mpsc;
 
@@ -94,18 +94,25 @@ pub(super) fn run_or(
 
 /// Prints a run's output and its result, as `run` does.
 pub(crate) async fn follow(client: &Client, id: RunId, json: bool) -> miette::Result<ExitCode> {
+    let result = show_events(json, async |events| Ok(client.follow(id, events).await?)).await?;
+    Ok(report(&result, json))
+}
+
+/// Prints the output of something that goes on elsewhere, or with `collect` puts it in the result.
+pub(crate) async fn show_events(
+    collect: bool,
+    source: impl AsyncFnOnce(mpsc::Sender<RunEvent>) -> miette::Result<RunResult>,
+) -> miette::Result<RunResult> {
     let (events, received) = mpsc::channel(4);
-    let output =
-        tokio::task::spawn_blocking(move || output::receive(received, json, Delivery::default()));
-    let result = client.follow(id, events).await?;
+    let output = tokio::task::spawn_blocking(move || {
+        output::receive(received, collect, Delivery::default())
+    });
+    let result = source(events).await?;
     let collected = output.await.into_diagnostic()?.into_diagnostic()?;
-    if result.truncated && !json {
-        crate::print::message("the node has not kept all of this run's output");
+    if result.truncated && !collect {
+        crate::print::message("not all of this output was kept");
     }
-    Ok(report(
-        &result.with_streams(collected.stdout, collected.stderr),
-        json,
-    ))
+    Ok(result.with_streams(collected.stdout, collected.stderr))
 }
 
 fn failure(error: Error) -> Failure {
@@ -114,17 +121,5 @@ fn failure(error: Error) -> Failure {
 }
 
 fn describe(error: Error) -> (Status, String) {
-    let wrong = error.status.is_client_error() && error.status.as_u16() != 429;
-    let hint = error
-        .hint
-        .map(|hint| format!("\nhint: {hint}"))
-        .unwrap_or_default();
-    (
-        if wrong {
-            Status::Invalid
-        } else {
-            Status::Error
-        },
-        error.message + &hint,
-    )
+    (error.run_status(), error.with_hint())
 }

@@ -2,7 +2,7 @@
 
 mod outputs;
 mod patch;
-mod place;
+pub mod place;
 mod secrets;
 mod typed;
 mod uploads;

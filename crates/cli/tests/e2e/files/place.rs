@@ -104,11 +104,7 @@ impl Place {
     /// `stockade run FLAGS -- bash -c SCRIPT`.
     pub fn command(&self, flags: &[&str], script: &str) -> Command {
         let mut command = self.stockade();
-        command.arg("run").args(
-            self.policies
-                .iter()
-                .flat_map(|folder| ["--policies", folder]),
-        );
+        command.arg("run").args(self.policy_flags());
         command.args(flags).args(["--", "bash", "-c", script]);
         command
     }
@@ -117,7 +113,14 @@ impl Place {
         self.command(flags, script).finish()
     }
 
-    fn configured(&self, mut command: Command) -> Command {
+    /// What a command that starts a task needs to find the policy.
+    pub fn policy_flags(&self) -> Vec<&str> {
+        let folders = self.policies.iter();
+        folders.flat_map(|folder| ["--policies", folder]).collect()
+    }
+
+    /// Any program, with the settings of this place.
+    pub fn configured(&self, mut command: Command) -> Command {
         let exports = fs::read_to_string(self.path("data/env")).unwrap_or_default();
         let settings = exports
             .lines()

@@ -117,13 +117,19 @@ impl Comparison<'_> {
         if !path.has_room() {
             return self.unfit(path, too_deep());
         }
-        versions[1].map(make_readable).transpose()?;
+        self.make_readable(versions[1])?;
         let [old, new] = versions.map(|entry| entry.map(Entry::open_folder).transpose());
         self.folders(Some(path), [old?.as_ref(), new?.as_ref()], ignored)
     }
 
+    fn make_readable(&self, entry: Option<&Entry<'_>>) -> io::Result<()> {
+        entry
+            .filter(|_| !self.collector.orders.live)
+            .map_or(Ok(()), make_readable)
+    }
+
     fn files(&mut self, path: &RelativePath, versions: Versions<&Entry<'_>>) -> io::Result<()> {
-        versions[1].map(make_readable).transpose()?;
+        self.make_readable(versions[1])?;
         if let [Some(old), Some(new)] = versions
             && is_same(old, new)?
         {

@@ -33,6 +33,10 @@ pub(super) struct Orders {
     pub(super) secrets: Vec<(String, String)>,
     /// What is left of the `output` limit.
     pub(super) room: u64,
+    /// Whether the caller wants the patch.
+    pub(super) patch: bool,
+    /// Whether the task still runs. Then only the patch is made, and no mode is changed.
+    pub(super) live: bool,
     /// Whether the caller wants the content of outputs.
     pub(super) deliver: bool,
     /// Paths in the workspace that the task could not read, and that stay out of the patch.
@@ -123,9 +127,18 @@ impl Collector {
         let open = |descriptor| {
             rustix::fs::fchmod(&descriptor, Mode::RWXU).map(|()| Folder::from(descriptor))
         };
-        if let Some(original) = original {
-            changes::collect(self, &original.into(), &open(workspace)?)?;
+        let live = self.orders.live;
+        if let Some(original) = original.filter(|_| self.orders.patch) {
+            let workspace = if live {
+                workspace.into()
+            } else {
+                open(workspace)?
+            };
+            changes::collect(self, &original.into(), &workspace)?;
             self.report(Report::PatchDone)?;
+        }
+        if live {
+            return Ok(());
         }
         outputs::collect(self, &open(output)?)
     }

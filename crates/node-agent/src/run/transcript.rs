@@ -13,7 +13,7 @@ use tokio::sync::watch;
 const ENTRY_BYTES: usize = 64;
 const RESULT_ENTRY_BYTES: usize = 512;
 
-pub(super) struct Transcript {
+pub(crate) struct Transcript {
     limit: usize,
     state: watch::Sender<State>,
 }
@@ -30,12 +30,12 @@ struct State {
 
 impl Transcript {
     /// Keeps the last `limit` bytes of stdout and stderr.
-    pub(super) fn new(limit: usize) -> Self {
+    pub(crate) fn new(limit: usize) -> Self {
         let state = watch::Sender::default();
         Self { limit, state }
     }
 
-    pub(super) fn record(&self, event: &RunEvent) {
+    pub(crate) fn record(&self, event: &RunEvent) {
         // A copy, since a short chunk may be part of a long buffer.
         let (length, copy) = match event {
             RunEvent::Stdout(bytes) => {
@@ -44,6 +44,7 @@ impl Transcript {
             RunEvent::Stderr(bytes) => {
                 (bytes.len(), RunEvent::Stderr(Bytes::copy_from_slice(bytes)))
             }
+            RunEvent::Opened(id) => (0, RunEvent::Opened(*id)),
             RunEvent::Output(_) | RunEvent::Patch(_) => return,
         };
         self.state.send_modify(|state| {
@@ -56,22 +57,22 @@ impl Transcript {
         });
     }
 
-    pub(super) fn finish(&self, result: RunResult) {
+    pub(crate) fn finish(&self, result: RunResult) {
         self.state.send_modify(|state| {
             state.bytes += (2 + result.outputs.len() + result.denials.len()) * RESULT_ENTRY_BYTES;
             state.result = Some(result);
         });
     }
 
-    pub(super) fn is_finished(&self) -> bool {
+    pub(crate) fn is_finished(&self) -> bool {
         self.state.borrow().result.is_some()
     }
 
-    pub(super) fn bytes(&self) -> usize {
+    pub(crate) fn bytes(&self) -> usize {
         self.state.borrow().bytes
     }
 
-    pub(super) fn follow(&self) -> Follower {
+    pub(crate) fn follow(&self) -> Follower {
         Follower {
             state: self.state.subscribe(),
             position: 0,
@@ -81,7 +82,7 @@ impl Transcript {
 }
 
 /// A reader that never slows the task. If it falls behind, its result says `truncated`.
-pub(super) struct Follower {
+pub(crate) struct Follower {
     state: watch::Receiver<State>,
     position: usize,
     missed: bool,
@@ -89,7 +90,7 @@ pub(super) struct Follower {
 
 impl Follower {
     /// The next event, or after the last one the result.
-    pub(super) async fn next(&mut self) -> Option<RunFrame> {
+    pub(crate) async fn next(&mut self) -> Option<RunFrame> {
         let position = self.position;
         let has_news =
             |state: &State| position < state.dropped + state.events.len() || state.result.is_some();

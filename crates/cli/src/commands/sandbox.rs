@@ -1,0 +1,248 @@
+//! `stockade sandbox`.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use miette::{Context, IntoDiagnostic, miette};
+use stockade_agents::{Backend, holder};
+use stockade_control_plane::Client;
+use stockade_policy::TimeSpan;
+use stockade_protocol::open::{Entry, EntryKind, Exec, Operation};
+use stockade_protocol::run::{RunId, RunInput, RunRequest, RunResult};
+use stockade_protocol::transfer::CHUNK_BYTES;
+use tokio::sync::mpsc;
+
+use super::run::{self, key_and_value};
+use super::setup::Setup;
+use crate::print;
+use crate::remote::{Format, block_on, duration};
+
+/// Standard input for a command travels inside its request.
+const MOST_STDIN_BYTES: u64 = 256 << 10;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Open a sandbox, and print its id
+    Create(Box<Create>),
+    /// Run a command in a sandbox
+    Exec(ExecArgs),
+    /// Follow a background command to its end
+    Wait { sandbox: RunId, command: RunId },
+    /// Signal a background command
+    Kill {
+        sandbox: RunId,
+        command: RunId,
+        /// The signal's number
+        #[arg(long, value_name = "N", default_value_t = 9)]
+        signal: u8,
+    },
+    /// Put a file in a sandbox
+    Write {
+        sandbox: RunId,
+        path: String,
+        /// The file of this host to copy [default: standard input]
+        from: Option<PathBuf>,
+    },
+    /// Print a sandbox's file, once it is scanned
+    Read { sandbox: RunId, path: String },
+    /// List a sandbox's folder
+    Ls {
+        sandbox: RunId,
+        #[arg(default_value = ".")]
+        path: String,
+    },
+    /// Remove a sandbox's file, or a folder with all in it
+    Rm { sandbox: RunId, path: String },
+    /// Print the changes to /workspace, once they are scanned, as a patch for `git apply`
+    Diff { sandbox: RunId },
+    /// Destroy a sandbox
+    Close { sandbox: RunId },
+}
+
+#[derive(clap::Args)]
+struct Create {
+    /// The task whose grant and limits the sandbox gets [default: shell]
+    #[arg(long, value_name = "NAME")]
+    task: Option<String>,
+    /// Be the sandbox's holder
+    #[arg(long, hide = true)]
+    hold: bool,
+    #[command(flatten)]
+    setup: Setup,
+}
+
+#[derive(clap::Args)]
+struct ExecArgs {
+    sandbox: RunId,
+    /// A variable for this command
+    #[arg(long, value_name = "K=V", value_parser = key_and_value)]
+    env: Vec<(String, String)>,
+    /// The folder in which it starts
+    #[arg(long, value_name = "PATH")]
+    cwd: Option<String>,
+    /// Kill it after this time, and keep the sandbox
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    timeout: Option<Duration>,
+    /// Give it this standard input, up to 256KiB of text
+    #[arg(short = 'i', long)]
+    stdin: bool,
+    /// Print the command's id and leave it running, for `wait` and `kill`
+    #[arg(long)]
+    background: bool,
+    /// The command and its arguments
+    #[arg(value_name = "COMMAND", required = true, trailing_var_arg = true)]
+    command: Vec<String>,
+}
+
+pub(crate) fn main(Args { command, format }: Args) -> miette::Result<ExitCode> {
+    let (content, input) = mpsc::channel(4);
+    let (sandbox, operation) = match command {
+        Command::Create(args) => return create(&args, format),
+        Command::Exec(args) => (args.sandbox, Operation::Exec(args.into_exec()?)),
+        Command::Wait { sandbox, command } => (sandbox, Operation::Wait { command }),
+        Command::Kill {
+            sandbox,
+            command,
+            signal,
+        } => (sandbox, Operation::Signal { command, signal }),
+        Command::Write {
+            sandbox,
+            path,
+            from,
+        } => {
+            let source = open_source(from)?;
+            std::thread::spawn(move || send(source, &content));
+            (sandbox, Operation::Write { path, text: None })
+        }
+        Command::Read { sandbox, path } => (sandbox, Operation::Read { path }),
+        Command::Ls { sandbox, path } => (sandbox, Operation::List { path }),
+        Command::Rm { sandbox, path } => (sandbox, Operation::Remove { path }),
+        Command::Diff { sandbox } => (sandbox, Operation::Diff),
+        Command::Close { sandbox } => (sandbox, Operation::Close),
+    };
+    let fleet = Client::from_env()?.map(|client| Backend::fleet(client, Vec::new()));
+    let collect = format.json || matches!(operation, Operation::List { .. });
+    let asked = operation.clone();
+    let result = block_on(run::show_events(collect, async |events| match fleet {
+        Some(fleet) => Ok(fleet.operate(sandbox, asked, input, events).await),
+        None => Ok(holder::operate(sandbox, asked, input, events).await),
+    }))??;
+    report(&operation, result, format)
+}
+
+fn create(args: &Create, format: Format) -> miette::Result<ExitCode> {
+    if args.hold {
+        block_on(holder::hold(args.setup.local()))?.into_diagnostic()?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let request = RunRequest {
+        task: args.task.clone(),
+        ..args.setup.request()
+    };
+    let opened = match args.setup.fleet()? {
+        Some(fleet) => block_on(fleet.open(request))?.map(|opened| opened.id),
+        None => block_on(holder::launch(request))?,
+    };
+    match opened {
+        Ok(id) => format.value(&serde_json::json!({ "id": id }), id.to_string()),
+        Err(result) => Ok(run::report(&result, format.json)),
+    }
+}
+
+fn report(
+    operation: &Operation,
+    mut result: RunResult,
+    format: Format,
+) -> miette::Result<ExitCode> {
+    match operation {
+        _ if result.exit_code != Some(0) => {}
+        Operation::Exec(exec) if exec.background => {
+            return format.value(&result, result.id.to_string());
+        }
+        Operation::List { .. } => {
+            let entries: Vec<Entry> = serde_json::from_str(&result.stdout).into_diagnostic()?;
+            return format.list(&entries, ["NAME", "BYTES"], |entry| match entry.kind {
+                EntryKind::File => [entry.name.clone(), entry.bytes.to_string()],
+                EntryKind::Folder => [format!("{}/", entry.name), String::new()],
+                EntryKind::Link | EntryKind::Other => [entry.name.clone(), String::new()],
+            });
+        }
+        // Nobody asked for the files that are left, so one that would be withheld is no failure.
+        Operation::Close if format.json => return print::json(&result).map(|()| ExitCode::SUCCESS),
+        Operation::Close => (result.outputs, result.denials) = Default::default(),
+        _ => {}
+    }
+    Ok(run::report(&result, format.json))
+}
+
+impl ExecArgs {
+    fn into_exec(self) -> miette::Result<Exec> {
+        let mut stdin = String::new();
+        if self.stdin {
+            let read = io::stdin()
+                .take(MOST_STDIN_BYTES + 1)
+                .read_to_string(&mut stdin);
+            if !read.is_ok_and(|bytes| bytes as u64 <= MOST_STDIN_BYTES) {
+                let help = "put it in a file with `stockade sandbox write`";
+                return Err(miette!(
+                    help = help,
+                    "standard input is not text of up to 256KiB"
+                ));
+            }
+        }
+        Ok(Exec {
+            id: None,
+            argv: self.command,
+            env: self.env.into_iter().collect(),
+            cwd: self.cwd,
+            stdin,
+            timeout: self.timeout.map(|time| TimeSpan(time.as_millis() as u64)),
+            background: self.background,
+        })
+    }
+}
+
+fn open_source(path: Option<PathBuf>) -> miette::Result<Box<dyn Read + Send>> {
+    let Some(path) = path else {
+        return Ok(Box::new(io::stdin()));
+    };
+    let file = File::open(&path).into_diagnostic();
+    Ok(Box::new(
+        file.wrap_err_with(|| format!("cannot read {path:?}"))?,
+    ))
+}
+
+/// Only content that was read to its end is followed by `StdinClosed`.
+fn send(mut source: impl Read, content: &mpsc::Sender<RunInput>) -> Option<()> {
+    loop {
+        let mut chunk = Vec::new();
+        let read = source
+            .by_ref()
+            .take(CHUNK_BYTES as u64)
+            .read_to_end(&mut chunk);
+        match read
+            .inspect_err(|error| print::message(format_args!("cannot read the content: {error}")))
+        {
+            Ok(0) => return content.blocking_send(RunInput::StdinClosed).ok(),
+            Ok(_) => content.blocking_send(RunInput::Stdin(chunk.into())).ok()?,
+            Err(_) => {
+                return content
+                    .blocking_send(RunInput::Cancel {
+                        reason: String::new(),
+                    })
+                    .ok();
+            }
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! What `sandbox create`, `mcp` and `frames` share: the flags that say where and how tasks run.
+
+use std::path::PathBuf;
+
+use miette::miette;
+use stockade_agents::Backend;
+use stockade_control_plane::Client;
+use stockade_policy::TimeSpan;
+use stockade_protocol::open::Open;
+use stockade_protocol::run::RunRequest;
+
+use super::run::{LimitFlags, PermitFlags, key_and_value};
+use crate::remote::duration;
+
+#[derive(clap::Args)]
+pub(crate) struct Setup {
+    /// The policy folder; without it, the built-in policy applies
+    #[arg(long, value_name = "DIR")]
+    policies: Option<PathBuf>,
+    /// A file, or a folder's contents, to put in /workspace; the original never changes
+    #[arg(long = "in", value_name = "PATH")]
+    inputs: Vec<PathBuf>,
+    /// A variable for every free command
+    #[arg(long, value_name = "K=V", value_parser = key_and_value)]
+    env: Vec<(String, String)>,
+    /// The folder in which free commands start [default: /workspace]
+    #[arg(long, value_name = "PATH")]
+    cwd: Option<String>,
+    /// End a sandbox that has not been used for this long [default: 5m]
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    idle_time: Option<std::time::Duration>,
+    /// On a fleet, use only nodes that have this label
+    #[arg(long, value_name = "LABEL=VALUE", value_parser = key_and_value)]
+    on: Vec<(String, String)>,
+    #[command(flatten)]
+    limits: LimitFlags,
+    #[command(flatten)]
+    permits: PermitFlags,
+}
+
+impl Setup {
+    /// The request for an open sandbox of the default task.
+    pub(crate) fn request(&self) -> RunRequest {
+        let idle_time = self.idle_time.map(|time| TimeSpan(time.as_millis() as u64));
+        RunRequest {
+            env: self.env.iter().cloned().collect(),
+            cwd: self.cwd.clone(),
+            limits: self.limits.overrides(),
+            on: self.on.iter().cloned().collect(),
+            open: Some(Open { idle_time }),
+            ..RunRequest::default()
+        }
+    }
+
+    /// The fleet that the environment names, if it names one.
+    pub(crate) fn fleet(&self) -> miette::Result<Option<Backend>> {
+        let local_flag = self
+            .policies
+            .as_ref()
+            .map(|_| "--policies")
+            .or(self.permits.first_given());
+        match (Client::from_env()?, local_flag) {
+            (None, _) if self.on.is_empty() => Ok(None),
+            (None, _) => Err(miette!(
+                help = "set STOCKADE_SERVER",
+                "--on needs a control plane"
+            )),
+            (Some(client), None) => Ok(Some(Backend::fleet(client, self.inputs.clone()))),
+            (Some(_), Some(flag)) => Err(miette!(
+                help = "unset STOCKADE_SERVER to run on this host",
+                "{flag} cannot be used with a control plane, whose policy alone decides"
+            )),
+        }
+    }
+
+    /// This host. No thread may exist yet.
+    pub(crate) fn local(&self) -> Result<Backend, String> {
+        let flags = self
+            .permits
+            .local(self.policies.clone(), self.inputs.clone());
+        Backend::local(flags).map_err(|error| error.with_hint())
+    }
+}

@@ -1,0 +1,143 @@
+//! The Python SDK and `stockade mcp`: the tests in `sdk/python/tests`, and the wheel.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use crate::files::place::Place;
+use crate::harness::{Decoys, Finish, binary};
+
+fn repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .ancestors()
+        .nth(2)
+        .unwrap()
+        .join(path)
+}
+
+/// A program that `cargo xtask test` has installed.
+pub fn tool(name: &str) -> PathBuf {
+    repository("target/test-tools/bin").join(name)
+}
+
+/// This host, under the built-in policy and that of the Python tests.
+fn place() -> Place {
+    let place = Place::local("");
+    for folder in ["policies/builtin", "sdk/python/tests/policy"] {
+        for file in fs::read_dir(repository(folder))
+            .unwrap()
+            .map(Result::unwrap)
+        {
+            let name = format!("policies/{}", file.file_name().display());
+            place.decoys.file(&name, fs::read(file.path()).unwrap());
+        }
+    }
+    place
+}
+
+/// A Python interpreter with the settings of a place, and the binary under test on its `PATH`.
+fn python(place: &Place, interpreter: &Path) -> Command {
+    let path = format!("{}:/usr/bin:/bin", binary().parent().unwrap().display());
+    let mut command = Command::new(interpreter);
+    command
+        .env_clear()
+        .env("PATH", path)
+        .env("PYTHONDONTWRITEBYTECODE", "1");
+    place.configured(command)
+}
+
+fn pytest(place: &Place, files: &[&str]) {
+    python(place, &tool("python"))
+        .args([
+            "-m",
+            "pytest",
+            "-q",
+            "-p",
+            "no:cacheprovider",
+            "-p",
+            "anyio.pytest_plugin",
+        ])
+        .args(["-W", "error", "--basetemp", &place.path("pytest")])
+        .args(files)
+        .current_dir(repository("sdk/python/tests"))
+        .env("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+        .env("STOCKADE_TEST_POLICIES", place.path("policies"))
+        .finish()
+        .ok();
+}
+
+#[test]
+fn the_sdk_works_locally() {
+    pytest(&place(), &["test_sdk.py", "test_examples.py"]);
+}
+
+#[test]
+fn the_sdk_works_on_a_fleet() {
+    pytest(&place().with_fleet(), &["test_sdk.py", "test_retries.py"]);
+}
+
+#[test]
+fn the_official_mcp_client_works_locally() {
+    pytest(&place(), &["test_mcp.py"]);
+}
+
+#[test]
+fn the_official_mcp_client_works_on_a_fleet() {
+    pytest(&place().with_fleet(), &["test_mcp.py"]);
+}
+
+#[test]
+fn the_wheel_analyses_a_csv_from_a_fresh_venv() {
+    let outside = Decoys::new();
+    let run = |command: &mut Command| command.finish().ok().to_owned();
+    let build = [
+        "build",
+        "--target",
+        "wheel",
+        "--directory",
+        &outside.path(""),
+    ];
+    let wheel = outside.path(&format!(
+        "stockade-{}-py3-none-any.whl",
+        env!("CARGO_PKG_VERSION")
+    ));
+    run(Command::new(tool("hatchling"))
+        .args(build)
+        .current_dir(repository("sdk/python")));
+    run(Command::new("/usr/bin/python3").args([
+        "-m",
+        "venv",
+        "--without-pip",
+        &outside.path("venv"),
+    ]));
+    let interpreter = PathBuf::from(outside.path("venv/bin/python"));
+    let install = ["install", "--quiet", "--no-compile", &wheel];
+    run(Command::new(tool("pip"))
+        .arg("--python")
+        .arg(&interpreter)
+        .args(install));
+
+    let example = fs::read(repository("sdk/python/examples/analyse_csv.py")).unwrap();
+    outside.file("analyse.py", example);
+    outside.file("sales.csv", "region,amount\nnorth,1\nsouth,5\nnorth,2\n");
+    for (place, result) in [
+        (Place::builtin(), "local.csv"),
+        (Place::builtin().with_fleet(), "fleet.csv"),
+    ] {
+        run(python(&place, &interpreter)
+            .args(["analyse.py", "sales.csv", result])
+            .current_dir(outside.path("")));
+        assert_eq!(
+            fs::read_to_string(outside.path(result)).unwrap(),
+            "south,5\nnorth,3\n"
+        );
+        if place.is_fleet() {
+            let runs = place
+                .stockade()
+                .args(["runs", "list", "--json"])
+                .finish()
+                .json();
+            assert_eq!(runs[0]["task"], "shell");
+        }
+    }
+}

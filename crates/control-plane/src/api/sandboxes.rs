@@ -1,0 +1,171 @@
+//! Routes for sandboxes that stay open. Each is also a run, and the routes for runs apply to it.
+
+use axum::{
+    Extension, Json,
+    body::Body,
+    extract::{Path, Query, State},
+    http::{HeaderMap, StatusCode},
+    response::{IntoResponse, Response},
+};
+use futures_util::StreamExt;
+use serde::Deserialize;
+use stockade_protocol::{
+    link::RunFrame,
+    offer::Offer,
+    open::Operation,
+    run::{RunEvent, RunId, RunInput, RunRequest, RunResult},
+    transfer::CHUNK_BYTES,
+};
+use tokio::sync::mpsc;
+use utoipa::{IntoParams, ToSchema};
+
+use super::{
+    Shared,
+    runs::{collect, frames, idempotency_key, visible},
+};
+use crate::{
+    error::{Error, Result},
+    runs::{self, RunStream},
+    wire::{Principal, Run, RunMode},
+};
+
+/// How an operation is answered.
+#[derive(Clone, Copy, Default, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+enum Mode {
+    /// With the result, once it has ended.
+    #[default]
+    Wait,
+    /// With frames.
+    Stream,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+pub(super) struct OperationOptions {
+    /// How to answer. By default, with the result.
+    #[param(inline)]
+    mode: Option<Mode>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+pub(super) struct FileOptions {
+    /// The file. A relative path starts at the sandbox's working directory.
+    path: String,
+    /// How to answer. By default, with the result.
+    #[param(inline)]
+    mode: Option<Mode>,
+}
+
+/// The tasks that the caller may run.
+#[utoipa::path(get, path = "/v1/tasks", responses((status = 200, description = "The tasks", body = Vec<Offer>)))]
+pub(super) async fn list_tasks(
+    State(plane): Shared,
+    Extension(principal): Extension<Principal>,
+) -> Result<Json<Vec<Offer>>> {
+    runs::offers(&plane, principal).await.map(Json)
+}
+
+/// Opens a sandbox for a task. The request has no command.
+#[utoipa::path(
+    post,
+    path = "/v1/sandboxes",
+    params(("Idempotency-Key" = Option<String>, Header, description = "A retry with the same key gets the first sandbox")),
+    request_body = RunRequest,
+    responses(
+        (status = 201, description = "The run whose sandbox is open", body = Run),
+        (status = 200, description = "Why it did not open", body = RunResult),
+    ),
+)]
+pub(super) async fn create_sandbox(
+    State(plane): Shared,
+    Extension(principal): Extension<Principal>,
+    headers: HeaderMap,
+    Json(mut request): Json<RunRequest>,
+) -> Result<Response> {
+    request.open.get_or_insert_default();
+    let key = idempotency_key(&headers)?;
+    let mut stream = runs::start(
+        plane.clone(),
+        principal.clone(),
+        request,
+        RunMode::Background,
+        key,
+    )
+    .await?;
+    while let Some(frame) = stream.frames.recv().await {
+        match frame {
+            RunFrame::Event(RunEvent::Opened(_)) => {
+                let run = visible(&plane, &principal, stream.id, &[]).await?;
+                return Ok((StatusCode::CREATED, Json(run)).into_response());
+            }
+            RunFrame::Finished(result) => return Ok(Json(result).into_response()),
+            _ => {}
+        }
+    }
+    Err(Error::unavailable(format_args!(
+        "the state of sandbox {} could not be read",
+        stream.id
+    )))
+}
+
+/// Does one thing in one of the caller's sandboxes.
+#[utoipa::path(
+    post,
+    path = "/v1/sandboxes/{id}/operations",
+    params(("id" = String, Path), OperationOptions),
+    request_body = Operation,
+    responses((status = 200, description = "The result, whatever its status; or frames", content((RunResult = "application/json"), ("application/vnd.stockade.frames")))),
+)]
+pub(super) async fn operate_sandbox(
+    State(plane): Shared,
+    Extension(principal): Extension<Principal>,
+    Path(id): Path<RunId>,
+    Query(options): Query<OperationOptions>,
+    Json(operation): Json<Operation>,
+) -> Result<Response> {
+    let run = visible(&plane, &principal, id, &[]).await?;
+    let stream = runs::operate(&plane, run, operation, mpsc::channel(1).1).await?;
+    answer(stream, options.mode).await
+}
+
+/// Replaces a file in one of the caller's sandboxes with the request's body.
+#[utoipa::path(
+    put,
+    path = "/v1/sandboxes/{id}/file",
+    params(("id" = String, Path), FileOptions),
+    request_body(content_type = "application/octet-stream"),
+    responses((status = 200, description = "The result, whatever its status; or frames", content((RunResult = "application/json"), ("application/vnd.stockade.frames")))),
+)]
+pub(super) async fn write_file(
+    State(plane): Shared,
+    Extension(principal): Extension<Principal>,
+    Path(id): Path<RunId>,
+    Query(FileOptions { path, mode }): Query<FileOptions>,
+    body: Body,
+) -> Result<Response> {
+    let run = visible(&plane, &principal, id, &[]).await?;
+    let (content, unsent) = mpsc::channel(4);
+    let stream = runs::operate(&plane, run, Operation::Write { path, text: None }, unsent).await?;
+    // The body is read to its end even after a refusal: most clients hear nothing before that.
+    let mut body = body.into_data_stream();
+    while let Some(bytes) = body.next().await {
+        let mut bytes = bytes.or(Err(Error::invalid("the file's content was cut off")))?;
+        while !bytes.is_empty() {
+            let chunk = bytes.split_to(bytes.len().min(CHUNK_BYTES));
+            content.send(RunInput::Stdin(chunk)).await.ok();
+        }
+    }
+    content.send(RunInput::StdinClosed).await.ok();
+    answer(stream, mode).await
+}
+
+async fn answer(stream: RunStream, mode: Option<Mode>) -> Result<Response> {
+    Ok(match mode.unwrap_or_default() {
+        Mode::Wait => collect(stream).await?.into_response(),
+        Mode::Stream => frames(stream),
+    })
+}

@@ -1,0 +1,58 @@
+//! Open sandboxes through a control plane. One is opened by a run whose request has `open`.
+
+use std::io;
+
+use reqwest::{Body, Method};
+use stockade_protocol::{
+    offer::Offer,
+    open::Operation,
+    run::{RunEvent, RunId, RunInput, RunResult},
+};
+use tokio::sync::mpsc;
+
+use super::{
+    Client,
+    runs::{frames, pass_events},
+};
+use crate::error::{Error, Result};
+
+impl Client {
+    /// The tasks that the caller may run.
+    pub async fn tasks(&self) -> Result<Vec<Offer>> {
+        self.json(self.get(&["tasks"])).await
+    }
+
+    /// Does one thing in an open sandbox. Only a write without `text` reads `input`.
+    pub async fn operate(
+        &self,
+        sandbox: RunId,
+        operation: Operation,
+        input: mpsc::Receiver<RunInput>,
+        events: mpsc::Sender<RunEvent>,
+    ) -> Result<RunResult> {
+        let id = sandbox.to_string();
+        let request = match operation {
+            Operation::Write { path, text: None } => self
+                .request(Method::PUT, &["sandboxes", &id, "file"])
+                .query(&[("path", path)])
+                .body(content(input)),
+            operation => self
+                .post(&["sandboxes", &id, "operations"])
+                .json(&operation),
+        };
+        let response = self.send(request.query(&[("mode", "stream")])).await?;
+        let result = pass_events(&mut frames(response), &events).await?;
+        result.ok_or_else(|| Error::unavailable("the output could not be written"))
+    }
+}
+
+/// A body that fails, and does not merely end, if the input is cut off.
+fn content(mut input: mpsc::Receiver<RunInput>) -> Body {
+    Body::wrap_stream(futures_util::stream::poll_fn(move |context| {
+        input.poll_recv(context).map(|message| match message {
+            Some(RunInput::Stdin(bytes)) => Some(Ok(bytes)),
+            Some(RunInput::StdinClosed) => None,
+            _ => Some(Err(io::Error::from(io::ErrorKind::UnexpectedEof))),
+        })
+    }))
+}

@@ -1,0 +1,89 @@
+//! Passes operations to open sandboxes, and says which tasks a caller may run.
+
+use stockade_protocol::{
+    link::{Call, RunFrame},
+    offer::Offer,
+    open::{self, Operation},
+    quic::Channel,
+    run::{RunInput, RunRequest, RunResult, Status},
+};
+use tokio::sync::mpsc;
+
+use super::{FRAMES_AHEAD, RunStream, relay::link_of, requester};
+use crate::{
+    error::Result,
+    nodes,
+    plane::Plane,
+    wire::{Principal, Run},
+};
+
+/// Starts an operation in a run's sandbox. Dropping the stream gives it up.
+pub(crate) async fn operate(
+    plane: &Plane,
+    run: Run,
+    operation: Operation,
+    input: mpsc::Receiver<RunInput>,
+) -> Result<RunStream> {
+    let link = link_of(plane, &run)?;
+    // The node of a run that was lost may be back, with the sandbox still open.
+    let ended = run.result.filter(|result| result.status != Status::Lost);
+    let (Some(link), None) = (link, &ended) else {
+        return Ok(RunStream::of(match ended {
+            Some(result) if matches!(operation, Operation::Close) => result,
+            ended => {
+                let reason = ended.and_then(|result| result.message);
+                open::not_open(run.id, &run.node, reason.as_deref())
+            }
+        }));
+    };
+    let Channel { writer, reader } = Channel::open(&link.connection, Call::Operate(run.id)).await?;
+    let (caller, stream) = RunStream::new(run.id);
+    tokio::spawn(async move {
+        let (events, mut unsent) = mpsc::channel(FRAMES_AHEAD);
+        let pass_events = async {
+            while let Some(event) = unsent.recv().await {
+                caller.send(RunFrame::Event(event)).await.ok();
+            }
+        };
+        let ask = async {
+            tokio::join!(
+                open::ask(reader, writer, operation, input, events),
+                pass_events
+            )
+            .0
+        };
+        let outcome = tokio::select! {
+            outcome = ask => outcome,
+            () = caller.closed() => return,
+        };
+        let result = outcome.unwrap_or_else(|error| {
+            let message = format!(
+                "contact with {} failed, and the operation may have been done: {error}",
+                run.node
+            );
+            RunResult::refused(run.id, run.task, run.node, 0, Status::Error, message)
+        });
+        caller.send(RunFrame::Finished(Box::new(result))).await.ok();
+    });
+    Ok(stream)
+}
+
+/// The tasks that the released revision lets a caller run on some node, and that are not blocked.
+pub(crate) async fn offers(plane: &Plane, principal: Principal) -> Result<Vec<Offer>> {
+    let requester = requester(principal, &RunRequest::default())?;
+    let (snapshot, nodes) = (plane.refresh().await?, nodes::members(plane).await?);
+    let list = move || {
+        let policies = snapshot.stable.policies.iter();
+        let mut offers: Vec<_> = policies
+            .flat_map(|policies| Offer::list(policies, &requester.caller(), &nodes))
+            .collect();
+        let blocks = &snapshot.state.blocks;
+        offers.retain(|offer| {
+            blocks
+                .iter()
+                .all(|block| block.stops(&requester, &offer.name).is_none())
+        });
+        offers
+    };
+    Ok(tokio::task::spawn_blocking(list).await?)
+}

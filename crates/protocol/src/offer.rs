@@ -1,0 +1,131 @@
+//! The tasks that a caller may run, described for a program or a model.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+use stockade_policy::{Caller, Command, Decider, Limits, Node, Param, ParamType, PolicySet};
+use utoipa::ToSchema;
+
+/// One task that the caller may run.
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize, ToSchema)]
+pub struct Offer {
+    /// Its name.
+    pub name: String,
+    /// What it is for.
+    pub description: Option<String>,
+    /// A JSON Schema of its parameters. Null when it takes a free command.
+    #[schema(value_type = Option<Object>)]
+    pub params: Option<Map<String, Value>>,
+    /// Its limits.
+    #[schema(value_type = BTreeMap<String, u64>)]
+    pub limits: Limits,
+    /// The hosts that some permit lets it reach. A forbid or a condition may narrow that.
+    pub hosts: BTreeSet<String>,
+    /// The packages that some permit lets it install, likewise.
+    pub packages: BTreeSet<String>,
+}
+
+impl Offer {
+    /// The tasks that `caller` may run on at least one of `nodes`, by name.
+    pub fn list(policies: &PolicySet, caller: &Caller, nodes: &[Node]) -> Vec<Self> {
+        let offer = |name: &str, node| {
+            let decider = policies.decider(Some(name), caller, node).ok()?;
+            decider.run(&decider.task().limits).ok()?;
+            Some(Self::of(&decider))
+        };
+        policies
+            .tasks()
+            .filter_map(|task| nodes.iter().find_map(|node| offer(&task.name, node)))
+            .collect()
+    }
+
+    fn of(decider: &Decider) -> Self {
+        let (task, entitlements) = (decider.task(), decider.summary().entitlements);
+        let permitted = |actions: &[&str]| {
+            let permits = entitlements
+                .iter()
+                .filter(|each| each.permits && actions.contains(&each.action));
+            permits.map(|each| each.resource.clone()).collect()
+        };
+        Self {
+            name: task.name.clone(),
+            description: task.description.clone(),
+            params: task.command.as_ref().map(params_schema),
+            limits: task.limits,
+            hosts: permitted(&["connect", "request"]),
+            packages: permitted(&["install"]),
+        }
+    }
+}
+
+fn params_schema(command: &Command) -> Map<String, Value> {
+    let params = command.params.iter();
+    let properties: BTreeMap<_, _> = params
+        .clone()
+        .map(|(name, param)| (name, schema(param)))
+        .collect();
+    let required: Vec<_> = params
+        .filter(|(_, param)| param.default.is_none())
+        .map(|(name, _)| name)
+        .collect();
+    object([
+        ("type", json!("object")),
+        ("properties", json!(properties)),
+        ("required", json!(required)),
+        ("additionalProperties", json!(false)),
+    ])
+}
+
+fn schema(param: &Param) -> Map<String, Value> {
+    let text = ("type", json!("string"));
+    let mut description = param.description.clone();
+    let mut schema = match &param.kind {
+        ParamType::String {
+            max_length,
+            pattern,
+            ..
+        } => {
+            let pattern = pattern.as_ref().map(|pattern| format!("^(?:{pattern})$"));
+            object([
+                text,
+                ("maxLength", json!(max_length)),
+                ("pattern", json!(pattern)),
+            ])
+        }
+        ParamType::Integer(range) => {
+            let bound = |bound: &i64| {
+                json!(Some(bound).filter(|bound| ![i64::MIN, i64::MAX].contains(bound)))
+            };
+            object([
+                ("type", json!("integer")),
+                ("minimum", bound(range.start())),
+                ("maximum", bound(range.end())),
+            ])
+        }
+        ParamType::Boolean => object([("type", json!("boolean"))]),
+        ParamType::Enum(values) => object([text, ("enum", json!(values))]),
+        ParamType::Path => {
+            let rule = "a path relative to /workspace";
+            description = Some(description.map_or(rule.into(), |text| format!("{text} ({rule})")));
+            object([text])
+        }
+    };
+    let default = param.default.as_ref().map(|default| match param.kind {
+        ParamType::Integer(_) | ParamType::Boolean => default.parse().unwrap_or(Value::Null),
+        _ => json!(default),
+    });
+    schema.extend(object([
+        ("description", json!(description)),
+        ("default", json!(default)),
+    ]));
+    schema
+}
+
+/// An object of the members that are not null.
+fn object<const N: usize>(members: [(&str, Value); N]) -> Map<String, Value> {
+    let members = members.into_iter().filter(|(_, value)| !value.is_null());
+    members
+        .map(|(name, value)| (name.to_owned(), value))
+        .collect()
+}

@@ -1,0 +1,222 @@
+//! Sandboxes that stay open, and what a caller can do in one.
+//!
+//! An open sandbox is a run with no command of its own. Each [`Operation`] has a stream to itself
+//! and behaves like a small run: [`RunInput`]s go in, and [`RunEvent`]s and a [`RunResult`] come out.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use stockade_policy::TimeSpan;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::mpsc;
+use utoipa::ToSchema;
+
+use crate::frame::{self, FrameError, Message, Reader};
+use crate::link::RunFrame;
+use crate::run::{RunEvent, RunId, RunInput, RunResult, Status};
+
+/// Asks that a run's sandbox stay open.
+#[derive(Clone, Copy, Debug, Default, Deserialize, Eq, PartialEq, Serialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Open {
+    /// How long it may go with no operation that a caller waits for. By default, `5m`.
+    #[schema(value_type = Option<String>, example = "5m")]
+    pub idle_time: Option<TimeSpan>,
+}
+
+impl Open {
+    const DEFAULT_IDLE_TIME: TimeSpan = TimeSpan(5 * 60_000);
+
+    /// The idle time, with the default filled in.
+    pub fn idle_time(self) -> TimeSpan {
+        self.idle_time.unwrap_or(Self::DEFAULT_IDLE_TIME)
+    }
+}
+
+/// One thing to do in an open sandbox. A relative path starts at its working directory.
+///
+/// A file operation that fails has status `exited`, and the `errno` as its exit code. Status `lost`
+/// means that the sandbox is not open.
+#[derive(Clone, Debug, Deserialize, Serialize, ToSchema)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum Operation {
+    /// Runs a command.
+    Exec(Exec),
+    /// Gives the output that was kept of a command, all that follows, and its result.
+    Wait {
+        /// The id in the result of its `exec`.
+        #[schema(value_type = String)]
+        command: RunId,
+    },
+    /// Signals a command and its process group.
+    Signal {
+        /// The id in the result of its `exec`.
+        #[schema(value_type = String)]
+        command: RunId,
+        /// The signal's number.
+        signal: u8,
+    },
+    /// Replaces a file in one step, and makes the folders above it.
+    Write {
+        /// The file.
+        path: String,
+        /// Its content, for callers that do not stream it.
+        #[serde(default)]
+        text: Option<String>,
+    },
+    /// Scans a file, and gives it as standard output if policy releases it.
+    Read {
+        /// The file.
+        path: String,
+    },
+    /// Gives a folder's entries as standard output: a JSON list with `name`, `kind` and `bytes`.
+    List {
+        /// The folder.
+        path: String,
+    },
+    /// Removes a file, or a folder with all in it. One that is absent is no error.
+    Remove {
+        /// The file or folder.
+        path: String,
+    },
+    /// Scans the changes to `/workspace`, and gives those that policy releases as a patch.
+    Diff,
+    /// Destroys the sandbox. The result is that of its whole run.
+    Close,
+}
+
+impl Message for Operation {}
+
+/// A command for an open sandbox.
+#[derive(Clone, Debug, Default, Deserialize, Serialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Exec {
+    /// A ULID that the caller made. The command then outlives its caller's connection, and a
+    /// repeated request follows it and does not run it again.
+    #[schema(value_type = Option<String>)]
+    pub id: Option<RunId>,
+    /// The program and its arguments.
+    pub argv: Vec<String>,
+    /// Variables to add to the sandbox's.
+    pub env: BTreeMap<String, String>,
+    /// The folder in which it starts.
+    pub cwd: Option<String>,
+    /// The whole of standard input.
+    pub stdin: String,
+    /// Kills the command after this time. The sandbox stays open.
+    #[schema(value_type = Option<String>, example = "30s")]
+    pub timeout: Option<TimeSpan>,
+    /// Answers as soon as the command has started.
+    pub background: bool,
+}
+
+impl Exec {
+    /// The timeout, if there is one.
+    pub fn timeout(&self) -> Option<Duration> {
+        self.timeout.map(|TimeSpan(ms)| Duration::from_millis(ms))
+    }
+}
+
+/// A name in a folder, as [`Operation::List`] gives it.
+#[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
+pub struct Entry {
+    /// The name, with U+FFFD for bytes that are not UTF-8.
+    pub name: String,
+    /// What it names.
+    pub kind: EntryKind,
+    /// A file's size.
+    pub bytes: u64,
+    /// When its content or its attributes last changed, in nanoseconds since 1970.
+    pub changed_ns: i64,
+}
+
+/// What an [`Entry`] names.
+#[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum EntryKind {
+    /// A regular file.
+    File,
+    /// A folder.
+    Folder,
+    /// A symbolic link.
+    Link,
+    /// A FIFO, a socket or a device.
+    Other,
+}
+
+/// The result of an operation on a sandbox that is not open, with the reason if it is known.
+pub fn not_open(sandbox: RunId, node: &str, reason: Option<&str>) -> RunResult {
+    let message = match reason {
+        Some(reason) => format!("sandbox {sandbox} is not open: {reason}"),
+        None => format!(
+            "sandbox {sandbox} is not open\n\
+             hint: A sandbox ends when it is closed, when it is idle, and at its limits."
+        ),
+    };
+    RunResult::refused(sandbox, "", node, 0, Status::Lost, message)
+}
+
+/// The asking end of an operation's stream. The other end takes its closing for the caller's departure.
+pub async fn ask(
+    mut reader: Reader<impl AsyncRead + Unpin>,
+    mut writer: impl AsyncWrite + Unpin,
+    operation: Operation,
+    mut input: mpsc::Receiver<RunInput>,
+    events: mpsc::Sender<RunEvent>,
+) -> Result<RunResult, FrameError> {
+    frame::write(&mut writer, operation).await?;
+    let send = async {
+        // If the other end stops reading, its result says why.
+        while let Some(message) = input.recv().await
+            && frame::write(&mut writer, message).await.is_ok()
+        {}
+        std::future::pending::<Infallible>().await
+    };
+    let receive = async {
+        loop {
+            match reader.expect().await? {
+                RunFrame::Event(event) => drop(events.send(event).await),
+                RunFrame::Finished(result) => return Ok(*result),
+                RunFrame::Started(_) | RunFrame::Declined(_) => {}
+            }
+        }
+    };
+    tokio::select! {
+        result = receive => result,
+        never = send => match never {},
+    }
+}
+
+/// The answering end of a stream whose first message has been read. `work` is dropped if the
+/// asking end closes the stream.
+pub async fn answer<Work: Future<Output = RunResult>>(
+    mut reader: Reader<impl AsyncRead + Unpin>,
+    mut writer: impl AsyncWrite + Unpin,
+    work: impl FnOnce(mpsc::Receiver<RunInput>, mpsc::Sender<RunEvent>) -> Work,
+) -> Result<(), FrameError> {
+    let (input, unread) = mpsc::channel(4);
+    let (events, mut unsent) = mpsc::channel(4);
+    let receive = async {
+        while let Some(message) = reader.next().await? {
+            drop(input.send(message).await);
+        }
+        Err(FrameError::Truncated)
+    };
+    let send = async {
+        let pass_events = async {
+            while let Some(event) = unsent.recv().await {
+                frame::write(&mut writer, RunFrame::Event(event)).await?;
+            }
+            Ok::<_, FrameError>(())
+        };
+        let work = async { Ok(work(unread, events).await) };
+        let (result, ()) = tokio::try_join!(work, pass_events)?;
+        frame::write(&mut writer, RunFrame::Finished(Box::new(result))).await
+    };
+    tokio::select! {
+        sent = send => sent,
+        left = receive => left,
+    }
+}

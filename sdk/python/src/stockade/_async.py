@@ -1,0 +1,237 @@
+"""The async interface. The sync one is a thin layer over it."""
+
+import asyncio
+import contextlib
+import json
+import os
+import re
+import signal
+import time
+from collections.abc import Sequence
+from typing import Self, Unpack
+
+from . import _options
+from ._errors import (
+    ResultError,
+    SandboxClosedError,
+    StockadeError,
+    require_file_success,
+    require_start,
+    require_success,
+)
+from ._fleet import FleetBackend
+from ._frames import Progress
+from ._local import LocalBackend
+from ._options import (
+    CommandOptions,
+    Fleet,
+    Local,
+    RunOptions,
+    StartOptions,
+    Streaming,
+    TaskOptions,
+    reject_unknown,
+)
+from ._results import Entry, Json, Result
+
+_ID_DIGITS = "0123456789ABCDEFGHJKMNPQRSTVWXYZ"
+_KILL_SECONDS = 10.0
+
+
+async def run_async(command: str | Sequence[str] = (), **options: Unpack[RunOptions]) -> Result:
+    """Runs one command, or a typed task with `params`, in a sandbox of its own."""
+    reject_unknown(options, RunOptions.__optional_keys__)
+    request = _options.run_request(command, options)
+    files = {path: _encoded(content) for path, content in options.get("files", {}).items()}
+    progress = _progress(options)
+    backend = _backend(options.get("via"))
+    try:
+        await backend.start(request, files, progress)
+    finally:
+        await backend.close()
+    return _checked(progress.result, options)
+
+
+class AsyncSandbox:
+    """A sandbox that stays open for many commands over the same files."""
+
+    def __init__(self, id: str, *, via: Fleet | Local | None = None) -> None:
+        """Refers to a sandbox that is open already. `create` opens one."""
+        if not re.fullmatch(f"[{_ID_DIGITS}]{{26}}", id):
+            raise ValueError(f"{id!r} is not a sandbox's id, which has 26 capitals and digits")
+        self.id = id
+        self.commands = AsyncCommands(self)
+        self.files = AsyncFiles(self)
+        self._backend = _backend(via)
+        self._last: Result | None = None
+
+    @classmethod
+    async def create(
+        cls, *, idle_time: float | None = None, **options: Unpack[TaskOptions]
+    ) -> Self:
+        """Opens a sandbox. It ends on `close`, after `idle_time` seconds unused, or at a limit."""
+        reject_unknown(options, TaskOptions.__optional_keys__)
+        opening = {} if idle_time is None else {"idle_time": _options.duration(idle_time)}
+        via = _options.destination(options.get("via"))
+        backend, progress = _backend(via), Progress()
+        try:
+            await backend.start(_options.task_request(options) | {"open": opening}, {}, progress)
+        finally:
+            await backend.close()
+        if not progress.opened or progress.id is None:
+            raise ResultError(require_success(progress.result))
+        return cls(progress.id, via=via)
+
+    async def diff(self) -> str:
+        """The changes to /workspace, as a patch for `git apply`."""
+        result = require_success(await self._operate("diff"))
+        return result.stdout_bytes.decode(errors="surrogateescape")
+
+    async def close(self) -> Result:
+        """Destroys the sandbox, and returns what it used and was denied over its life."""
+        if self._last is None:
+            progress = Progress()
+            await self._backend.operate(self.id, "close", None, progress)
+            self._last = progress.result
+            await self._backend.close()
+        return self._last
+
+    async def disconnect(self) -> None:
+        """Gives up this object and its connections, and leaves the sandbox open."""
+        await self._backend.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    async def _operate(
+        self, operation: Json | str, progress: Progress | None = None, content: bytes | None = None
+    ) -> Result:
+        if self._last is not None:
+            raise SandboxClosedError(self._last, f"sandbox {self.id} is closed")
+        progress = progress or Progress()
+        await self._backend.operate(self.id, operation, content, progress)
+        if progress.result.status == "lost":
+            raise SandboxClosedError(progress.result)
+        return progress.result
+
+
+class AsyncCommand:
+    """A command that goes on in the background."""
+
+    def __init__(self, sandbox: AsyncSandbox, id: str) -> None:
+        self.id = id
+        self._sandbox = sandbox
+
+    async def wait(self, **options: Unpack[Streaming]) -> Result:
+        """Follows the command to its end, starting with the output that was kept."""
+        reject_unknown(options, Streaming.__optional_keys__)
+        operation = {"wait": {"command": self.id}}
+        return _checked(await self._sandbox._operate(operation, _progress(options)), options)
+
+    async def kill(self, number: int = signal.SIGKILL) -> None:
+        """Signals the command and its process group."""
+        operation = {"signal": {"command": self.id, "signal": int(number)}}
+        require_success(await self._sandbox._operate(operation))
+
+
+class AsyncCommands:
+    """`box.commands`."""
+
+    def __init__(self, sandbox: AsyncSandbox) -> None:
+        self._sandbox = sandbox
+
+    async def run(self, command: str | Sequence[str], **options: Unpack[CommandOptions]) -> Result:
+        """Runs a line of bash, or a program with its arguments, to its end."""
+        reject_unknown(options, CommandOptions.__optional_keys__)
+        order = _order(command, options)
+        try:
+            result = await self._sandbox._operate({"exec": order}, _progress(options))
+        except SandboxClosedError:
+            raise
+        except BaseException:
+            # The id lets a retry find the command, so the command outlives its connection.
+            with contextlib.suppress(StockadeError, TimeoutError):
+                async with asyncio.timeout(_KILL_SECONDS):
+                    await AsyncCommand(self._sandbox, order["id"]).kill()
+            raise
+        return _checked(result, options)
+
+    async def start(
+        self, command: str | Sequence[str], **options: Unpack[StartOptions]
+    ) -> AsyncCommand:
+        """Starts a command in the background."""
+        reject_unknown(options, StartOptions.__optional_keys__)
+        order = _order(command, options) | {"background": True}
+        return AsyncCommand(
+            self._sandbox, require_success(await self._sandbox._operate({"exec": order})).id
+        )
+
+
+class AsyncFiles:
+    """`box.files`. A relative path starts at /workspace."""
+
+    def __init__(self, sandbox: AsyncSandbox) -> None:
+        self._sandbox = sandbox
+
+    async def write(self, path: str, content: str | bytes) -> None:
+        """Replaces a file in one step, and makes the folders above it."""
+        await self._operate("write", path, _encoded(content))
+
+    async def read(self, path: str) -> str:
+        """A file's text, once the scanner has passed it."""
+        return (await self.read_bytes(path)).decode()
+
+    async def read_bytes(self, path: str) -> bytes:
+        """A file's bytes, once the scanner has passed them."""
+        return (await self._operate("read", path)).stdout_bytes
+
+    async def list(self, path: str = ".") -> list[Entry]:
+        """A folder's entries, by name."""
+        listing = (await self._operate("list", path)).stdout
+        return [Entry._parse(entry) for entry in json.loads(listing)]
+
+    async def remove(self, path: str) -> None:
+        """Removes a file, or a folder with all in it. One that is absent is no error."""
+        await self._operate("remove", path)
+
+    async def _operate(self, verb: str, path: str, content: bytes | None = None) -> Result:
+        operation = {verb: {"path": path}}
+        return require_file_success(await self._sandbox._operate(operation, content=content))
+
+
+def _backend(via: Fleet | Local | None) -> FleetBackend | LocalBackend:
+    via = _options.destination(via)
+    return FleetBackend(via) if isinstance(via, Fleet) else LocalBackend(via)
+
+
+def _progress(options: Streaming) -> Progress:
+    return Progress(options.get("on_stdout"), options.get("on_stderr"))
+
+
+def _checked(result: Result, options: Streaming) -> Result:
+    return require_success(result) if options.get("check", True) else require_start(result)
+
+
+def _encoded(content: str | bytes) -> bytes:
+    return content.encode() if isinstance(content, str) else content
+
+
+def _order(command: str | Sequence[str], options: StartOptions) -> Json:
+    timeout = options.get("timeout")
+    return {
+        "id": _new_id(),
+        "argv": _options.argv(command),
+        "env": dict(options.get("env", {})),
+        "cwd": options.get("cwd"),
+        "stdin": options.get("stdin", ""),
+        "timeout": None if timeout is None else _options.duration(timeout),
+    }
+
+
+def _new_id() -> str:
+    """A ULID: 48 bits of milliseconds and 80 random ones, in base 32."""
+    number = (time.time_ns() // 1_000_000) << 80 | int.from_bytes(os.urandom(10))
+    return "".join(_ID_DIGITS[number >> shift & 31] for shift in range(125, -1, -5))

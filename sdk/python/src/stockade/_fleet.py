@@ -1,0 +1,179 @@
+"""Requests to a control plane."""
+
+import asyncio
+import contextlib
+import functools
+import ipaddress
+import os
+import random
+import ssl
+import uuid
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+
+import httpx
+
+from . import _frames
+from ._errors import ServerError, StockadeError, TransportError
+from ._frames import Progress
+from ._options import Fleet
+from ._results import Json
+
+_FRAMES = "application/vnd.stockade.frames"
+_RETRIED_STATUSES = frozenset({429, 502, 503, 504})
+_FIRST_PAUSE = 0.2
+_LONGEST_PAUSE = 5.0
+_CONNECT_SECONDS = 10.0
+
+
+class FleetBackend:
+    """Runs and sandboxes on a fleet."""
+
+    def __init__(self, fleet: Fleet) -> None:
+        url = httpx.URL(fleet.server)
+        is_here = _is_loopback(url.host)
+        if url.scheme != "https" and not (url.scheme == "http" and is_here):
+            raise StockadeError(
+                f"the token would travel unencrypted to {fleet.server!r}\n"
+                "hint: write the server as https://HOST:PORT"
+            )
+        self._fleet = fleet
+        self._http = httpx.AsyncClient(
+            base_url=url,
+            headers={"authorization": f"Bearer {fleet.token}"},
+            verify=_trust(None if fleet.ca is None else os.fspath(fleet.ca)),
+            # A task may be silent for as long as its own limits allow.
+            timeout=httpx.Timeout(None, connect=_CONNECT_SECONDS),
+            limits=httpx.Limits(max_connections=None),
+            trust_env=not is_here,
+        )
+
+    async def close(self) -> None:
+        """Drops the connections."""
+        await self._http.aclose()
+
+    async def start(self, request: Json, files: Mapping[str, bytes], progress: Progress) -> None:
+        """Runs a task to its result, or until its sandbox is open."""
+        # A run that waits for files cannot start without its caller, so it needs no key.
+        headers = {} if files else {"idempotency-key": str(uuid.uuid4())}
+
+        async def attempt() -> None:
+            call = self._http.build_request("POST", "/v1/runs?mode=stream", json=request)
+            call.headers.update(headers)
+            await self._follow(call, progress, files)
+
+        try:
+            await self._retry(attempt, lambda: not (progress.has_output or (files and progress.id)))
+        except BaseException:
+            if progress.id is not None:
+                await self._cancel(progress.id)
+            raise
+        if not progress.opened:
+            _require_files(progress)
+
+    async def operate(
+        self, sandbox: str, operation: Json | str, content: bytes | None, progress: Progress
+    ) -> None:
+        """Does one thing in an open sandbox. Doing any of them twice is harmless."""
+
+        async def attempt() -> None:
+            route, query = f"/v1/sandboxes/{sandbox}", {"mode": "stream"}
+            if content is not None and isinstance(operation, dict):
+                query |= operation["write"]
+                call = self._http.build_request(
+                    "PUT", f"{route}/file", params=query, content=content
+                )
+            else:
+                route += "/operations"
+                call = self._http.build_request("POST", route, params=query, json=operation)
+            await self._follow(call, progress, {})
+
+        await self._retry(attempt, lambda: not progress.has_output)
+
+    async def _retry(
+        self, attempt: Callable[[], Awaitable[None]], is_safe: Callable[[], bool]
+    ) -> None:
+        for failures in range(self._fleet.retries + 1):
+            try:
+                return await attempt()
+            except (ServerError, TransportError) as error:
+                is_passing = not isinstance(error, ServerError) or error.status in _RETRIED_STATUSES
+                if not (is_passing and is_safe() and failures < self._fleet.retries):
+                    raise
+            pause = min(_FIRST_PAUSE * 2**failures, _LONGEST_PAUSE)
+            await asyncio.sleep(random.uniform(pause / 2, pause))
+
+    async def _follow(
+        self, call: httpx.Request, progress: Progress, files: Mapping[str, bytes]
+    ) -> None:
+        async with self._answer(call) as response:
+            async for frame, data in _frames.decode(response.aiter_bytes()):
+                await progress.take(frame, data)
+                if progress.opened:
+                    return
+                if files and "started" in frame:
+                    await self._upload(frame["started"], files)
+        if not progress.is_done:
+            raise TransportError("the server's answer ended before the result")
+
+    async def _upload(self, run: str, files: Mapping[str, bytes]) -> None:
+        body, headers = _stream(_frames.upload(files)), {"content-type": _FRAMES}
+        call = self._http.build_request("POST", f"/v1/runs/{run}/input", content=body)
+        call.headers.update(headers)
+        # A node that refuses the upload stops reading it, and says why in the run's result.
+        with contextlib.suppress(TransportError):
+            async with self._answer(call):
+                pass
+
+    async def _cancel(self, run: str) -> None:
+        with contextlib.suppress(httpx.TransportError):
+            await self._http.post(f"/v1/runs/{run}/cancel", timeout=_CONNECT_SECONDS)
+
+    @contextlib.asynccontextmanager
+    async def _answer(self, call: httpx.Request) -> AsyncIterator[httpx.Response]:
+        try:
+            response = await self._http.send(call, stream=True)
+            async with contextlib.aclosing(response):
+                if not response.is_success:
+                    await response.aread()
+                    raise _refusal(response)
+                yield response
+        except httpx.TransportError as error:
+            cause = str(error) or type(error).__name__
+            raise TransportError(
+                f"the connection to {self._fleet.server} failed: {cause}\n"
+                "hint: check that the server runs, and STOCKADE_SERVER and STOCKADE_CA"
+            ) from error
+
+
+def _require_files(progress: Progress) -> None:
+    """A repeated request gets the first one's result, but a node keeps no files for it."""
+    result = progress.result
+    if not result.files and any(output.released for output in result.outputs):
+        raise TransportError(
+            f"run {result.id} is over, and its files were lost with the connection"
+        )
+
+
+def _refusal(response: httpx.Response) -> ServerError:
+    try:
+        body = response.json()
+        return ServerError(response.status_code, body["message"], body.get("hint"))
+    except (ValueError, LookupError, TypeError):
+        return ServerError(response.status_code, f"the server answered {response.status_code}")
+
+
+async def _stream(frames: Iterable[bytes]) -> AsyncIterator[bytes]:
+    for frame in frames:
+        yield frame
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+@functools.cache
+def _trust(ca: str | None) -> ssl.SSLContext:
+    return ssl.create_default_context(cafile=ca)

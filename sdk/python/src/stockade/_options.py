@@ -1,0 +1,147 @@
+"""What callers can say, and the requests that it becomes."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TypedDict
+
+from ._errors import StockadeError
+from ._results import Json
+
+Callback = Callable[[str], object]
+"""Gets each piece of text as it comes. In the async interface it may be a coroutine function."""
+
+
+@dataclass(frozen=True)
+class Fleet:
+    """A control plane."""
+
+    server: str
+    token: str = field(repr=False)
+    ca: str | os.PathLike[str] | None = None
+    """A PEM file of the CAs to trust in place of the host's."""
+    retries: int = 5
+    """How often a request is repeated after a failed connection or a busy server."""
+
+
+@dataclass(frozen=True)
+class Local:
+    """This host, through the `stockade` binary."""
+
+    policies: str | os.PathLike[str] | None = None
+    flags: Sequence[str] = ()
+    """More flags of `stockade run`, such as `["--allow-host", "example.com"]`."""
+    binary: str | os.PathLike[str] = "stockade"
+
+
+class Limits(TypedDict, total=False):
+    """Limits as in a policy folder, such as `{"memory": "512MiB", "wall_time": "30s"}`."""
+
+    memory: str
+    cpus: float
+    processes: int
+    wall_time: str
+    cpu_time: str
+    disk: str
+    output: str
+    network: str
+
+
+class TaskOptions(TypedDict, total=False):
+    """The options that a run and a sandbox share."""
+
+    task: str
+    env: Mapping[str, str]
+    cwd: str
+    limits: Limits
+    via: Fleet | Local
+
+
+class Streaming(TypedDict, total=False):
+    """The options for following a command."""
+
+    on_stdout: Callback
+    on_stderr: Callback
+    check: bool
+
+
+class RunOptions(TaskOptions, Streaming, total=False):
+    """The options of a run."""
+
+    params: Mapping[str, str | int | bool]
+    stdin: str
+    files: Mapping[str, str | bytes]
+
+
+class StartOptions(TypedDict, total=False):
+    """The options for starting a command in an open sandbox."""
+
+    env: Mapping[str, str]
+    cwd: str
+    stdin: str
+    timeout: float
+
+
+class CommandOptions(StartOptions, Streaming, total=False):
+    """The options for running a command in an open sandbox."""
+
+
+def reject_unknown(options: Mapping[str, object], known: frozenset[str]) -> None:
+    """A misspelt option must not be ignored: it may have been a limit."""
+    if unknown := sorted(options.keys() - known):
+        raise TypeError(
+            f"unknown option {unknown[0]!r}; the options are {', '.join(sorted(known))}"
+        )
+
+
+def destination(via: Fleet | Local | None) -> Fleet | Local:
+    """The caller's choice, or else the one that the environment makes."""
+    if via is not None:
+        return via
+    if not (server := os.environ.get("STOCKADE_SERVER")):
+        return Local()
+    if not (token := os.environ.get("STOCKADE_TOKEN", "").strip()):
+        raise StockadeError(
+            "STOCKADE_SERVER is set, but STOCKADE_TOKEN is not\n"
+            "hint: set STOCKADE_TOKEN, or unset STOCKADE_SERVER to work on this host"
+        )
+    return Fleet(server, token, os.environ.get("STOCKADE_CA") or None)
+
+
+def argv(command: str | Sequence[str]) -> list[str]:
+    """A string is a line for the shell. Anything else is a program with its arguments."""
+    return ["bash", "-c", command] if isinstance(command, str) else list(command)
+
+
+def duration(seconds: float) -> str:
+    """Seconds, as Stockade writes a time."""
+    return f"{round(seconds * 1000)}ms"
+
+
+def task_request(options: TaskOptions) -> Json:
+    """The part of a request that a run and a sandbox share."""
+    limits = options.get("limits", {})
+    reject_unknown(limits, Limits.__optional_keys__)
+    return {
+        "task": options.get("task"),
+        "env": dict(options.get("env", {})),
+        "cwd": options.get("cwd"),
+        "limits": {name: str(value) for name, value in limits.items()},
+    }
+
+
+def run_request(command: str | Sequence[str], options: RunOptions) -> Json:
+    """The request for one run."""
+    for path in options.get("files", {}):
+        if "\0" in path or {"", ".", ".."} & set(path.split("/")):
+            raise ValueError(f"{path!r} in `files` is not a plain relative path")
+    params = {
+        name: str(value).lower() if isinstance(value, bool) else str(value)
+        for name, value in options.get("params", {}).items()
+    }
+    return task_request(options) | {
+        "argv": argv(command),
+        "params": params,
+        "stdin": options.get("stdin", ""),
+        "files": {"upload": bool(options.get("files")), "outputs": True},
+    }

@@ -1,0 +1,118 @@
+"""What comes back from a sandbox."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal, Self
+
+Json = dict[str, Any]
+Status = Literal["exited", "signaled", "limit", "denied", "invalid", "cancelled", "lost", "error"]
+
+
+@dataclass(frozen=True)
+class _Record:
+    @classmethod
+    def _parse(cls, json: Json, **parsed: object) -> Self:
+        """Skips the fields that a later release adds."""
+        known = {each.name: json[each.name] for each in fields(cls) if each.name in json}
+        return cls(**(known | parsed))
+
+
+@dataclass(frozen=True)
+class Denial(_Record):
+    """One thing that policy refused."""
+
+    action: str
+    resource: str
+    policies: list[str]
+    reason: str
+    advice: str | None = None
+
+
+@dataclass(frozen=True)
+class Finding(_Record):
+    """Something in a file that could harm whoever opens it."""
+
+    kind: str
+    detail: str
+    place: str
+    advice: str | None = None
+
+
+@dataclass(frozen=True)
+class Output(_Record):
+    """A file that left the sandbox, or was withheld."""
+
+    path: str
+    bytes: int
+    sha256: str
+    released: bool
+    findings: list[Finding]
+
+
+@dataclass(frozen=True)
+class Usage(_Record):
+    """What a run or a whole sandbox used. For one command, only `wall_ms` is measured."""
+
+    wall_ms: int
+    cpu_ms: int
+    peak_memory_bytes: int
+
+
+@dataclass(frozen=True)
+class Entry(_Record):
+    """A name in a sandbox's folder."""
+
+    name: str
+    kind: Literal["file", "folder", "link", "other"]
+    bytes: int
+
+
+@dataclass(frozen=True)
+class Result(_Record):
+    """How a run, a command or a sandbox ended."""
+
+    id: str
+    task: str
+    node: str
+    revision: int
+    status: Status
+    exit_code: int | None
+    signal: int | None
+    message: str | None
+    limits_hit: list[str]
+    usage: Usage
+    denials: list[Denial]
+    outputs: list[Output]
+    stdout_bytes: bytes
+    stderr_bytes: bytes
+    files: Mapping[str, bytes] = field(repr=False)
+    """What a run wrote to /output and policy released, by relative path."""
+    truncated: bool = False
+    """Whether the start of the output is missing."""
+
+    @property
+    def stdout(self) -> str:
+        """Standard output, with U+FFFD for bytes that are not UTF-8."""
+        return self.stdout_bytes.decode(errors="replace")
+
+    @property
+    def stderr(self) -> str:
+        """Standard error, likewise."""
+        return self.stderr_bytes.decode(errors="replace")
+
+
+def parse_result(json: Json, stdout: bytes, stderr: bytes, files: Mapping[str, bytes]) -> Result:
+    """Joins a result's JSON with what was streamed before it."""
+    outputs = [
+        Output._parse(output, findings=[Finding._parse(each) for each in output["findings"]])
+        for output in json["outputs"]
+    ]
+    return Result._parse(
+        json,
+        usage=Usage._parse(json["usage"]),
+        denials=[Denial._parse(denial) for denial in json["denials"]],
+        outputs=outputs,
+        stdout_bytes=stdout,
+        stderr_bytes=stderr,
+        files=files,
+    )

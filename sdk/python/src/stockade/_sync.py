@@ -1,0 +1,120 @@
+"""The sync interface."""
+
+import signal
+from collections.abc import Sequence
+from typing import Self, Unpack
+
+from ._async import AsyncCommand, AsyncCommands, AsyncFiles, AsyncSandbox, run_async
+from ._bridge import Bridge, wait
+from ._options import (
+    CommandOptions,
+    Fleet,
+    Local,
+    RunOptions,
+    StartOptions,
+    Streaming,
+    TaskOptions,
+    destination,
+)
+from ._results import Entry, Result
+
+
+def run(command: str | Sequence[str] = (), **options: Unpack[RunOptions]) -> Result:
+    """Runs one command, or a typed task with `params`, in a sandbox of its own."""
+    bridge = Bridge(options)
+    return bridge.wait(run_async(command, **options))
+
+
+class Sandbox:
+    """A sandbox that stays open for many commands over the same files."""
+
+    def __init__(self, id: str, *, via: Fleet | Local | None = None) -> None:
+        """Refers to a sandbox that is open already. `create` opens one."""
+        self._inner = AsyncSandbox(id, via=via)
+        self.id = id
+        self.commands = Commands(self._inner.commands)
+        self.files = Files(self._inner.files)
+
+    @classmethod
+    def create(cls, *, idle_time: float | None = None, **options: Unpack[TaskOptions]) -> Self:
+        """Opens a sandbox. It ends on `close`, after `idle_time` seconds unused, or at a limit."""
+        via = options["via"] = destination(options.get("via"))
+        return cls(wait(AsyncSandbox.create(idle_time=idle_time, **options)).id, via=via)
+
+    def diff(self) -> str:
+        """The changes to /workspace, as a patch for `git apply`."""
+        return wait(self._inner.diff())
+
+    def close(self) -> Result:
+        """Destroys the sandbox, and returns what it used and was denied over its life."""
+        return wait(self._inner.close())
+
+    def disconnect(self) -> None:
+        """Gives up this object and its connections, and leaves the sandbox open."""
+        wait(self._inner.disconnect())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+class Command:
+    """A command that goes on in the background."""
+
+    def __init__(self, inner: AsyncCommand) -> None:
+        self._inner = inner
+        self.id = inner.id
+
+    def wait(self, **options: Unpack[Streaming]) -> Result:
+        """Follows the command to its end, starting with the output that was kept."""
+        bridge = Bridge(options)
+        return bridge.wait(self._inner.wait(**options))
+
+    def kill(self, number: int = signal.SIGKILL) -> None:
+        """Signals the command and its process group."""
+        wait(self._inner.kill(number))
+
+
+class Commands:
+    """`box.commands`."""
+
+    def __init__(self, inner: AsyncCommands) -> None:
+        self._inner = inner
+
+    def run(self, command: str | Sequence[str], **options: Unpack[CommandOptions]) -> Result:
+        """Runs a line of bash, or a program with its arguments, to its end."""
+        bridge = Bridge(options)
+        return bridge.wait(self._inner.run(command, **options))
+
+    def start(self, command: str | Sequence[str], **options: Unpack[StartOptions]) -> Command:
+        """Starts a command in the background."""
+        return Command(wait(self._inner.start(command, **options)))
+
+
+class Files:
+    """`box.files`. A relative path starts at /workspace."""
+
+    def __init__(self, inner: AsyncFiles) -> None:
+        self._inner = inner
+
+    def write(self, path: str, content: str | bytes) -> None:
+        """Replaces a file in one step, and makes the folders above it."""
+        wait(self._inner.write(path, content))
+
+    def read(self, path: str) -> str:
+        """A file's text, once the scanner has passed it."""
+        return wait(self._inner.read(path))
+
+    def read_bytes(self, path: str) -> bytes:
+        """A file's bytes, once the scanner has passed them."""
+        return wait(self._inner.read_bytes(path))
+
+    def list(self, path: str = ".") -> list[Entry]:
+        """A folder's entries, by name."""
+        return wait(self._inner.list(path))
+
+    def remove(self, path: str) -> None:
+        """Removes a file, or a folder with all in it. One that is absent is no error."""
+        wait(self._inner.remove(path))

@@ -1,0 +1,13 @@
+// The tests add this folder's files to the built-in policy.
+
+@id("test-servers")
+permit (principal, action in [Action::"connect", Action::"reachPrivate"], resource)
+when { resource in [Host::"allowed.test", Host::"blocked.test"] };
+
+@id("no-blocked-host")
+@advice("Ask the security team for a mirror.")
+forbid (principal, action == Action::"connect", resource == Host::"blocked.test");
+
+@id("no-maintenance")
+@advice("Only operators run this.")
+forbid (principal, action == Action::"run", resource == Task::"maintenance");

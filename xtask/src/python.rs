@@ -1,0 +1,45 @@
+//! The Python tools, and `cargo xtask lint-python`.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+use crate::Result;
+use crate::shell::{repository, run};
+
+const REQUIREMENTS: &str = "xtask/python-tools.txt";
+
+/// Runs ruff on all Python, and mypy on the SDK and its examples.
+pub fn lint() -> Result {
+    install()?;
+    run(tool("ruff").args(["format", "--check", "--diff"]))?;
+    run(tool("ruff").arg("check"))?;
+    run(tool("mypy")
+        .args(["--strict", "--cache-dir", "target/mypy"])
+        .args(["sdk/python/src", "sdk/python/examples"]))
+}
+
+/// Makes the venv, unless it was made from the same requirements.
+pub fn install() -> Result {
+    let wanted = fs::read(repository().join(REQUIREMENTS))?;
+    let record = venv().join("installed.txt");
+    if fs::read(&record).is_ok_and(|installed| installed == wanted) {
+        return Ok(());
+    }
+    crate::needs::install_packages(&["python3-venv"])?;
+    run(Command::new("/usr/bin/python3")
+        .args(["-m", "venv"])
+        .arg(venv()))?;
+    run(tool("pip").args(["install", "--quiet", "--requirement", REQUIREMENTS]))?;
+    Ok(fs::write(record, wanted)?)
+}
+
+fn venv() -> PathBuf {
+    repository().join("target/test-tools")
+}
+
+fn tool(name: &str) -> Command {
+    let mut command = Command::new(venv().join("bin").join(name));
+    command.current_dir(repository());
+    command
+}
