@@ -109,7 +109,7 @@ pub struct NodeStatus {
     pub seal: Option<Seal>,
     /// The edition of the last [`Directive`] from this replica that has taken effect.
     pub edition: u64,
-    /// Runs under way that did not come over this connection.
+    /// Runs without a recorded result that did not come over this connection.
     pub other_runs: BTreeSet<RunId>,
     /// The outcome of the last [`Trial`].
     pub verdict: Option<TrialVerdict>,

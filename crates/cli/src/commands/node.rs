@@ -4,6 +4,7 @@ use std::{path::PathBuf, process::ExitCode, time::Duration};
 
 use miette::miette;
 use stockade_node_agent::daemon::{Daemon, NodeConfig};
+use stockade_protocol::pki::JoinToken;
 use stockade_telemetry::Service;
 
 use crate::{print, remote::duration, service};
@@ -52,20 +53,10 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn main(args: Args) -> miette::Result<ExitCode> {
-    // Not left to the argument parser, which would print the token in its error.
-    let join = args
-        .join
-        .filter(|token| !token.is_empty())
-        .map(|token| token.parse())
-        .transpose();
+    let join = args.join.filter(|token| !token.is_empty());
     let daemon = Daemon::start(NodeConfig {
         data: args.data,
-        join: join.map_err(|error| {
-            miette!(
-                help = "copy all that `stockade fleet invite` prints",
-                "{error}"
-            )
-        })?,
+        join: join.as_deref().map(join_token).transpose()?,
         servers: args.servers,
         hidden: args.hidden,
         writable: Some(args.writable)
@@ -79,4 +70,11 @@ pub(crate) fn main(args: Args) -> miette::Result<ExitCode> {
         daemon.serve(|id| drop(print::text(id)), stop).await?;
         Ok(ExitCode::SUCCESS)
     })
+}
+
+/// Not left to the argument parser, which would print the token in its error.
+pub(super) fn join_token(text: &str) -> miette::Result<JoinToken> {
+    let hint = "copy all that `stockade fleet invite` prints";
+    text.parse()
+        .map_err(|error| miette!(help = hint, "{error}"))
 }

@@ -28,8 +28,9 @@ pub(crate) struct Embedded {
 
 impl Embedded {
     pub(super) async fn open(folder: &Path) -> Result<Self> {
-        data_folder::create(folder)?;
+        // The store holds keys, and the data folder may be one that anybody can enter.
         let path = folder.join("store");
+        data_folder::create(&path)?;
         let open = || {
             sled::Config::new()
                 .path(&path)

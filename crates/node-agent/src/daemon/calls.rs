@@ -144,6 +144,9 @@ fn job(
         .clone()
         .filter(|active| active.seal.revision >= assignment.revision);
     let (labels, active) = labels.zip(active).ok_or("the node has not caught up")?;
+    if agent.monitor.doubts(&active.seal) {
+        return Err("the node is a canary that has not passed");
+    }
     Ok(Job {
         id: assignment.id,
         node: Node {

@@ -13,6 +13,7 @@ use jiff::Timestamp;
 use stockade_policy::{Caller, Node};
 use stockade_protocol::{
     audit::Suite,
+    bundle::Seal,
     link::{Directive, Health, Trial, TrialVerdict},
     suite::{ProbeResult, SuiteReport, Verdict},
     sync::ActivePolicy,
@@ -64,6 +65,18 @@ impl Monitor {
         self.findings.subscribe()
     }
 
+    /// Whether a revision is on trial here, and has not passed.
+    pub(super) fn doubts(&self, seal: &Seal) -> bool {
+        let on_trial = self
+            .orders
+            .borrow()
+            .trial
+            .as_ref()
+            .is_some_and(|trial| trial.seal == *seal);
+        let passed = |verdict: &TrialVerdict| verdict.seal == *seal && verdict.failure.is_none();
+        on_trial && !self.findings.borrow().verdict.as_ref().is_some_and(passed)
+    }
+
     /// Whether the host has been probed, and is not quarantined.
     pub(super) fn is_sound(&self) -> bool {
         self.findings
@@ -94,10 +107,13 @@ pub(super) async fn monitor(agent: &Agent, interval: Duration) -> Result<Infalli
                 .is_some_and(|active| active.seal == trial.seal)
         });
         if let Some(verdict) = trial.as_ref().and_then(|trial| results.verdict(trial)) {
-            agent
-                .monitor
-                .findings
-                .send_modify(|findings| findings.verdict = Some(verdict));
+            // The first verdict on a revision stands: the fleet has acted on it.
+            agent.monitor.findings.send_if_modified(|findings| {
+                findings.verdict.take_if(|given| given.seal != verdict.seal);
+                let is_first = findings.verdict.is_none();
+                findings.verdict.get_or_insert(verdict);
+                is_first
+            });
         }
         let subject = |tasks| {
             let (active, labels) = active.clone().zip(labels.clone())?;

@@ -11,6 +11,7 @@ mod link;
 mod policy;
 mod privileges;
 mod quarantine;
+mod reach;
 mod runs;
 mod store;
 
@@ -26,7 +27,6 @@ use stockade_protocol::{link::NodeFacts, pki::JoinToken};
 use tokio::{sync::watch, task::JoinSet, time::timeout};
 use tokio_util::sync::CancellationToken;
 
-pub use self::error::Error;
 use self::{
     enrol::Identity,
     error::{Context, Result},
@@ -35,6 +35,7 @@ use self::{
     runs::Runs,
     store::Store,
 };
+pub use self::{error::Error, reach::check_reach};
 use crate::{Runner, RunnerConfig, files::upload::Upload};
 
 /// The folder, within the agent's, that holds callers' inputs while their tasks run.

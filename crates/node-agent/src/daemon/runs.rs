@@ -144,13 +144,17 @@ impl Runs {
             .cloned()
     }
 
+    /// The runs whose results will not come over their own stream on this link.
     pub(super) fn not_from(&self, link: u64) -> BTreeSet<RunId> {
         let table = self.table.borrow();
-        table
+        let others = table
             .open
             .iter()
-            .filter(|(_, (_, from))| *from != Some(link))
-            .map(|(id, _)| *id)
+            .filter(|(_, (_, from))| *from != Some(link));
+        others
+            .map(|(id, _)| id)
+            .chain(table.unrecorded.keys())
+            .copied()
             .collect()
     }
 

@@ -1,10 +1,13 @@
 //! Control planes and nodes, as real processes that speak real QUIC.
 
+mod access;
 mod canaries;
 #[path = "../../../../control-plane/src/store/test_database.rs"]
 mod database;
 mod durability;
 mod enrolment;
+mod identity;
+mod impostors;
 mod namespace;
 mod partitions;
 mod revisions;

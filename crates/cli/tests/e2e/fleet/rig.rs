@@ -337,6 +337,17 @@ pub fn daemon(args: &[&str]) -> Command {
     command
 }
 
+/// For requests that the binary would not make.
+pub fn http_client() -> reqwest::blocking::Client {
+    let provider = stockade_protocol::quic::crypto_provider().as_ref().clone();
+    let _ = provider.install_default();
+    reqwest::blocking::Client::builder()
+        .no_proxy()
+        .tls_certs_only([])
+        .build()
+        .unwrap()
+}
+
 /// A loopback address that nothing else uses, so that a server can come back on it.
 pub fn own_address() -> String {
     static NEXT: AtomicU8 = AtomicU8::new(1);
