@@ -70,6 +70,11 @@ impl Place {
         self.file.text.get(self.span.clone()).unwrap_or_default()
     }
 
+    /// The offset in the file at which it ends.
+    pub(crate) fn end(&self) -> usize {
+        self.span.end
+    }
+
     /// The number of the first line, from 1.
     pub(crate) fn line(&self) -> usize {
         let starts = &self.file.line_starts;

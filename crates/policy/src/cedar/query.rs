@@ -164,6 +164,12 @@ impl<'a> Query<'a> {
     }
 
     fn for_each<'r>(&self, rules: &[&'r Rule], mut visit: impl FnMut(&'r Rule, &Evaluator<'_>)) {
+        let mut rules = rules.to_vec();
+        if let Some(resource) = self.resource.as_ref().filter(|_| !rules.is_empty()) {
+            let mut lineage = ancestors(resource).unwrap_or_default();
+            lineage.push(resource.clone());
+            rules.retain(|rule| rule.may_concern(&lineage));
+        }
         if rules.is_empty() {
             return;
         }

@@ -1,5 +1,7 @@
 //! One policy, validated and in normal form.
 
+use std::collections::BTreeSet;
+
 use cedar_policy_core::ast::{BinaryOp, Effect, EntityUID, Expr, ExprKind, Literal, UnaryOp, Var};
 
 use super::{Kind, id_of};
@@ -25,6 +27,8 @@ pub(crate) struct Rule {
     /// The depth of `condition`.
     pub(super) depth: usize,
     pub(super) uses_extensions: bool,
+    /// The ids of the resources to which `condition` confines it.
+    pub(super) resources: Option<BTreeSet<String>>,
 }
 
 /// An entity that a rule mentions.
@@ -65,6 +69,8 @@ impl Rule {
             scratch_only: false,
             depth: depth(&condition),
             uses_extensions,
+            resources: confinement(&condition, Var::Resource)
+                .map(|uids| uids.into_iter().map(|uid| id_of(uid).into()).collect()),
             condition,
         }
     }
@@ -143,22 +149,14 @@ impl Rule {
         } else {
             Var::Principal
         };
-        let mut pending = vec![&self.condition];
-        while let Some(next) = pending.pop() {
-            match next.expr_kind() {
-                ExprKind::And { left, right } => pending.extend([&**right, &**left]),
-                ExprKind::BinaryApp {
-                    op: BinaryOp::Eq | BinaryOp::In,
-                    arg1,
-                    arg2,
-                } if is_var(arg1, task) && entities(arg2).is_some() => {
-                    return entities(arg2);
-                }
-                _ if can_fail(next) => return None,
-                _ => {}
-            }
-        }
-        None
+        confinement(&self.condition, task)
+    }
+
+    /// False if it neither matches nor fails for a resource with these ids: its own, and those of
+    /// all that it lies in. This spares Cedar most of a long list of hosts or packages.
+    pub(super) fn may_concern(&self, lineage: &[EntityUID]) -> bool {
+        let ids = self.resources.as_ref();
+        ids.is_none_or(|ids| lineage.iter().any(|uid| ids.contains(id_of(uid))))
     }
 
     /// Runs `work` with stack enough to evaluate this rule, whatever thread asks.
@@ -166,6 +164,24 @@ impl Rule {
         let needed = (256 << 10) + self.depth * (64 << 10);
         stacker::maybe_grow(needed, 2 * needed, work)
     }
+}
+
+/// The entities that `var` must be or lie in, if `condition` tests that before anything can fail.
+fn confinement(condition: &Expr, var: Var) -> Option<Vec<&EntityUID>> {
+    let mut pending = vec![condition];
+    while let Some(next) = pending.pop() {
+        match next.expr_kind() {
+            ExprKind::And { left, right } => pending.extend([&**right, &**left]),
+            ExprKind::BinaryApp {
+                op: BinaryOp::Eq | BinaryOp::In,
+                arg1,
+                arg2,
+            } if is_var(arg1, var) && entities(arg2).is_some() => return entities(arg2),
+            _ if can_fail(next) => return None,
+            _ => {}
+        }
+    }
+    None
 }
 
 pub(super) fn is_var(expr: &Expr, var: Var) -> bool {

@@ -38,7 +38,7 @@ impl PolicySet {
                 if let Some(place) = rule
                     .place
                     .as_ref()
-                    .filter(|_| warned.insert((danger.kind as u8, danger.policy)))
+                    .filter(|_| warned.insert((danger.kind, danger.policy)))
                 {
                     let message = format!(
                         "dangerous for the task {}: this permit {}",

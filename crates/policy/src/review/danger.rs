@@ -22,7 +22,7 @@ pub struct Danger {
 }
 
 /// The sorts of danger.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum DangerKind {
     /// It can read a home's credential folders, or the host's keys.

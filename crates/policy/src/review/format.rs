@@ -33,19 +33,50 @@ impl PolicyFolder {
     }
 }
 
+/// Formats one policy at a time, since the formatter's time grows with the square of its input.
 fn format(file: &Place, report: &Report) -> Option<String> {
     let before = report.error_count();
-    let policies = statements(file, report)
-        .filter_map(|statement| parse(&statement, report))
-        .count();
-    if report.error_count() > before || report.is_full() || policies == 0 {
+    let policies = statements(file, report).filter(|statement| parse(statement, report).is_some());
+    let mut ends: Vec<_> = policies
+        .map(|policy| end_with_comment(file, &policy))
+        .collect();
+    if report.error_count() > before || report.is_full() {
         return None;
     }
-    let formatted = policies_str_to_pretty(file.text(), &STYLE).map_err(|error| {
-        Invalid::new(
-            format!("Cedar's formatter refuses this file: {error}"),
-            "it is left as it is",
-        )
+    *ends.last_mut()? = file.text().len();
+    let starts = std::iter::once(0).chain(ends.clone());
+    let parts = starts.zip(ends).map(|(start, end)| {
+        let part = file.part(start..end);
+        let formatted = policies_str_to_pretty(part.text(), &STYLE).map_err(|error| {
+            Invalid::new(
+                format!("Cedar's formatter refuses this policy: {error}"),
+                "the file is left as it is",
+            )
+        });
+        report.accept(&part, formatted)
     });
-    report.accept(file, formatted)
+    Some(parts.collect::<Option<Vec<_>>>()?.join("\n"))
+}
+
+/// Where a policy ends in its file, with the comment that may follow it on the same line.
+fn end_with_comment(file: &Place, policy: &Place) -> usize {
+    let rest = file.text().get(policy.end()..).unwrap_or_default();
+    match rest.trim_start_matches([' ', '\t']).starts_with("//") {
+        true => policy.end() + rest.find('\n').map_or(rest.len(), |at| at + 1),
+        false => policy.end(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_result_is_that_of_formatting_the_whole_file() {
+        let policy = "forbid(principal,action,resource);";
+        let text =
+            format!("// a\n{policy} // b\n\n// c\n{policy}{policy}\n// d\n{policy} // e\n// f");
+        let ours = format(&Place::of_text("a.cedar", text.clone()), &Report::default());
+        assert_eq!(ours, policies_str_to_pretty(&text, &STYLE).ok());
+    }
 }
