@@ -188,9 +188,14 @@ fn lease(
     task.lease(task.closed.child_token(), move |decider: &Decider| {
         to.not_forbidden(decider)?;
         match address.map(|address| decider.reach_private(&to.host, to.port, address)) {
-            Some(Err(denial)) if private == Private::NeedsPermit || denial.is_forbid() => {
-                Err(denial)
-            }
+            Some(Err(denial)) if denial.is_forbid() => Err(denial),
+            Some(Err(denial)) if private == Private::NeedsPermit => Err(Denial {
+                advice: Some(
+                    "The host has a private address, so it needs a `reachPrivate` permit as well."
+                        .into(),
+                ),
+                ..denial
+            }),
             _ => Ok(()),
         }
     })

@@ -69,6 +69,10 @@ async fn pypi_shows_and_serves_only_permitted_files() {
         );
         assert_eq!(page.matches("<a ").count(), 1);
         assert_eq!(http.get(&href).await.body, format!("/files/{}", files[0]));
+        // A lock file has the upstream's own path.
+        assert_eq!(http.get(&format!("/files/{}", files[1])).await.status, 403);
+        let locked = format!("/files/{}", files[0]);
+        assert_eq!(http.get(&locked).await.body, locked);
         for file in &files[1..] {
             assert_eq!(
                 http.get(&format!("/mirror/my-lib/{file}")).await.status,
@@ -83,10 +87,7 @@ async fn pypi_shows_and_serves_only_permitted_files() {
         assert_eq!(http.get("/mirror/").await.status, 403);
         assert_eq!(http.get("/admin").await.status, 403);
         assert_eq!(http.send("POST", "/mirror/my-lib/", &[]).await.status, 403);
-        assert_eq!(
-            paths(&server),
-            ["/mirror/my-lib/".into(), format!("/files/{}", files[0])]
-        );
+        assert_eq!(paths(&server), ["/mirror/my-lib/", &locked, &locked]);
         assert!(!server.requests().concat().contains("leak"));
         assert!(!rig.setup.env.contains_key("TOKEN"));
     }

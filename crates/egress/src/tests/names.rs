@@ -70,6 +70,20 @@ async fn an_approved_name_has_listeners_on_its_approved_ports_only() {
 }
 
 #[tokio::test]
+async fn a_task_can_look_up_more_names_than_it_has_listeners() {
+    let rig = Rig::new(ANY_HOST);
+    let (old, busy) = (
+        rig.look_up("old.test").await,
+        rig.look_up("busy.test").await,
+    );
+    for number in 0..130 {
+        assert!(rig.look_up(&format!("n{number}.test")).await.is_some());
+        assert_eq!(rig.look_up("busy.test").await, busy);
+    }
+    assert_ne!(rig.look_up("old.test").await.unwrap(), old.unwrap());
+}
+
+#[tokio::test]
 async fn approved_addresses_and_localhost_have_listeners_from_the_start() {
     let port = Server::echo().await.port;
     let rig = Rig::new(&format!(

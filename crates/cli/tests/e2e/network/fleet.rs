@@ -1,59 +1,41 @@
 //! The network of tasks on a node: stored secrets, new revisions, and tasks side by side.
 
 use std::io::Write;
-use std::process::{Child, Command, Stdio};
-
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
+use std::process::{Command, Stdio};
 
 use super::world::{TOKEN, World, assert_has};
-use crate::harness::{Finish, Ran, stockade, wait_until};
+use crate::fleet::rig::{Caller, Daemon, daemon};
+use crate::harness::{Finish, Ran, wait_until};
 
-/// `stockade up`, with its log in its data folder.
+/// `stockade up` on a host that trusts the world's CA, with its log in its data folder.
 struct Up<'a> {
     world: &'a World,
-    process: Child,
+    admin: Caller,
+    _daemon: Daemon,
 }
 
 impl<'a> Up<'a> {
     fn start(world: &'a World, cedar: &str) -> Self {
         let (data, policies) = (world.files.folder("data"), world.policies(cedar, ""));
-        let mut up = stockade();
-        up.args([
-            "up",
-            "--listen",
-            "127.0.0.1:0",
-            "--data",
-            &data,
-            "--policies",
-            &policies,
-        ]);
-        up.envs(world.host_env())
-            .stderr(std::fs::File::create(format!("{data}/log")).unwrap());
-        let mut process = up.spawn().unwrap();
+        let mut up = daemon(&["up", "--listen", "127.0.0.1:0", "--data", &data]);
+        up.args(["--policies", &policies]).envs(world.host_env());
+        let (mut up, env) = (
+            Daemon::spawn(&mut up, format!("{data}/log")),
+            format!("{data}/env"),
+        );
         wait_until("the node is ready", || {
-            assert!(
-                process.try_wait().unwrap().is_none(),
-                "{:?}",
-                std::fs::read_to_string(format!("{data}/log"))
-            );
-            std::fs::exists(format!("{data}/env")).unwrap()
+            assert!(!up.has_ended(), "{}", up.log());
+            std::fs::exists(&env).unwrap()
         });
-        Self { world, process }
+        Self {
+            world,
+            admin: Caller::from_env_file(&env),
+            _daemon: up,
+        }
     }
 
     fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new("sh");
-        command.args([
-            "-c",
-            r#". "$0"; exec "$@""#,
-            &self.world.files.path("data/env"),
-        ]);
-        command
-            .arg(crate::harness::binary())
-            .args(arguments)
-            .stdin(Stdio::null());
-        command
+        self.admin.command(arguments)
     }
 
     fn task(&self, script: &str) -> Command {
@@ -70,13 +52,6 @@ impl<'a> Up<'a> {
     fn set_secret(&self, name: &str, value: &str) -> Ran {
         let input = std::fs::File::open(self.world.files.file("input", value)).unwrap();
         self.command(&["secret", "set", name]).stdin(input).finish()
-    }
-}
-
-impl Drop for Up<'_> {
-    fn drop(&mut self) {
-        let _ = kill(Pid::from_raw(self.process.id() as i32), Signal::SIGTERM);
-        let _ = self.process.wait();
     }
 }
 
@@ -156,14 +131,7 @@ fn no_policy_reaches_the_control_plane() {
         &world,
         r#"permit (principal, action in [Action::"connect", Action::"reachPrivate"], resource);"#,
     );
-    let env = std::fs::read_to_string(world.files.path("data/env")).unwrap();
-    let port: String = env
-        .split_once("127.0.0.1:")
-        .unwrap()
-        .1
-        .chars()
-        .take_while(char::is_ascii_digit)
-        .collect();
+    let port = up.admin.server.rsplit(':').next().unwrap();
     for host in ["127.0.0.1", "localhost", "api.test"] {
         let get = |port: &str, path| {
             up.task(&format!(
@@ -171,7 +139,7 @@ fn no_policy_reaches_the_control_plane() {
             ))
             .finish()
         };
-        assert_has(get(&port, "healthz").ok(), "control plane");
+        assert_has(get(port, "healthz").ok(), "control plane");
         assert_eq!(get(&world.http.to_string(), "hello").ok(), "hello");
     }
 }

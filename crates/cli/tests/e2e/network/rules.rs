@@ -121,6 +121,27 @@ fn the_tasks_own_servers_keep_working() {
 }
 
 #[test]
+fn a_port_that_the_task_has_taken_is_reported_and_the_proxy_still_leads_there() {
+    let world = World::start();
+    let script = format!(
+        r#"/usr/bin/python3 -c 'import os, socket
+own = socket.create_server(("0.0.0.0", {}))
+socket.gethostbyname("api.test")
+os.system("curl -sS $API/hello")'"#,
+        world.https
+    );
+    let ran = world.run(&world.permit("connect", "true"), &[], &script);
+    assert_eq!(ran.ok(), "hello");
+    ran.fails(
+        0,
+        &[
+            "cannot listen for it on port",
+            "Bind the task's own server to 127.0.0.1",
+        ],
+    );
+}
+
+#[test]
 fn the_secret_is_nowhere_in_the_tasks_environment_files_or_output() {
     let world = World::start();
     // Reversed, so that the redaction of a task's output cannot hide what the task got.
