@@ -20,10 +20,11 @@ use axum::{
     response::{IntoResponse, Response},
     routing::{self, MethodRouter},
 };
+use stockade_protocol::run::RunId;
 use utoipa::{
     OpenApi,
     openapi::{
-        self, Ref, ResponseBuilder,
+        self, Ref, RefOr, ResponseBuilder, Schema,
         security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme},
     },
 };
@@ -54,7 +55,7 @@ macro_rules! routes {
         #[openapi(
             info(title = "Stockade", description = "Runs untrusted code under Cedar policies."),
             paths($($module::$handler),*),
-            components(schemas(Error, RunMode)),
+            components(schemas(Error, RunId, RunMode)),
         )]
         struct Annotations;
 
@@ -163,10 +164,9 @@ fn router(plane: &Arc<Plane>) -> Router {
 fn document() -> openapi::OpenApi {
     let (mut document, routes) = (Annotations::openapi(), routes());
     let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
-    document
-        .components
-        .get_or_insert_default()
-        .add_security_scheme("token", bearer);
+    let components = document.components.get_or_insert_default();
+    components.add_security_scheme("token", bearer);
+    components.schemas.values_mut().for_each(name_one_variant);
     let error = openapi::Content::new(Some(Ref::from_schema_name("Error")));
     let error = ResponseBuilder::new()
         .description("An error")
@@ -188,6 +188,20 @@ fn document() -> openapi::OpenApi {
         );
     }
     document
+}
+
+/// An enum with data is an object whose one key names the variant. The derive allows further keys.
+fn name_one_variant(schema: &mut RefOr<Schema>) {
+    let RefOr::T(Schema::OneOf(variants)) = schema else {
+        return;
+    };
+    for variant in &mut variants.items {
+        if let RefOr::T(Schema::Object(object)) = variant
+            && object.properties.len() == 1
+        {
+            object.max_properties = Some(1);
+        }
+    }
 }
 
 async fn guard(

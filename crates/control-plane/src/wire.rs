@@ -63,13 +63,16 @@ pub struct Principal {
 #[serde(deny_unknown_fields)]
 pub struct NewToken {
     /// The caller's name. Several tokens may share one.
+    #[schema(min_length = 1, max_length = 256)]
     pub name: String,
     /// The caller's groups.
     #[serde(default)]
     pub groups: Vec<String>,
     /// The caller's roles.
+    #[schema(value_type = Vec<Role>)]
     pub roles: BTreeSet<Role>,
     /// Seconds until it expires.
+    #[schema(minimum = 1, maximum = 315360000)]
     pub lifetime_seconds: u64,
 }
 
@@ -128,6 +131,7 @@ pub struct NewInvitation {
     #[serde(default)]
     pub reusable: bool,
     /// Seconds until it expires.
+    #[schema(minimum = 1, maximum = 315360000)]
     pub lifetime_seconds: u64,
 }
 
@@ -281,7 +285,6 @@ pub struct Progress {
 #[derive(Clone, Debug, Deserialize, Serialize, ToSchema)]
 pub struct Run {
     /// Its id.
-    #[schema(value_type = String)]
     pub id: RunId,
     /// Whom it is for.
     pub caller: Requester,
@@ -316,6 +319,7 @@ pub struct Page {
     /// Only entries before the one with this id or number.
     pub before: Option<String>,
     /// The most entries: 50 by default, and never more than 1,000.
+    #[param(format = Int64, maximum = 4294967295u32)]
     pub limit: Option<u32>,
 }
 

@@ -47,13 +47,11 @@ pub enum Operation {
     /// Gives the output that was kept of a command, all that follows, and its result.
     Wait {
         /// The id in the result of its `exec`.
-        #[schema(value_type = String)]
         command: RunId,
     },
     /// Signals a command and its process group.
     Signal {
         /// The id in the result of its `exec`.
-        #[schema(value_type = String)]
         command: RunId,
         /// The signal's number.
         signal: u8,
@@ -95,7 +93,6 @@ impl Message for Operation {}
 pub struct Exec {
     /// A ULID that the caller made. The command then outlives its caller's connection, and a
     /// repeated request follows it and does not run it again.
-    #[schema(value_type = Option<String>)]
     pub id: Option<RunId>,
     /// The program and its arguments.
     pub argv: Vec<String>,

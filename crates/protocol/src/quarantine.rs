@@ -63,7 +63,6 @@ impl Message for Reply {
 #[derive(Clone, Debug, Deserialize, Serialize, ToSchema)]
 pub struct QuarantinedRun {
     /// The run's id.
-    #[schema(value_type = String)]
     pub run: RunId,
     /// How many files.
     pub files: u64,

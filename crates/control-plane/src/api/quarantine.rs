@@ -49,7 +49,7 @@ pub(super) async fn list_quarantine(State(plane): Shared) -> Result<Json<Vec<Qua
 }
 
 /// The files of one run that are in its node's quarantine.
-#[utoipa::path(get, path = "/v1/quarantine/{id}", params(("id" = String, Path)), responses((status = 200, description = "The files", body = Vec<Output>)))]
+#[utoipa::path(get, path = "/v1/quarantine/{id}", params(("id" = RunId, Path)), responses((status = 200, description = "The files", body = Vec<Output>)))]
 pub(super) async fn list_withheld(
     State(plane): Shared,
     Path(id): Path<RunId>,
@@ -65,7 +65,7 @@ pub(super) async fn list_withheld(
     get,
     path = "/v1/quarantine/{id}/content",
     params(
-        ("id" = String, Path),
+        ("id" = RunId, Path),
         ("path" = String, Query, description = "The file's `path` in the run's result"),
         ("patch" = Option<bool>, Query, description = "Whether it is a part of the patch"),
     ),

@@ -85,7 +85,7 @@ pub(super) async fn list_runs(
 }
 
 /// One run, without its output.
-#[utoipa::path(get, path = "/v1/runs/{id}", params(("id" = String, Path)), responses((status = 200, description = "The run", body = Run)))]
+#[utoipa::path(get, path = "/v1/runs/{id}", params(("id" = RunId, Path)), responses((status = 200, description = "The run", body = Run)))]
 pub(super) async fn show_run(
     State(plane): Shared,
     Extension(principal): Extension<Principal>,
@@ -97,7 +97,7 @@ pub(super) async fn show_run(
 }
 
 /// Waits for one of the caller's runs, and returns its result with the output that its node kept.
-#[utoipa::path(get, path = "/v1/runs/{id}/result", params(("id" = String, Path)), responses((status = 200, description = "The result", body = RunResult)))]
+#[utoipa::path(get, path = "/v1/runs/{id}/result", params(("id" = RunId, Path)), responses((status = 200, description = "The result", body = RunResult)))]
 pub(super) async fn await_result(
     State(plane): Shared,
     Extension(principal): Extension<Principal>,
@@ -108,7 +108,7 @@ pub(super) async fn await_result(
 }
 
 /// Streams one of the caller's runs, starting with the output that its node kept.
-#[utoipa::path(get, path = "/v1/runs/{id}/stream", params(("id" = String, Path)), responses((status = 200, description = "Frames", content_type = "application/vnd.stockade.frames")))]
+#[utoipa::path(get, path = "/v1/runs/{id}/stream", params(("id" = RunId, Path)), responses((status = 200, description = "Frames", content_type = "application/vnd.stockade.frames")))]
 pub(super) async fn follow_run(
     State(plane): Shared,
     Extension(principal): Extension<Principal>,
@@ -119,7 +119,7 @@ pub(super) async fn follow_run(
 }
 
 /// Sends frames of input, signals or terminal sizes to one of the caller's runs.
-#[utoipa::path(post, path = "/v1/runs/{id}/input", params(("id" = String, Path)), request_body(content_type = "application/vnd.stockade.frames"), responses((status = 204, description = "The node has them, or the run is over")))]
+#[utoipa::path(post, path = "/v1/runs/{id}/input", params(("id" = RunId, Path)), request_body(content_type = "application/vnd.stockade.frames"), responses((status = 204, description = "The node has them, or the run is over")))]
 pub(super) async fn send_input(
     State(plane): Shared,
     Extension(principal): Extension<Principal>,
@@ -133,7 +133,7 @@ pub(super) async fn send_input(
 }
 
 /// Ends one of the caller's runs; with the role `admin`, anyone's.
-#[utoipa::path(post, path = "/v1/runs/{id}/cancel", params(("id" = String, Path)), responses((status = 204, description = "The node has been told, or the run is over")))]
+#[utoipa::path(post, path = "/v1/runs/{id}/cancel", params(("id" = RunId, Path)), responses((status = 204, description = "The node has been told, or the run is over")))]
 pub(super) async fn cancel_run(
     State(plane): Shared,
     Extension(principal): Extension<Principal>,

@@ -116,7 +116,7 @@ pub(super) async fn create_sandbox(
 #[utoipa::path(
     post,
     path = "/v1/sandboxes/{id}/operations",
-    params(("id" = String, Path), OperationOptions),
+    params(("id" = RunId, Path), OperationOptions),
     request_body = Operation,
     responses((status = 200, description = "The result, whatever its status; or frames", content((RunResult = "application/json"), ("application/vnd.stockade.frames")))),
 )]
@@ -136,7 +136,7 @@ pub(super) async fn operate_sandbox(
 #[utoipa::path(
     put,
     path = "/v1/sandboxes/{id}/file",
-    params(("id" = String, Path), FileOptions),
+    params(("id" = RunId, Path), FileOptions),
     request_body(content_type = "application/octet-stream"),
     responses((status = 200, description = "The result, whatever its status; or frames", content((RunResult = "application/json"), ("application/vnd.stockade.frames")))),
 )]

@@ -44,7 +44,6 @@ pub struct AuditQuery {
     /// Only these kinds, separated by commas.
     pub kind: Option<String>,
     /// Only this run.
-    #[param(value_type = Option<String>)]
     pub run: Option<RunId>,
     /// Only this task.
     pub task: Option<String>,
@@ -57,16 +56,18 @@ pub struct AuditQuery {
     /// Only records with a higher `seq`.
     pub after: Option<u64>,
     /// `newest` first, which is the default, or `oldest` first.
-    #[param(value_type = Option<String>)]
+    #[param(inline)]
     pub order: Option<Order>,
     /// The most records: 50 by default, and never more than 1,000.
+    #[param(format = Int64, maximum = 4294967295u32)]
     pub limit: Option<u32>,
     /// If nothing matches yet, waits up to this many seconds, at most 60, for a record that does.
+    #[param(format = Int64, maximum = 4294967295u32)]
     pub wait: Option<u32>,
 }
 
 /// Which end of the log comes first.
-#[derive(Clone, Copy, Debug, Default, Deserialize, Eq, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, Deserialize, Eq, PartialEq, Serialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Order {
     /// Falling `seq`.

@@ -34,6 +34,7 @@ pub struct SummaryQuery {
     #[param(value_type = Option<String>, format = DateTime)]
     pub until: Option<Timestamp>,
     /// The seconds that one point covers: a multiple of 60, which is the default.
+    #[param(format = Int64, maximum = 4294967295u32)]
     pub step: Option<u32>,
 }
 

@@ -13,7 +13,6 @@ use super::RunId;
 #[derive(Clone, Debug, Deserialize, Serialize, ToSchema)]
 pub struct RunResult {
     /// The run's id.
-    #[schema(value_type = String)]
     pub id: RunId,
     /// The task's name.
     pub task: String,

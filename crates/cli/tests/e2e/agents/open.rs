@@ -5,7 +5,7 @@ use std::io::Write;
 use std::process::{Command, Stdio};
 
 use crate::files::place::{Place, everywhere};
-use crate::harness::{Finish, Ran, processes_marked, wait_until};
+use crate::harness::{Finish, Ran, is_root, processes_marked, wait_until};
 
 /// An open sandbox. Dropping it closes it.
 pub struct Open<'a> {
@@ -247,4 +247,48 @@ fn a_client_that_dies_leaves_no_command_and_no_half_file() {
         });
         assert_eq!(open.call("read", &["file"]).ok(), "old");
     });
+}
+
+#[test]
+fn an_idle_sandbox_on_this_host_leaves_no_process() {
+    let place = Place::builtin();
+    // Stockade's own processes have the flag on their command lines.
+    let mark = format!("MARK={}", place.path(""));
+    let open = Open::at(&place, &["--idle-time", "3s", "--env", &mark]);
+    assert_ne!(processes_marked(&mark), []);
+    let lingering = open.linger();
+    wait_until("its holder has ended", || {
+        processes_marked(&mark).is_empty()
+    });
+    assert_eq!(processes_marked(&lingering), []);
+    open.bash("true").fails(125, &["is not open"]);
+}
+
+#[test]
+fn only_its_own_user_outside_any_sandbox_reaches_a_sandbox_on_this_host() {
+    const ASK: &str = r#"
+import contextlib, os, socket, struct, sys
+if sys.argv[2:]:
+    os.setuid(int(sys.argv[2]))
+with contextlib.suppress(ConnectionError), socket.socket(socket.AF_UNIX) as holder:
+    holder.connect("\0stockade/v1/" + sys.argv[1])
+    text = b'{"list": {"path": "."}}'
+    holder.sendall(struct.pack(">II", len(text), 0) + text)
+    sys.stdout.buffer.write(holder.makefile("rb").read())
+"#;
+    let place = Place::builtin();
+    let (open, other) = (Open::at(&place, &[]), Open::at(&place, &[]));
+    open.bash("touch private").ok();
+    let python = ["/usr/bin/python3", "-c", ASK, &open.id];
+    let ask = |user: &[&str]| {
+        Command::new(python[0])
+            .args(&python[1..])
+            .args(user)
+            .finish()
+    };
+    assert!(ask(&[]).ok().contains("private"));
+    assert_eq!(other.call("exec", &python).ok(), "");
+    if is_root() {
+        assert_eq!(ask(&["61998"]).ok(), "");
+    }
 }

@@ -6,6 +6,7 @@ mod inputs;
 mod isolation;
 pub mod leftovers;
 mod limits;
+mod open;
 mod ordinary_work;
 mod proxy;
 mod streams;

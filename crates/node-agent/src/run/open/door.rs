@@ -68,20 +68,21 @@ impl Runner {
         let is_close = matches!(operation, Operation::Close);
         let (result, answered) = oneshot::channel();
         let caller = Caller { events, result };
-        drop(
-            requests
-                .send(Request {
-                    operation,
-                    input,
-                    caller,
-                })
-                .await,
-        );
+        let request = Request {
+            operation,
+            input,
+            caller,
+        };
+        let is_taken = requests.send(request).await.is_ok();
         if let Ok(result) = answered.await {
             return Some(result);
         }
         let whole = ended.wait_for(Option::is_some).await.ok()?.clone()?;
-        Some(if is_close { whole } else { cut_short(whole) })
+        Some(match (is_close, is_taken) {
+            (true, _) => whole,
+            (false, true) => cut_short(whole),
+            (false, false) => open::not_open(sandbox, &whole.node, whole.message.as_deref()),
+        })
     }
 
     /// The same, for an operation that comes on a stream. `node` is this host's name.
@@ -147,6 +148,11 @@ impl Doors {
 impl Inbox {
     pub(super) async fn next(&mut self) -> Option<Request> {
         self.requests.recv().await
+    }
+
+    /// Takes no more operations.
+    pub(super) fn close(&mut self) {
+        self.requests.close();
     }
 
     /// Ends when no caller has waited for anything for `time`.

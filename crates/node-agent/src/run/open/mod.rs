@@ -107,6 +107,7 @@ impl<'a> Session<'a> {
                 }
             }
         };
+        inbox.close();
         self.dead.cancel();
         drop(tokio::time::timeout(LAST_WORDS, operations.collect::<()>()).await);
         let stop = self.stop.into_inner();
