@@ -36,7 +36,7 @@ use crate::{
     plane::Plane,
     wire::{
         Principal,
-        Role::{self, Admin, Author, Delegate, Run, View},
+        Role::{self, Admin, Author, Delegate, Monitor, Run, View},
         RunMode,
     },
 };
@@ -73,7 +73,7 @@ routes! {
     get admin::live [];
     get admin::ready [];
     get admin::describe_api [];
-    get admin::show_caller [Admin, Author, Run, View, Delegate];
+    get admin::show_caller [Admin, Author, Run, View, Delegate, Monitor];
     post admin::create_token [Admin];
     get admin::list_tokens [Admin];
     delete admin::revoke_token [Admin];
@@ -83,6 +83,7 @@ routes! {
     get audit::summarise_audit [Admin, View];
     get audit::show_checkpoint [Admin, View];
     get audit::export_audit [Admin, View];
+    get audit::show_metrics [Monitor, View];
 
     post runs::start_run [Run, Delegate];
     get runs::list_runs [Run, Delegate, View, Admin];

@@ -2,6 +2,7 @@
 
 mod audit;
 mod files;
+mod replay;
 mod runs;
 mod sandboxes;
 mod secrets;
@@ -13,8 +14,12 @@ use reqwest::{Method, RequestBuilder, Response, Url};
 use serde::de::DeserializeOwned;
 use stockade_policy::PolicyFolder;
 use stockade_protocol::link::Block;
+use stockade_telemetry::Span;
 
-pub use self::settings::ClientSettings;
+pub use self::{
+    replay::{Change, Difference, Replay},
+    settings::ClientSettings,
+};
 use crate::{
     data_folder::Draft,
     error::{Context, Error, Result},
@@ -243,7 +248,12 @@ impl Client {
         if let Ok(mut segments) = url.path_segments_mut() {
             segments.pop_if_empty().push("v1").extend(path);
         }
-        self.http.request(method, url).bearer_auth(&self.token)
+        let request = self.http.request(method, url).bearer_auth(&self.token);
+        let traceparent = std::env::var("TRACEPARENT").ok();
+        match Span::remote(traceparent.as_deref()).traceparent() {
+            Some(traceparent) => request.header("traceparent", traceparent),
+            None => request,
+        }
     }
 
     async fn json<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {

@@ -9,6 +9,7 @@ mod auth;
 mod client;
 mod data_folder;
 mod error;
+mod metrics;
 mod nodes;
 mod plane;
 mod policy;
@@ -21,7 +22,7 @@ mod tls;
 mod upkeep;
 pub mod wire;
 
-pub use client::{Client, ClientSettings};
+pub use client::{Change, Client, ClientSettings, Difference, Replay};
 pub use error::Error;
 pub use server::{Server, ServerConfig, ServerLimits};
 pub use store::{Location, backup, restore};

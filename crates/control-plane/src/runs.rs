@@ -15,6 +15,7 @@ use stockade_protocol::{
     quic::Channel,
     run::{RunId, RunRequest, RunResult},
 };
+use stockade_telemetry::Span;
 use tokio::sync::{mpsc, oneshot};
 
 pub(crate) use self::{
@@ -55,6 +56,7 @@ pub(crate) async fn start(
     request: RunRequest,
     mode: RunMode,
     idempotency_key: Option<&str>,
+    span: Span,
 ) -> Result<RunStream> {
     check_name("a task's name", request.task_name())?;
     let requester = requester(principal, &request)?;
@@ -68,13 +70,22 @@ pub(crate) async fn start(
         requester,
         revision: 0,
         secrets: Default::default(),
+        traceparent: span.traceparent(),
         streams_input: mode == RunMode::Stream,
         keep_output: mode == RunMode::Background || idempotency.is_some() || is_open,
     };
+    span.set("stockade.run.id", assignment.id.to_string());
     // A task of its own, so that a caller who leaves never interrupts the bookkeeping.
     let (mut answer, answered) = oneshot::channel();
     tokio::spawn(async move {
-        match launch(&plane, assignment, idempotency, &mut answer).await {
+        let placing = span.child("place");
+        let launched = launch(&plane, assignment, idempotency, &mut answer).await;
+        launched
+            .as_ref()
+            .err()
+            .inspect(|error| span.fail(error.status.to_string()));
+        placing.end();
+        match launched {
             Ok(Launch::Attached(attachment)) => attachment.relay(&plane, answer).await,
             Ok(Launch::Refused(result)) => drop(answer.send(Ok(RunStream::of(*result)))),
             Ok(Launch::Repeated(id)) => drop(answer.send(Ok(follow(plane, id)))),

@@ -7,7 +7,7 @@ mod backup;
 mod embedded;
 mod postgres;
 #[cfg(test)]
-mod test_database;
+pub(crate) mod test_database;
 #[cfg(test)]
 mod tests;
 

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use crate::{
     auth::token,
     error::{Error, Result},
-    nodes,
+    metrics, nodes,
     plane::Plane,
     runs,
 };
@@ -29,6 +29,7 @@ pub(crate) async fn run(plane: &Plane) -> Error {
         failure = every(plane, PRUNE, || prune(plane)) => failure,
         failure = every(plane, SWEEP, || plane.audit.extend_index()) => failure,
         failure = every(plane, expiry, || plane.audit.expire(ago(plane.config.audit_retention))) => failure,
+        failure = every(plane, COUNT, || metrics::measure(plane)) => failure,
         failure = every(plane, COUNT, || plane.record_counted_refusals().map(Ok)) => failure,
     }
 }

@@ -31,6 +31,8 @@ pub enum Role {
     View,
     /// Runs tasks on behalf of its users.
     Delegate,
+    /// Reads `/metrics`.
+    Monitor,
 }
 
 impl std::fmt::Display for Role {
@@ -176,6 +178,8 @@ pub enum NodeState {
     Verifying,
     /// A probe has escaped from its sandbox.
     Quarantined,
+    /// Its audit spool is full.
+    Backlogged,
     /// It finishes its tasks and gets no new ones.
     Drained,
     /// It is not connected to this replica.

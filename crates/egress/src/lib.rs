@@ -33,7 +33,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use stockade_policy::{Decider, Denial, Registry};
+use stockade_policy::{Decider, Denial, Registry, Witness};
 
 pub use crate::company_proxy::CompanyProxy;
 use crate::connection::Proxy;
@@ -71,6 +71,11 @@ impl Egress {
     /// A task without a network permit gets one socket, which records the names that it asks for.
     pub fn listen(&self, network: Arc<dyn TaskNetwork>) -> Result<(), Error> {
         listen::start(&self.0, network)
+    }
+
+    /// Tells `witness` of all that is allowed to leave, and of every denial. A task has one at most.
+    pub fn set_witness(&self, witness: Arc<dyn Witness>) {
+        self.0.task.witness.get_or_init(|| witness);
     }
 
     /// Applies a new revision. What it no longer permits is closed at once.

@@ -1,9 +1,9 @@
 //! What the connections of one task share: its policy, its quotas and its denials.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
-use stockade_policy::{Decider, Denial};
+use stockade_policy::{Decider, Denial, Witness};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, broadcast};
 use tokio_util::sync::CancellationToken;
 
@@ -25,6 +25,7 @@ pub(crate) struct Task {
     pub(crate) requests: Quota,
     pub(crate) lookups: Arc<Semaphore>,
     pub(crate) pipes: Semaphore,
+    pub(crate) witness: OnceLock<Arc<dyn Witness>>,
     policy: Mutex<Policy>,
     denials: Mutex<Vec<Denial>>,
     /// Every denial as it happens, repeats included.
@@ -51,6 +52,7 @@ impl Task {
             requests: Quota::new("requests in flight", 512),
             lookups: Arc::new(Semaphore::new(8)),
             pipes: Semaphore::new(8),
+            witness: OnceLock::new(),
             policy: Mutex::new(Policy {
                 decider,
                 leases: HashMap::new(),
@@ -86,7 +88,8 @@ impl Task {
             id,
             token,
         };
-        check(&decider).map(|()| lease)
+        // Whatever leaves takes a lease first. Other questions only look ahead.
+        check(&decider.witnessed(self.witness.get().cloned())).map(|()| lease)
     }
 
     pub(crate) fn set_decider(&self, decider: Decider) {
@@ -109,6 +112,9 @@ impl Task {
     }
 
     pub(crate) fn record(&self, mut denial: Denial) {
+        self.witness
+            .get()
+            .inspect(|witness| witness.denied(&denial));
         for text in [&mut denial.resource, &mut denial.reason]
             .into_iter()
             .chain(&mut denial.advice)

@@ -11,8 +11,8 @@ use crate::permit::WEB_PORTS;
 use crate::regions::PathRules;
 use crate::set::Slice;
 use crate::{
-    Action, Caller, Denial, FindingKind, HostName, Limits, Node, PackageName, Region, Registry,
-    RequestPath, SandboxPath, Task, Upstream, canonical_address,
+    Action, Answer, Caller, Denial, FindingKind, HostName, Limits, Node, PackageName, Region,
+    Registry, RequestPath, SandboxPath, Task, Upstream, Witness, canonical_address,
 };
 
 /// Ends the reason of a denied artifact that is not `binary`.
@@ -33,7 +33,7 @@ pub type Decision = Result<Allowed, Denial>;
 /// The `may_` questions leave part of a request open. They say no only when no request of that
 /// kind could be allowed, and never replace the decision on the request itself.
 #[derive(Clone, Debug)]
-pub struct Decider(Arc<Bound>);
+pub struct Decider(Arc<Bound>, Option<Arc<dyn Witness>>);
 
 #[derive(Debug)]
 struct Bound {
@@ -45,12 +45,20 @@ struct Bound {
 
 impl Decider {
     pub(crate) fn new(slice: Slice, caller: &Caller, node: &Node) -> Self {
-        Self(Arc::new(Bound {
+        let bound = Bound {
             slice,
             caller: caller.clone(),
             node: node.clone(),
             regions: OnceLock::new(),
-        }))
+        };
+        Self(Arc::new(bound), None)
+    }
+
+    /// The same decider, which tells `witness` of each tunnel that it allows and of its decisions on
+    /// requests, private addresses, secrets and artifacts.
+    #[must_use]
+    pub fn witnessed(&self, witness: Option<Arc<dyn Witness>>) -> Self {
+        Self(Arc::clone(&self.0), witness)
     }
 
     /// The task's definition.
@@ -130,9 +138,13 @@ impl Decider {
         let requests = self
             .to(Action::Request, host, port)
             .conditions(&self.rules(Action::Request));
-        self.connect(host, port).is_ok()
+        let connection = self.connect(host, port);
+        connection.is_ok()
             && !requests.blocked().may_hold()
             && !self.may_use_secret_at(host, port)
+            && self
+                .told(Action::Connect, &host.with_port(port), &[], connection)
+                .is_ok()
     }
 
     /// Whether one HTTP request may be made. It needs a `request` or a `connect` permit, and no
@@ -151,11 +163,12 @@ impl Decider {
         };
         let method = method.to_ascii_uppercase();
         let resource = format!("{method} {}{path}", host.with_port(port));
-        let query = self
+        let request = self
             .to(Action::Request, host, port)
             .with("method", method)
             .with("query", decode_query(query));
-        self.decide_with_path(query, path, &resource, connection)
+        let decision = self.decide_with_path(request, path, &resource, connection);
+        self.told(Action::Request, &resource, &[("query", &query)], decision)
     }
 
     /// Whether the host may be reached at a private or loopback address.
@@ -163,7 +176,14 @@ impl Decider {
         let query = self
             .to(Action::ReachPrivate, host, port)
             .with_address(canonical_address(address));
-        self.decide(&query, &host.with_port(port))
+        let resource = host.with_port(port);
+        let decision = self.decide(&query, &resource);
+        self.told(
+            Action::ReachPrivate,
+            &resource,
+            &[("address", &address)],
+            decision,
+        )
     }
 
     /// Whether the proxy may put the secret `name` into this request.
@@ -179,11 +199,13 @@ impl Decider {
             .secret_at(host, port)
             .on(Kind::Secret, name)
             .with("method", method.to_ascii_uppercase());
-        self.decide_with_path(
-            query,
-            path,
-            &format!("{name}@{}", host.with_port(port)),
-            None,
+        let resource = format!("{name}@{}", host.with_port(port));
+        let decision = self.decide_with_path(query, path, &resource, None);
+        self.told(
+            Action::UseSecret,
+            &resource,
+            &[("method", &method), ("path", path)],
+            decision,
         )
     }
 
@@ -218,13 +240,14 @@ impl Decider {
             .query(Action::Install)
             .on(Kind::Package, &package.to_string());
         let query = query.with("version", version).with("binary", binary);
-        self.decide(&query, &format!("{package}@{version}"))
-            .map_err(|mut denial| {
-                if !binary {
-                    denial.reason.push_str(RUNS_CODE);
-                }
-                denial
-            })
+        let resource = format!("{package}@{version}");
+        let decision = self.decide(&query, &resource).map_err(|mut denial| {
+            if !binary {
+                denial.reason.push_str(RUNS_CODE);
+            }
+            denial
+        });
+        self.told(Action::Install, &resource, &[("binary", &binary)], decision)
     }
 
     /// Whether some version of the package may be fetched. Ask before naming it to the upstream.
@@ -358,6 +381,29 @@ impl Decider {
             resource,
             &query.verdict(&self.rules(query.action)),
         )
+    }
+
+    /// Passes a decision on, by way of the witness if there is one.
+    fn told(
+        &self,
+        action: Action,
+        resource: &str,
+        context: &[(&str, &dyn ToString)],
+        decision: Decision,
+    ) -> Decision {
+        if let Some(witness) = &self.1 {
+            let context = context
+                .iter()
+                .map(|(key, value)| (key.to_string(), value.to_string()));
+            let context = context.filter(|(_, value)| !value.is_empty()).collect();
+            witness.answered(Answer {
+                action,
+                resource,
+                context,
+                decision: &decision,
+            });
+        }
+        decision
     }
 
     /// Decides a request that lacks only its path. `otherwise` allows it where no permit does.

@@ -28,6 +28,7 @@ mod source;
 #[cfg(test)]
 mod tests;
 mod typed;
+mod witness;
 
 pub use action::Action;
 pub use cedar::SCHEMA;
@@ -54,3 +55,4 @@ pub use review::{
 pub use set::PolicySet;
 pub use settings::{Probe, Task, Upstream};
 pub use typed::{Command, Param, ParamType};
+pub use witness::{Answer, Witness};

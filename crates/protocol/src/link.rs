@@ -115,6 +115,8 @@ pub struct NodeStatus {
     pub verdict: Option<TrialVerdict>,
     /// What the suite has found. Until it has run, the node takes no tasks.
     pub health: Option<Health>,
+    /// Whether its audit spool is full. Until that has drained, the node takes no tasks.
+    pub spool_full: bool,
 }
 
 /// The latest verdicts of the adversarial suite on a node.
@@ -279,6 +281,8 @@ pub struct Assignment {
     /// The values of the secrets that the run may use. A node keeps them in memory only.
     #[serde(default)]
     pub secrets: BTreeMap<String, Blob>,
+    /// The W3C `traceparent` of the replica's span for the run.
+    pub traceparent: Option<String>,
     /// Whether input will come by [`Call::Input`]. If not, it ends after the request's `stdin`.
     pub streams_input: bool,
     /// Whether the node keeps the output for a while after the run has ended.

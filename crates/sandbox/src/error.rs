@@ -47,6 +47,9 @@ pub enum Cause {
     /// The launcher, or the way to it.
     #[error("launcher")]
     Launcher,
+    /// The record of the run, without which it does not start.
+    #[error("audit log")]
+    Audit,
 }
 
 impl Cause {

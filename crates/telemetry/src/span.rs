@@ -55,6 +55,23 @@ impl Span {
         self.0.span().set_attribute(KeyValue::new(key, value));
     }
 
+    /// Notes something that happened during the step. `attributes` is called only if it is kept.
+    pub fn event<const N: usize>(
+        &self,
+        name: &'static str,
+        attributes: impl FnOnce() -> [(&'static str, String); N],
+    ) {
+        let span = self.0.span();
+        if span.is_recording() {
+            span.add_event(
+                name,
+                attributes()
+                    .map(|(key, value)| KeyValue::new(key, value))
+                    .into(),
+            );
+        }
+    }
+
     /// Marks the step as failed.
     pub fn fail(&self, cause: String) {
         self.0.span().set_status(Status::error(cause));

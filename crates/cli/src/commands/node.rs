@@ -4,6 +4,7 @@ use std::{path::PathBuf, process::ExitCode, time::Duration};
 
 use miette::miette;
 use stockade_node_agent::daemon::{Daemon, NodeConfig};
+use stockade_policy::{ByteSize, Invalid};
 use stockade_protocol::pki::JoinToken;
 use stockade_telemetry::Service;
 
@@ -39,6 +40,9 @@ pub(crate) struct Args {
     /// The time between passes of the adversarial suite, give or take a fifth
     #[arg(long, value_name = "TIME", default_value = "15m", value_parser = duration)]
     suite_interval: Duration,
+    /// Take no tasks while this much of the audit log waits for a replica
+    #[arg(long, value_name = "SIZE", default_value = "256MiB", value_parser = spool_size)]
+    spool_size: u64,
     /// Let policies grant only host paths beneath these folders [default: any]
     #[arg(long, value_name = "DIR")]
     grantable: Vec<PathBuf>,
@@ -63,6 +67,7 @@ pub(crate) fn main(args: Args) -> miette::Result<ExitCode> {
             .filter(|folders| !folders.is_empty() || !args.grantable.is_empty()),
         grantable: Some(args.grantable).filter(|folders| !folders.is_empty()),
         capacity: args.capacity,
+        spool_bytes: args.spool_size,
         offline_limit: args.offline_limit,
         suite_interval: args.suite_interval,
     })?;
@@ -77,4 +82,11 @@ pub(super) fn join_token(text: &str) -> miette::Result<JoinToken> {
     let hint = "copy all that `stockade fleet invite` prints";
     text.parse()
         .map_err(|error| miette!(help = hint, "{error}"))
+}
+
+fn spool_size(text: &str) -> Result<u64, String> {
+    match text.parse().map_err(|error: Invalid| error.with_hint())? {
+        ByteSize(..65_536) => Err("it must be at least 64KiB".into()),
+        ByteSize(bytes) => Ok(bytes),
+    }
 }

@@ -23,7 +23,7 @@ enum Command {
     Create {
         /// The caller's name, as policies see it
         name: String,
-        /// A role: run, delegate, view, author or admin
+        /// A role: run, delegate, view, author, admin or monitor
         #[arg(
             long = "role",
             value_name = "ROLE",

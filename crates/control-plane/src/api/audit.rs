@@ -1,4 +1,4 @@
-//! Routes for the audit log.
+//! Routes for the audit log, and for the metrics that follow it.
 
 use axum::{
     Json,
@@ -12,7 +12,8 @@ use stockade_protocol::audit::chain::Checkpoint;
 use super::Shared;
 use crate::{
     audit::{AuditPage, AuditQuery, Point, SummaryQuery},
-    error::Result,
+    error::{Context, Result},
+    metrics,
 };
 
 /// Records of the audit log. To follow it, ask again with `order=oldest`, `after` and `wait`.
@@ -44,4 +45,12 @@ pub(super) async fn show_checkpoint(State(plane): Shared) -> Result<Json<Checkpo
 pub(super) async fn export_audit(State(plane): Shared) -> Result<impl IntoResponse> {
     let body = Body::from_stream(plane.audit.export().await?);
     Ok(([(header::CONTENT_TYPE, "application/jsonl")], body))
+}
+
+/// This replica's metrics, for Prometheus.
+#[utoipa::path(get, path = "/metrics", responses((status = 200, description = "The metrics", content_type = "text/plain")))]
+pub(super) async fn show_metrics(State(plane): Shared) -> Result<impl IntoResponse> {
+    metrics::measure(&plane).await?;
+    let text = stockade_telemetry::scrape().context("cannot encode the metrics")?;
+    Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], text))
 }

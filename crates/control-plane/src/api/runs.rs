@@ -14,6 +14,7 @@ use stockade_protocol::{
     link::RunFrame,
     run::{RunEvent, RunId, RunRequest, RunResult},
 };
+use stockade_telemetry::Span;
 use tokio_util::io::StreamReader;
 use utoipa::IntoParams;
 
@@ -56,7 +57,8 @@ pub(super) async fn start_run(
 ) -> Result<Response> {
     let key = idempotency_key(&headers)?;
     let mode = options.mode.unwrap_or_default();
-    let stream = runs::start(plane.clone(), principal.clone(), request, mode, key).await?;
+    let span = span(&headers, "POST /v1/runs");
+    let stream = runs::start(plane.clone(), principal.clone(), request, mode, key, span).await?;
     Ok(match mode {
         RunMode::Wait => collect(stream).await?.into_response(),
         RunMode::Stream => frames(stream),
@@ -197,4 +199,12 @@ pub(super) async fn collect(mut stream: RunStream) -> Result<Json<RunResult>> {
         "the result of run {} could not be read",
         stream.id
     )))
+}
+
+/// The span of a request that starts a run, within its caller's trace.
+pub(super) fn span(headers: &HeaderMap, route: &'static str) -> Span {
+    let traceparent = headers
+        .get("traceparent")
+        .and_then(|value| value.to_str().ok());
+    Span::remote(traceparent).serve(route)
 }

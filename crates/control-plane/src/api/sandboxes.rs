@@ -94,6 +94,7 @@ pub(super) async fn create_sandbox(
         request,
         RunMode::Background,
         key,
+        super::runs::span(&headers, "POST /v1/sandboxes"),
     )
     .await?;
     while let Some(frame) = stream.frames.recv().await {

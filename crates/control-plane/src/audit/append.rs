@@ -14,7 +14,7 @@ use stockade_protocol::audit::{
 use tokio::sync::{mpsc, oneshot};
 
 use super::{BLOCK, CHECKPOINT, Chain, END, RECORD, damaged, numbered, summary};
-use crate::{error::Result, store::Transaction};
+use crate::{error::Result, metrics, store::Transaction};
 
 pub(super) const SOURCE: &str = "audit-source";
 /// A transaction takes no further submission once it has this many events.
@@ -49,6 +49,9 @@ pub(super) async fn write(chain: Arc<Chain>, mut submissions: mpsc::Receiver<Sub
             waiting.push(next.done);
         }
         let outcome = commit(&chain, &entries).await;
+        if outcome.is_err() {
+            metrics::count_write_failure();
+        }
         chain.grown.notify_waiters();
         for done in waiting {
             done.send(outcome.clone()).ok();
@@ -82,6 +85,7 @@ async fn commit(chain: &Chain, entries: &[Entry]) -> Result<()> {
         transaction.put(END, &chain.key.sign(Claim::End, position))?;
         summary::add(&mut transaction, &events).await?;
         if transaction.commit().await? {
+            events.into_iter().for_each(metrics::count);
             return Ok(());
         }
     }

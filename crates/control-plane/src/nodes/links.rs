@@ -139,6 +139,8 @@ impl Link {
             NodeState::Offline
         } else if quarantined == Some(true) {
             NodeState::Quarantined
+        } else if self.work.lock().status.spool_full {
+            NodeState::Backlogged
         } else if state.drained.contains(id) {
             NodeState::Drained
         } else if self.edition() == 0

@@ -219,9 +219,6 @@ impl Session<'_> {
                 ToReplica::Status(status) => self.take_status(status).await?,
                 ToReplica::Rejected { revision, reason } => {
                     let reason = format!("revision {revision} was refused: {reason}");
-                    self.plane
-                        .record_refusal("bundle_refused", self.id(), &reason)
-                        .await;
                     let trial = self.plane.snapshot().state.trial(self.id());
                     if let Some(Trial { seal, .. }) =
                         trial.filter(|trial| trial.seal.revision == revision)

@@ -14,7 +14,11 @@ use stockade_protocol::{
 use tokio::sync::{mpsc, watch};
 
 use super::{Agent, link::Link, runs::Run};
-use crate::{Job, run::transcript::Transcript};
+use crate::{
+    Job,
+    observe::{Journal, Observer},
+    run::transcript::Transcript,
+};
 
 /// The output kept of a run that is meant to be fetched later, and of any other while it lasts.
 const KEPT_OUTPUT_BYTES: usize = 1 << 20;
@@ -27,7 +31,11 @@ pub(super) async fn answer(agent: Arc<Agent>, link: Arc<Link>, mut channel: Chan
     match channel.reader.expect().await? {
         Call::Start(assignment) => start(&agent, &link, *assignment, channel).await,
         Call::Quarantine(inquiry) => super::quarantine::answer(inquiry, channel).await,
-        Call::Audit => pending().await,
+        Call::Audit => agent
+            .spool
+            .deliver(channel)
+            .await
+            .map(|never| match never {}),
         Call::Follow(id) => match agent.runs.find(id) {
             Some(run) => follow(&run, channel).await,
             None => channel.send(unknown).await,
@@ -89,14 +97,18 @@ async fn start(
     };
     stream.send(RunFrame::Started(run.id)).await;
     let result = match blocked {
-        Some(reason) => RunResult::refused(
-            run.id,
-            &run.task,
-            &agent.id,
-            job.revision,
-            Status::Denied,
-            reason,
-        ),
+        Some(reason) => {
+            let result = RunResult::refused(
+                run.id,
+                &run.task,
+                &agent.id,
+                job.revision,
+                Status::Denied,
+                reason,
+            );
+            job.observer.ended(&job, &result).await;
+            result
+        }
         None => {
             let (events, unsent) = mpsc::channel(4);
             let current = watch::Sender::new(Arc::clone(&job.policies));
@@ -131,6 +143,9 @@ fn job(
     if agent.stopping.is_cancelled() {
         return Err("the node is stopping");
     }
+    if *agent.spool.full().borrow() {
+        return Err("the node's audit spool is full");
+    }
     if !agent.monitor.is_sound() {
         return Err("the node has not passed the suite");
     }
@@ -147,7 +162,9 @@ fn job(
     if agent.monitor.doubts(&active.seal) {
         return Err("the node is a canary that has not passed");
     }
+    let journal = Journal::new(&agent.spool, assignment, active.seal.digest.hex());
     Ok(Job {
+        observer: Observer::on_node(assignment.traceparent.as_deref(), journal),
         id: assignment.id,
         node: Node {
             name: agent.id.clone(),

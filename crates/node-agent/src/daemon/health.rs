@@ -232,6 +232,7 @@ impl Results {
             quarantined,
             suite: self.summary(),
         };
+        agent.spool.add_suite(health.suite.clone());
         agent
             .monitor
             .findings

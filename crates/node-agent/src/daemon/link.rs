@@ -177,6 +177,7 @@ fn obey(agent: &Agent, link: &Link, directive: Directive) {
 }
 
 async fn offer(agent: &Arc<Agent>, bundle: SignedBundle) -> Result<Option<ToReplica>> {
+    let spool = &agent.spool;
     let (agent, revision) = (Arc::clone(agent), bundle.seal.revision);
     let offered = tokio::task::spawn_blocking(move || agent.policy.offer(&agent.store, bundle));
     Ok(offered
@@ -186,6 +187,10 @@ async fn offer(agent: &Arc<Agent>, bundle: SignedBundle) -> Result<Option<ToRepl
         .map(|error| {
             let reason = error.to_string();
             tracing::error!(revision, reason, "refused a bundle");
+            spool.add_refusal(
+                "bundle_refused",
+                &format!("revision {revision} was refused: {reason}"),
+            );
             ToReplica::Rejected { revision, reason }
         }))
 }
@@ -199,6 +204,7 @@ async fn report(
 ) -> std::result::Result<Infallible, FrameError> {
     let (mut policy, mut directive) = (agent.policy.watch(), link.directive.subscribe());
     let (mut runs, mut findings) = (agent.runs.watch(), agent.monitor.watch());
+    let mut spool_full = agent.spool.full();
     let (mut reported, mut delivered) = (None, Default::default());
     loop {
         let Findings { health, verdict } = findings.borrow_and_update().clone();
@@ -211,6 +217,7 @@ async fn report(
             other_runs: agent.runs.not_from(link.serial),
             verdict,
             health,
+            spool_full: *spool_full.borrow_and_update(),
         };
         if reported.replace(status.clone()).as_ref() != Some(&status) {
             frame::write(&mut writer, ToReplica::Status(status)).await?;
@@ -224,6 +231,7 @@ async fn report(
             _ = directive.changed() => {}
             _ = runs.changed() => {}
             _ = findings.changed() => {}
+            _ = spool_full.changed() => {}
         }
     }
 }

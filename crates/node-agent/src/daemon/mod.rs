@@ -36,6 +36,7 @@ use self::{
     store::Store,
 };
 pub use self::{error::Error, reach::check_reach};
+use crate::observe::Spool;
 use crate::{Runner, RunnerConfig, files::upload::Upload};
 
 /// The folder, within the agent's, that holds callers' inputs while their tasks run.
@@ -65,6 +66,8 @@ pub struct NodeConfig {
     pub offline_limit: Duration,
     /// The usual time between two passes of the suite.
     pub suite_interval: Duration,
+    /// With this many bytes of audit events that no replica has stored, the node takes no tasks.
+    pub spool_bytes: u64,
 }
 
 /// A node that has its launcher, and no privileges of its own.
@@ -84,6 +87,7 @@ struct Agent {
     identity: watch::Sender<Identity>,
     policy: Policy,
     runs: Runs,
+    spool: Arc<Spool>,
     monitor: health::Monitor,
     /// The number of replicas that are in contact.
     contacts: watch::Sender<usize>,
@@ -148,6 +152,9 @@ impl Daemon {
             identity = enrol::identity(&store, &config) => identity?,
             () = &mut stop => return Ok(()),
         };
+        let spool = Spool::open(&Path::new(AGENT_HOME).join("spool"), config.spool_bytes);
+        let spool = Arc::new(spool.context("cannot open the audit spool")?);
+        tokio::spawn(Arc::clone(&spool).keep_flushing());
         let servers = identity.servers.clone();
         let agent = Arc::new(Agent {
             id: identity.certificate()?.key.node_id(),
@@ -164,6 +171,7 @@ impl Daemon {
             stopping: CancellationToken::new(),
             stopped: CancellationToken::new(),
             runner,
+            spool,
             store,
         });
         enrolled(&agent.id);
@@ -174,6 +182,7 @@ impl Daemon {
         let outcome = tokio::select! {
             Some(ended) = links.join_next() => ended.context("a link failed").flatten(),
             failure = agent.store.failed() => Err(failure),
+            failure = agent.spool.failed() => Err(Error::new(failure, "free space on its disk, then start the node again")),
             never = agent.limit_time_offline(config.offline_limit) => match never {},
             never = agent.runs.expire_kept_output() => match never {},
             Err(failure) = health::monitor(&agent, config.suite_interval) => Err(failure),
@@ -186,6 +195,9 @@ impl Daemon {
                 .map_or_else(ToString::to_string, |()| "its node was stopped".into()),
         );
         timeout(FAREWELL, agent.runs.all_over()).await.ok();
+        if *agent.contacts.borrow() > 0 {
+            timeout(FAREWELL, agent.spool.emptied()).await.ok();
+        }
         agent.stopped.cancel();
         timeout(FAREWELL, links.join_all()).await.ok();
         outcome

@@ -27,6 +27,7 @@ use stockade_sandbox::{Builtin, Config, Error, Launcher};
 use tokio::sync::{mpsc, watch};
 
 use crate::files::{Quarantine, collector, parameters};
+use crate::observe::Observer;
 use crate::suite::{self, Staging};
 
 pub(crate) use endpoint::Endpoint;
@@ -87,6 +88,8 @@ pub struct Job {
     pub trace: bool,
     /// Later revisions, which apply to the task's network while it runs.
     pub revisions: Option<watch::Receiver<Arc<PolicySet>>>,
+    /// Who hears of the run. By default, nobody.
+    pub observer: Observer,
 }
 
 impl Job {
@@ -106,6 +109,7 @@ impl Job {
             outside: None,
             trace: false,
             revisions: None,
+            observer: Observer::default(),
         }
     }
 
@@ -205,25 +209,39 @@ impl Runner {
     pub async fn run(
         &self,
         mut job: Job,
+        input: mpsc::Receiver<RunInput>,
+        events: mpsc::Sender<RunEvent>,
+    ) -> RunResult {
+        let result = self.decide_and_run(&mut job, input, events).await;
+        job.observer.ended(&job, &result).await;
+        result
+    }
+
+    async fn decide_and_run(
+        &self,
+        job: &mut Job,
         mut input: mpsc::Receiver<RunInput>,
         events: mpsc::Sender<RunEvent>,
     ) -> RunResult {
+        let deciding = job.observer.step("decide");
         let grant = match job.grant() {
             Ok(grant) => grant,
             Err(result) => return *result,
         };
-        let upload = match self.receive_upload(&mut job, &grant, &mut input).await {
+        deciding.end();
+        job.observer.granted(job, &grant);
+        let upload = match self.receive_upload(job, &grant, &mut input).await {
             Ok(upload) => upload,
             Err(result) => return *result,
         };
         let mut inbox = job.request.open.map(|_| self.doors.open(job.id));
         let outcome = self
-            .run_granted(&job, &grant, inbox.as_mut(), &mut input, &events)
+            .run_granted(job, &grant, inbox.as_mut(), &mut input, &events)
             .await;
         if let Some(upload) = upload {
             upload.remove().await;
         }
-        let result = outcome.unwrap_or_else(|error| outcome::not_started(&job, &error));
+        let result = outcome.unwrap_or_else(|error| outcome::not_started(job, &error));
         if let Some(inbox) = inbox {
             inbox.finish(&result);
         }
@@ -263,6 +281,7 @@ impl Runner {
         input: &mut mpsc::Receiver<RunInput>,
         events: &mpsc::Sender<RunEvent>,
     ) -> Result<RunResult, Error> {
+        let building = job.observer.step("sandbox");
         let mut network = network::Network::prepare(job, grant)?;
         let mut spec = network.add_to_spec(spec::for_grant(grant, job));
         self.staging
@@ -275,6 +294,8 @@ impl Runner {
         let sandbox = launch::ready(pending).await?;
         parameters::check(&sandbox, grant, job.request.cwd.as_deref()).await?;
         network.listen(&sandbox)?;
+        job.observer.on_record().await?;
+        building.end();
         let secrets = &transfer::held_secrets(job);
         let mut trace = None;
         let running = async {
@@ -283,6 +304,7 @@ impl Runner {
                 return session.hold(inbox, input, events).await;
             }
             let mut command = network.add_to_command(spec::command(grant, job));
+            let _step = job.observer.task(&mut command);
             let passed = self
                 .staging
                 .as_ref()
@@ -290,6 +312,7 @@ impl Runner {
             let (passed, traced) = (passed.unwrap_or_default(), job.trace.then_some(grant));
             let (process, streams, tracing) =
                 trace::spawn(&sandbox, command, &passed, traced).await?;
+            job.observer.command_started();
             trace = Some(tracing);
             let task = supervise::Task {
                 secrets,
@@ -319,6 +342,7 @@ impl Runner {
             secrets,
             events,
         };
+        let _scanning = job.observer.step("scan");
         aftermath.release(sandbox, room, input, &mut result).await;
         Ok(result)
     }

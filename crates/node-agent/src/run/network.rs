@@ -38,6 +38,9 @@ impl Network {
         };
         let egress =
             Egress::new(grant.decider.clone(), &job.secrets, bytes, outside).map_err(failed)?;
+        if let Some(witness) = job.observer.witness() {
+            egress.set_witness(witness);
+        }
         Ok(Self {
             setup: egress.setup().map_err(failed)?,
             egress,

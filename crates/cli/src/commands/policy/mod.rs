@@ -2,6 +2,7 @@
 
 mod author;
 mod inspect;
+mod replay;
 mod review;
 
 use std::path::Path;
@@ -27,6 +28,8 @@ pub(crate) enum Command {
     Diff(review::Diff),
     /// Propose the narrowest permits for the denials in a run's result
     Suggest(review::Suggest),
+    /// List the audit log's past decisions that a folder would change; exits 1 if there are any
+    Replay(replay::Replay),
     #[command(flatten)]
     Rollout(super::rollout::Command),
 }
@@ -41,6 +44,7 @@ pub(crate) fn main(command: Command) -> miette::Result<ExitCode> {
         Command::Explain(args) => args.main(),
         Command::Diff(args) => args.main(),
         Command::Suggest(args) => args.main(),
+        Command::Replay(args) => args.main(),
         Command::Rollout(command) => super::rollout::main(command),
     }
 }

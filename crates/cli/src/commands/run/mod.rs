@@ -12,10 +12,11 @@ use std::os::fd::AsFd;
 use std::process::ExitCode;
 
 use rustix::event::{PollFd, PollFlags, poll};
-use stockade_node_agent::Runner;
 use stockade_node_agent::local::{self, LocalError};
+use stockade_node_agent::{Observer, Runner};
 use stockade_protocol::run::{RunEvent, RunId, RunInput, RunRequest, RunResult, Status};
 use stockade_protocol::transfer::Delivery;
+use stockade_telemetry::{Service, Telemetry};
 use tokio::sync::mpsc;
 
 pub(crate) use args::{Args, LimitFlags, PermitFlags, key_and_value};
@@ -87,7 +88,9 @@ pub(crate) fn report_bad_arguments(error: &clap::Error) {
 fn run_locally(args: &Args, request: RunRequest) -> Result<RunResult, Failure> {
     let runner = Runner::start(local::runner_config())
         .map_err(|error| Failure::Refused(Status::Error, error.with_hint()))?;
-    let job = args.local().into_job(request).map_err(Failure::Local)?;
+    let mut job = args.local().into_job(request).map_err(Failure::Local)?;
+    let _telemetry = Telemetry::start(Service::Command, None, print::message);
+    job.observer = Observer::local(std::env::var("TRACEPARENT").ok().as_deref());
     attach(args, files::delivery(args)?, async |input, events| {
         runner.run(job, input, events).await
     })

@@ -130,6 +130,9 @@ impl<'a> Session<'a> {
             input,
             caller,
         } = request;
+        if let Err(error) = self.job.observer.operating(&operation).await {
+            return caller.answer(Some(self.failure(Status::Error, error.to_string())));
+        }
         let events = &caller.events;
         let result = match operation {
             Operation::Close => return self.end(None),
@@ -154,6 +157,9 @@ impl<'a> Session<'a> {
             }
             Operation::Diff => self.conclude(self.diff(events), events).await,
         };
+        result
+            .iter()
+            .for_each(|result| self.job.observer.operated(result));
         caller.answer(result);
     }
 

@@ -1,0 +1,99 @@
+//! `stockade policy replay`.
+
+use std::{path::PathBuf, process::ExitCode};
+
+use jiff::Timestamp;
+use stockade_control_plane::{Change, wire::AuditQuery};
+
+use crate::{
+    commands::audit::time,
+    print,
+    remote::{Format, with_client},
+};
+
+#[derive(clap::Args)]
+pub(crate) struct Replay {
+    /// The candidate policy folder
+    #[arg(value_name = "DIR")]
+    folder: PathBuf,
+    /// From this time: 2027-01-31T12:00:00Z, a date in UTC, or 2h for that long ago
+    #[arg(long, value_name = "TIME", value_parser = time, default_value = "7d")]
+    since: Timestamp,
+    /// Up to this time
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    until: Option<Timestamp>,
+    /// Only this task's decisions
+    #[arg(long, value_name = "NAME")]
+    task: Option<String>,
+    /// Only this caller's
+    #[arg(long, value_name = "NAME")]
+    caller: Option<String>,
+    #[command(flatten)]
+    format: Format,
+}
+
+const HEADINGS: [&str; 7] = [
+    "NOW", "TIMES", "TASK", "ACTION", "RESOURCE", "LAST RUN", "WHY",
+];
+
+impl Replay {
+    pub(super) fn main(self) -> miette::Result<ExitCode> {
+        let Self {
+            folder,
+            since,
+            until,
+            task,
+            caller,
+            format,
+        } = self;
+        let candidate = super::compile(&folder)?;
+        let filter = AuditQuery {
+            since: Some(since),
+            until,
+            task,
+            caller,
+            ..AuditQuery::default()
+        };
+        with_client(async |client| {
+            let replay = client.replay(&candidate, filter).await?;
+            if format.json {
+                print::json(&replay)?;
+            } else {
+                if !replay.changes.is_empty() {
+                    format.list(&replay.changes, HEADINGS, row)?;
+                }
+                print::message(format_args!(
+                    "{} past decisions were asked again and {} skipped; {} changes",
+                    replay.decisions,
+                    replay.skipped,
+                    replay.changes.len() as u64 + replay.unlisted
+                ));
+            }
+            Ok(super::exit_code(!replay.changes.is_empty()))
+        })
+    }
+}
+
+fn row(change: &Change) -> [String; 7] {
+    let difference = &change.difference;
+    let context = difference
+        .context
+        .iter()
+        .map(|(key, value)| format!(" {key}={value}"));
+    [
+        if difference.allowed {
+            "allowed"
+        } else {
+            "denied"
+        }
+        .into(),
+        change.count.to_string(),
+        change.task.clone(),
+        difference.action.clone(),
+        context.fold(difference.resource.clone(), |resource, more| {
+            resource + &more
+        }),
+        change.run.to_string(),
+        difference.reason.clone(),
+    ]
+}

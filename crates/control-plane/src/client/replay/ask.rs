@@ -1,0 +1,184 @@
+//! Puts one past question to the revision of its time and to a candidate.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use serde::Serialize;
+use stockade_policy::{
+    Action, Caller, Decider, Decision, HostName, Invalid, LimitOverrides, LimitRule, Node,
+    PolicySet, Question, Region,
+};
+use stockade_protocol::audit::Decided;
+
+/// A question that a candidate answers otherwise than it was answered.
+#[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd, Serialize)]
+pub struct Difference {
+    /// The Cedar action.
+    pub action: String,
+    /// What it was aimed at.
+    pub resource: String,
+    /// The rest of the question.
+    pub context: BTreeMap<String, String>,
+    /// Whether the candidate allows it.
+    pub allowed: bool,
+    /// Why the candidate does, or does not.
+    pub reason: String,
+}
+
+/// All that policy knew of one run.
+pub(super) struct Setting {
+    pub(super) policies: Arc<PolicySet>,
+    pub(super) task: Option<String>,
+    pub(super) caller: Caller,
+    /// The run's node; for a run that got none, each that it could have had.
+    pub(super) nodes: Vec<Node>,
+    pub(super) limits: LimitOverrides,
+}
+
+/// Yes or no, each with its reason.
+type Answer = Result<String, String>;
+
+impl Setting {
+    /// How the run's start would differ: whether it may, and its paths. `None` if `granted` is not
+    /// what its own revision says.
+    pub(super) fn start(&self, candidate: &PolicySet, granted: bool) -> Option<Vec<Difference>> {
+        let may_run = |policies| {
+            let on = |node| {
+                self.may_run(policies, node)
+                    .unwrap_or_else(|invalid| Err(invalid.message))
+            };
+            self.nodes.iter().map(on).reduce(Result::or)
+        };
+        if may_run(&self.policies)?.is_ok() != granted {
+            return None;
+        }
+        let now = may_run(candidate)?;
+        Some(match (granted, now.is_ok()) {
+            (false, false) => Vec::new(),
+            (true, true) => paths(
+                &self.decider(&self.policies)?.regions(),
+                &self.decider(candidate)?.regions(),
+            ),
+            _ => vec![difference(Action::Run, self.task.as_deref()?, now)],
+        })
+    }
+
+    /// How a decision during the run would differ. `None` if its own revision does not make it.
+    pub(super) fn decision(
+        &self,
+        candidate: &PolicySet,
+        decided: &Decided,
+    ) -> Option<Vec<Difference>> {
+        let (action, allowed) = (decided.action.parse().ok()?, decided.reason.is_none());
+        let question = Question::parse(action, &decided.resource, &decided.context).ok()?;
+        let then = self.decider(&self.policies)?;
+        if then.answer(&question).ok()?.is_ok() != allowed {
+            return None;
+        }
+        // Without the task there is no run, and that change is listed.
+        let Some(now) = self.decider(candidate) else {
+            return Some(Vec::new());
+        };
+        let mut answer = worded(now.answer(&question).ok()?);
+        if action == Action::Connect && answer.is_err() && opens(&then, &now, &decided.resource) {
+            answer = Ok("some requests to it are permitted".into());
+        }
+        let changed = (answer.is_ok() != allowed).then(|| Difference {
+            context: decided.context.clone(),
+            ..difference(action, &decided.resource, answer)
+        });
+        Some(changed.into_iter().collect())
+    }
+
+    fn may_run(&self, policies: &PolicySet, node: &Node) -> Result<Answer, Invalid> {
+        let decider = policies.decider(self.task.as_deref(), &self.caller, node)?;
+        let limits = decider
+            .task()
+            .limits
+            .with(&self.limits, LimitRule::LowerOnly)?;
+        Ok(worded(decider.run(&limits)))
+    }
+
+    fn decider(&self, policies: &PolicySet) -> Option<Decider> {
+        policies
+            .decider(self.task.as_deref(), &self.caller, self.nodes.first()?)
+            .ok()
+    }
+}
+
+/// A host that nothing may reach is refused as `connect`, before any request to it is seen.
+fn opens(then: &Decider, now: &Decider, resource: &str) -> bool {
+    HostName::parse_with_port(resource).is_ok_and(|(host, port)| {
+        let port = port.unwrap_or(443);
+        then.may_reach(&host, port).is_err()
+            && now.connect(&host, port).is_err()
+            && now.may_reach(&host, port).is_ok()
+    })
+}
+
+/// The paths at which an action starts to be allowed or denied where it was not.
+fn paths(then: &[Region], now: &[Region]) -> Vec<Difference> {
+    let (then, now) = (by_path(then), by_path(now));
+    let mut differences = Vec::new();
+    for action in [Action::Read, Action::Write, Action::Execute] {
+        let allows = |region: &Region| region.allowed.actions().any(|allowed| allowed == action);
+        let change = |path: &str| {
+            let (then, now) = covering(&then, path).zip(covering(&now, path))?;
+            (allows(then) != allows(now)).then_some(now)
+        };
+        let named = then
+            .iter()
+            .chain(now.iter().filter(|(path, _)| !then.contains_key(*path)));
+        for (path, _) in named.filter(|(_, region)| !region.respelt) {
+            let inherited = parent(path).and_then(change).map(allows);
+            if let Some(region) = change(path).filter(|region| inherited != Some(allows(region))) {
+                let policies = region.policies.join("`, `");
+                let answer = match region
+                    .forbidden
+                    .actions()
+                    .any(|forbidden| [Action::Read, action].contains(&forbidden))
+                {
+                    _ if allows(region) => Ok(format!("it is permitted by `{policies}`")),
+                    true => Err(format!("it is forbidden; see `{policies}`")),
+                    false => Err("no policy permits it".into()),
+                };
+                differences.push(difference(action, path, answer));
+            }
+        }
+    }
+    differences
+}
+
+fn by_path(regions: &[Region]) -> BTreeMap<&str, &Region> {
+    regions
+        .iter()
+        .map(|region| (region.path.as_str(), region))
+        .collect()
+}
+
+fn covering<'r>(regions: &BTreeMap<&str, &'r Region>, path: &str) -> Option<&'r Region> {
+    std::iter::successors(Some(path), |path| parent(path))
+        .find_map(|path| regions.get(path).copied())
+}
+
+fn parent(path: &str) -> Option<&str> {
+    std::path::Path::new(path).parent()?.to_str()
+}
+
+fn worded(decision: Decision) -> Answer {
+    let permitted = |allowed: stockade_policy::Allowed| {
+        format!("it is permitted by `{}`", allowed.policies.join("`, `"))
+    };
+    decision.map(permitted).map_err(|denial| denial.reason)
+}
+
+fn difference(action: Action, resource: &str, answer: Answer) -> Difference {
+    let allowed = answer.is_ok();
+    let (Ok(reason) | Err(reason)) = answer;
+    Difference {
+        action: action.to_string(),
+        resource: resource.to_owned(),
+        context: BTreeMap::new(),
+        allowed,
+        reason,
+    }
+}

@@ -1,0 +1,86 @@
+//! Bounds what one run adds to the audit log, by counting like decisions.
+
+use std::collections::BTreeMap;
+
+use stockade_protocol::audit::Decided;
+
+/// Stands for the resources of decisions beyond the most that a run lists.
+const OTHERS: &str = "(others)";
+
+/// Reports a decision when it first occurs, and again when it has occurred 10, 100, 1,000... times.
+/// The `count`s that it reports add up to the number of decisions.
+#[derive(Debug)]
+pub(super) struct Tally {
+    most_distinct: usize,
+    counts: BTreeMap<Decided, Count>,
+}
+
+#[derive(Debug, Default)]
+struct Count {
+    total: u64,
+    reported: u64,
+}
+
+impl Count {
+    fn report(&mut self, decided: Decided) -> Option<Decided> {
+        let count = self.total - std::mem::replace(&mut self.reported, self.total);
+        (count > 0).then_some(Decided { count, ..decided })
+    }
+}
+
+impl Tally {
+    pub(super) fn new(most_distinct: usize) -> Self {
+        Self {
+            most_distinct,
+            counts: BTreeMap::new(),
+        }
+    }
+
+    /// Counts a decision, and returns what to report now.
+    pub(super) fn add(&mut self, mut decided: Decided) -> Option<Decided> {
+        if self.counts.len() >= self.most_distinct && !self.counts.contains_key(&decided) {
+            decided.resource = OTHERS.into();
+            decided.context.clear();
+            decided.reason = decided.reason.map(|_| "there were too many to list".into());
+        }
+        let count = self.counts.entry(decided.clone()).or_default();
+        count.total += 1;
+        (count.total >= count.reported * 10).then(|| count.report(decided))?
+    }
+
+    /// What has been counted and not reported.
+    pub(super) fn rest(&mut self) -> impl Iterator<Item = Decided> {
+        self.counts
+            .iter_mut()
+            .filter_map(|(decided, count)| count.report(decided.clone()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flood_takes_few_events_and_loses_no_count() {
+        let to = |host: u32| Decided {
+            action: "connect".into(),
+            resource: format!("h{host}.example:443"),
+            context: BTreeMap::new(),
+            policies: Vec::new(),
+            reason: Some(format!("no policy permits h{host}")),
+            count: 1,
+        };
+        let mut tally = Tally::new(3);
+        let flood = std::iter::repeat_n(0, 2500).chain(1..=500);
+        let mut events: Vec<_> = flood.filter_map(|host| tally.add(to(host))).collect();
+        events.extend(tally.rest());
+        let counts = |resource: &str| -> Vec<u64> {
+            let like = events.iter().filter(|event| event.resource == resource);
+            like.map(|event| event.count).collect()
+        };
+        assert_eq!(counts("h0.example:443"), [1, 9, 90, 900, 1500]);
+        assert_eq!(counts("h2.example:443"), [1]);
+        assert_eq!(counts(OTHERS), [1, 9, 90, 398]);
+        assert_eq!(events.len(), 11);
+    }
+}
