@@ -35,6 +35,7 @@ const PACKAGES: &[&str] = &[
     "apparmor",
     "chromium",
     "chromium-driver",
+    "prometheus",
     "systemd",
     // What an agent does in a sandbox.
     "procps",

@@ -28,7 +28,11 @@ pub fn binary() -> PathBuf {
 pub fn stockade() -> Command {
     let mut command = Command::new(binary());
     for (name, _) in std::env::vars_os() {
-        if name.to_string_lossy().starts_with("STOCKADE_") {
+        let ours = ["STOCKADE_", "OTEL_", "TRACEPARENT"];
+        if ours
+            .iter()
+            .any(|start| name.to_string_lossy().starts_with(start))
+        {
             command.env_remove(name);
         }
     }

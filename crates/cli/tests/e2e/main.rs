@@ -19,5 +19,6 @@ mod fleet;
 mod harness;
 mod host;
 mod network;
+mod observe;
 mod policy;
 mod sandbox;

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::rig::{Caller, Daemon, Fleet, daemon, http_client};
 use crate::harness::{Decoys, Finish, wait_until};
 
-const ROLES: [&str; 5] = ["admin", "author", "run", "view", "delegate"];
+const ROLES: [&str; 6] = ["admin", "author", "run", "view", "delegate", "monitor"];
 
 /// Each operation of the OpenAPI document, as `METHOD /path`, with the roles that may call it.
 fn operations(http: &Client, server: &str) -> BTreeMap<String, Vec<String>> {

@@ -3,7 +3,7 @@
 mod access;
 mod canaries;
 #[path = "../../../../control-plane/src/store/test_database.rs"]
-mod database;
+pub mod database;
 mod durability;
 mod enrolment;
 mod identity;
