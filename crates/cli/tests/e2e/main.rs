@@ -18,6 +18,7 @@ mod files;
 mod fleet;
 mod harness;
 mod host;
+mod manual;
 mod network;
 mod observe;
 mod policy;
