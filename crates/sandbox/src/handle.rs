@@ -318,8 +318,11 @@ impl Network {
     ) -> io::Result<Channel<Out, In>> {
         let (reply, far) = Channel::pair()?;
         let init = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        init.send(request, &[&[far.as_fd()], descriptors].concat())?;
-        Ok(reply)
+        match init.send(request, &[&[far.as_fd()], descriptors].concat()) {
+            // If the sandbox has ended, the answer's channel says so too.
+            Err(error) if !is_hang_up(&error) => Err(error),
+            _ => Ok(reply),
+        }
     }
 }
 
@@ -328,12 +331,16 @@ impl Network {
 pub struct Starting(Channel<ToProcess, FromProcess>);
 
 impl Starting {
-    /// Waits for the process and the caller's ends of its streams.
+    /// Waits for the process and the caller's ends of its streams. If a limit has ended the sandbox
+    /// first, the process is one that has ended with it.
     pub fn wait(self) -> Result<(Process, Streams)> {
-        let (message, descriptors) = self
-            .0
-            .receive()
-            .step(Cause::Launcher, "start the command")?;
+        let (message, descriptors) = match self.0.receive() {
+            Err(error) if is_hang_up(&error) => {
+                let streams = Streams::closed().step(Cause::Launcher, "make pipes")?;
+                return Ok((Process(self.0), streams));
+            }
+            received => received.step(Cause::Launcher, "start the command")?,
+        };
         if let FromProcess::Failed(error) = message {
             return Err(error);
         }
@@ -365,6 +372,17 @@ pub enum Streams {
     Terminal(OwnedFd),
 }
 
+impl Streams {
+    fn closed() -> io::Result<Self> {
+        let (stdin, stdout, stderr) = (io::pipe()?.1, io::pipe()?.0, io::pipe()?.0);
+        Ok(Self::Pipes {
+            stdin: stdin.into(),
+            stdout: stdout.into(),
+            stderr: stderr.into(),
+        })
+    }
+}
+
 /// A confined process. Its descriptor turns readable when [`Process::wait`] can return.
 #[derive(Debug)]
 pub struct Process(Channel<ToProcess, FromProcess>);
@@ -384,6 +402,12 @@ impl Process {
             Err(_) => Ok(Exit::SandboxEnded),
         }
     }
+}
+
+/// Whether an error of a [`Network`] means only that its sandbox has ended.
+pub fn is_hang_up(error: &io::Error) -> bool {
+    use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
+    matches!(error.kind(), BrokenPipe | ConnectionReset | UnexpectedEof)
 }
 
 fn out_of_turn() -> Error {

@@ -26,7 +26,9 @@ mod trace;
 
 pub use cgroup::{CgroupVersion, prepare as prepare_cgroups};
 pub use error::{Cause, Error};
-pub use handle::{Folders, Launcher, Network, Pending, Process, Sandbox, Starting, Streams};
+pub use handle::{
+    Folders, Launcher, Network, Pending, Process, Sandbox, Starting, Streams, is_hang_up,
+};
 pub use range::Range;
 pub use spec::{
     Access, Builtin, Call, Command, Config, Exit, GeneratedFile, HOME, Limit, Limits, OUTPUT,

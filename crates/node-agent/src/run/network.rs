@@ -9,7 +9,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use stockade_egress::{AddressClass, Egress, Outside, Roots, TaskNetwork, TaskSetup};
 use stockade_policy::{Denial, Grant};
 use stockade_sandbox::switches::{Guard, is_on};
-use stockade_sandbox::{Cause, Command, Error, GeneratedFile, Sandbox, Spec};
+use stockade_sandbox::{Cause, Command, Error, GeneratedFile, Sandbox, Spec, is_hang_up};
 
 use super::Job;
 
@@ -69,9 +69,11 @@ impl Network {
         if !self.permitted && !is_on(Guard::NetworkNamespace) {
             return Ok(());
         }
-        self.egress
-            .listen(Arc::new(Sockets(sandbox.network())))
-            .map_err(failed)
+        match self.egress.listen(Arc::new(Sockets(sandbox.network()))) {
+            // A limit has ended the sandbox already, and its report will say which.
+            Err(stockade_egress::Error::Listen { cause, .. }) if is_hang_up(&cause) => Ok(()),
+            listening => listening.map_err(failed),
+        }
     }
 
     /// Runs `work`. Meanwhile new revisions reach the proxy, and the limit ends the sandbox.

@@ -1,5 +1,6 @@
 //! The launcher: forks a keeper for every channel that it is handed.
 
+use std::cell::LazyCell;
 use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
@@ -24,14 +25,17 @@ pub(crate) fn start(caller: Caller, config: Config, hierarchy: Hierarchy) -> Res
         if detach().is_err() {
             return 1;
         }
-        hierarchy.remove_abandoned_groups();
-        serve(&caller, &config, &hierarchy);
+        serve(&caller, &config, &hierarchy, || {
+            hierarchy.remove_abandoned_groups()
+        });
         0
     };
     sys::fork(CloneFlags::empty(), &keep, main).step(Cause::Launcher, "start the launcher")
 }
 
-pub(super) fn serve(caller: &Caller, config: &Config, hierarchy: &Hierarchy) {
+/// `tidy` runs once, when the first request is under way or there will be none.
+pub(super) fn serve(caller: &Caller, config: &Config, hierarchy: &Hierarchy, tidy: impl Fn()) {
+    let tidied = LazyCell::new(tidy);
     sys::reap_children_automatically(true);
     while let Ok((request, descriptors)) = caller.receive() {
         let keep: Vec<_> = descriptors.iter().map(AsRawFd::as_raw_fd).collect();
@@ -58,7 +62,9 @@ pub(super) fn serve(caller: &Caller, config: &Config, hierarchy: &Hierarchy) {
             }
             0
         });
+        LazyCell::force(&tidied);
     }
+    LazyCell::force(&tidied);
     // With children reaped automatically, this returns when the last one has gone.
     let _ = rustix::io::retry_on_intr(|| process::wait(WaitOptions::empty()));
 }

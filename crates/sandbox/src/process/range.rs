@@ -39,7 +39,7 @@ pub(super) fn serve(
             .step(Cause::Launcher, "start the range")
     });
     if caller.send(&ready, &[]).is_ok() && ready.is_ok() {
-        launcher::serve(caller, config, hierarchy);
+        launcher::serve(caller, config, hierarchy, || ());
     }
 }
 

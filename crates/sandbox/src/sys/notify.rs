@@ -35,16 +35,14 @@ pub(crate) fn stopped_call(listener: BorrowedFd<'_>) -> io::Result<seccomp_notif
     // SAFETY: the structure holds only integers, and the kernel wants it zeroed.
     let mut call: seccomp_notif = unsafe { std::mem::zeroed() };
     // SAFETY: the request writes one `seccomp_notif`, which outlives the call.
-    check(
-        unsafe {
-            libc::ioctl(
-                listener.as_raw_fd(),
-                libc::SECCOMP_IOCTL_NOTIF_RECV,
-                &raw mut call,
-            )
-        }
-        .into(),
-    )?;
+    let answer = unsafe {
+        libc::ioctl(
+            listener.as_raw_fd(),
+            libc::SECCOMP_IOCTL_NOTIF_RECV,
+            &raw mut call,
+        )
+    };
+    check(answer.into())?;
     Ok(call)
 }
 
@@ -57,14 +55,12 @@ pub(crate) fn resume_call(listener: BorrowedFd<'_>, id: u64) -> io::Result<()> {
         flags: libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32,
     };
     // SAFETY: the request reads one `seccomp_notif_resp`, which outlives the call.
-    check(
-        unsafe {
-            libc::ioctl(
-                listener.as_raw_fd(),
-                libc::SECCOMP_IOCTL_NOTIF_SEND,
-                &raw mut answer,
-            )
-        }
-        .into(),
-    )
+    let answer = unsafe {
+        libc::ioctl(
+            listener.as_raw_fd(),
+            libc::SECCOMP_IOCTL_NOTIF_SEND,
+            &raw mut answer,
+        )
+    };
+    check(answer.into())
 }

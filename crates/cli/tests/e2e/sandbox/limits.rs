@@ -114,3 +114,9 @@ fn output() {
     let length = |stream: &str| result[stream].as_str().unwrap().len();
     assert_eq!((code, length("stdout") + length("stderr")), (137, 65536));
 }
+
+#[test]
+fn a_limit_that_comes_before_the_command_starts_is_still_a_limit() {
+    // The first share of the processor is used up by the set-up.
+    run(&["--wall-time", "1ms", "--cpus", "0.01"], "sleep 30").fails(124, &["wall_time limit"]);
+}
