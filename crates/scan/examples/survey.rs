@@ -10,11 +10,10 @@ use std::io::{self, Cursor};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
 
 use stockade_scan::{Kind, Scanner, Secrets, printable};
 
-const SAMPLE_BYTES: usize = 64 << 20;
+const SAMPLE_BYTES: usize = 128 << 20;
 
 /// A line of each kind of text whose throughput is measured.
 const SAMPLES: [(&str, &str); 4] = [
@@ -63,7 +62,7 @@ fn main() -> io::Result<()> {
         }
     }
     for (name, line) in SAMPLES {
-        println!("{name:<12}{:>7.0} MB/s", throughput(&scanner, name, line));
+        println!("{name:<12}{:>7.0} MB/s", throughput(&scanner, name, line)?);
     }
     Ok(())
 }
@@ -109,19 +108,20 @@ fn survey(
     Ok(())
 }
 
-/// Megabytes a second on one core, in the best of five passes over text in memory.
-fn throughput(scanner: &Scanner, name: &str, line: &str) -> f64 {
+/// Megabytes for each second of processor time, so that other load on the host matters little.
+fn throughput(scanner: &Scanner, name: &str, line: &str) -> io::Result<f64> {
     let text = line.repeat(SAMPLE_BYTES / line.len());
-    let pass = |_| {
-        let start = Instant::now();
-        std::hint::black_box(scanner.scan(name.as_bytes(), false, Cursor::new(&text)));
-        start.elapsed()
-    };
-    text.len() as f64
-        / 1e6
-        / (0..5)
-            .map(pass)
-            .min()
-            .unwrap_or(Duration::MAX)
-            .as_secs_f64()
+    let start = processor_seconds()?;
+    std::hint::black_box(scanner.scan(name.as_bytes(), false, Cursor::new(&text)));
+    Ok(text.len() as f64 / 1e6 / (processor_seconds()? - start))
+}
+
+fn processor_seconds() -> io::Result<f64> {
+    let statistics = fs::read_to_string("/proc/thread-self/schedstat")?;
+    let nanoseconds = statistics
+        .split(' ')
+        .next()
+        .unwrap_or_default()
+        .parse::<f64>();
+    Ok(nanoseconds.map_err(io::Error::other)? / 1e9)
 }

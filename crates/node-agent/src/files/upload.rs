@@ -12,7 +12,8 @@ use stockade_protocol::transfer::{Folder, Links, Piece, Unpacker};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
 
-use super::blocking;
+/// How many pieces may wait for the disk.
+const PIECES_AHEAD: usize = 16;
 
 /// Each file, folder and link counts as whole blocks of this size, and as at least one.
 const BLOCK_BYTES: u64 = 4096;
@@ -48,20 +49,20 @@ impl Upload {
         DirBuilder::new().mode(0o700).create(&folder)?;
         let upload = Self { folder };
         let mut unpacker = Unpacker::new(Folder::open(&upload.folder)?, Links::Allowed);
-        let mut meter = Meter {
-            blocks_left: limits.disk_bytes.div_ceil(BLOCK_BYTES),
-            folder: PathBuf::new(),
-        };
-        let deadline = Instant::now() + TOTAL_TIME;
-        loop {
-            let piece = next_piece(input, deadline).await?;
-            let is_last = piece == Piece::End;
-            meter.charge(&piece).ok_or(Broken::TooLarge)?;
-            (unpacker, ()) = blocking(unpacker, |unpacker| unpacker.accept(piece)).await?;
-            if is_last {
-                return Ok(upload);
-            }
+        let (pieces, mut unwritten) = mpsc::channel(PIECES_AHEAD);
+        // The writer owns the folder, so it is removed only after the last write.
+        let writer = tokio::task::spawn_blocking(move || {
+            std::iter::from_fn(|| unwritten.blocking_recv())
+                .try_for_each(|piece| unpacker.accept(piece))
+                .map(|()| upload)
+        });
+        let passed = pass_pieces(input, limits, pieces).await;
+        let upload = writer.await.map_err(io::Error::from)??;
+        if let Err(broken) = passed {
+            upload.remove().await;
+            return Err(broken);
         }
+        Ok(upload)
     }
 
     /// Makes the folder `inputs`, or empties it of what a node that was killed left there.
@@ -90,6 +91,27 @@ impl Drop for Upload {
 impl From<io::Error> for Broken {
     fn from(error: io::Error) -> Self {
         Self::Failed(error)
+    }
+}
+
+/// Passes pieces on up to the last, or until the writer has failed.
+async fn pass_pieces(
+    input: &mut mpsc::Receiver<RunInput>,
+    limits: &Limits,
+    writer: mpsc::Sender<Piece>,
+) -> Result<(), Broken> {
+    let mut meter = Meter {
+        blocks_left: limits.disk_bytes.div_ceil(BLOCK_BYTES),
+        folder: PathBuf::new(),
+    };
+    let deadline = Instant::now() + TOTAL_TIME;
+    loop {
+        let piece = next_piece(input, deadline).await?;
+        let is_last = piece == Piece::End;
+        meter.charge(&piece).ok_or(Broken::TooLarge)?;
+        if writer.send(piece).await.is_err() || is_last {
+            return Ok(());
+        }
     }
 }
 

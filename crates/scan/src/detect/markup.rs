@@ -15,7 +15,15 @@ const EXTENSIONS: [&str; 11] = [
 const COMPONENT_EXTENSIONS: [&str; 3] = ["vue", "svelte", "astro"];
 
 /// Attributes that start with `on` and are not events.
-const NOT_EVENTS: [&str; 7] = ["once", "one", "only", "onto", "onset", "onvalue", "onion"];
+const NOT_EVENTS: [&str; 7] = [
+    "onboarding",
+    "ongoing",
+    "online",
+    "onset",
+    "onsite",
+    "ontology",
+    "onvalue",
+];
 
 const URL_ATTRIBUTES: [&str; 7] = ["href", "src", "action", "formaction", "data", "to", "from"];
 

@@ -47,8 +47,8 @@ impl Table {
             &b"\xff\xfe"[..],
             b"\xfe\xff",
             b"PK\x03\x04",
-            b"\x1f\x8b",
-            b"\xd0\xcf\x11\xe0",
+            b"\x1f\x8b\x08",
+            b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1",
         ];
         if is_other_format.iter().any(|magic| head.starts_with(magic)) {
             return None;

@@ -288,3 +288,30 @@ fn a_terminal_shows_progress() {
         assert_eq!(shown.contains("sending"), place.is_fleet(), "{shown:?}");
     });
 }
+
+#[test]
+fn an_output_larger_than_the_agents_memory_streams_through() {
+    const MEBIBYTES: u64 = 100;
+    let peak = "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True)\n\
+                print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss >> 10)";
+    let place = Place::builtin();
+    let script = format!("cd /output; truncate -s {MEBIBYTES}M big; seq 2000 | split -l 1 -a 4");
+    let mut command = place.wrapped(&["python3", "-c", peak]);
+    let ran = command
+        .args([
+            "run",
+            "--out",
+            &place.path("out"),
+            "--",
+            "sh",
+            "-c",
+            &script,
+        ])
+        .finish();
+    assert!(ran.ok().parse::<u64>().unwrap() < MEBIBYTES, "{ran:?}");
+    assert_eq!(tree(place.path("out")).len(), 2001);
+    assert_eq!(
+        fs::metadata(place.path("out/big")).unwrap().len(),
+        MEBIBYTES << 20
+    );
+}

@@ -15,6 +15,7 @@ fn passes_plots_and_plain_pages() {
         "a.html",
         "<a href='?a&b' title='JavaScript: a guide'>x</a><img src='data:image/png;base64,AA'><noscript>",
     );
+    assert_clean("a.xml", "<user online='yes' only='a'/>");
     assert_clean("notes.md", "Write <script> to add code.");
 }
 
