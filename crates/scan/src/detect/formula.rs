@@ -70,7 +70,7 @@ fn outward_function(name: &[u8], after: &[u8]) -> Option<&'static str> {
     // Files spell newer functions with a prefix: `_xlfn.IMAGE`, `COM.MICROSOFT.WEBSERVICE`.
     let is_named = |known: &&str| {
         name.strip_suffix(known.as_bytes())
-            .is_some_and(|prefix| matches!(prefix, [] | [.., b'.']))
+            .is_some_and(|prefix| matches!(prefix, [] | [b'X', b'L', .., b'.'] | b"COM.MICROSOFT."))
     };
     let function = CALLING_OUT.into_iter().find(is_named)?;
     let stays_inside = function == "HYPERLINK" && arguments.starts_with(b"\"#");

@@ -27,6 +27,8 @@ pub(super) struct Table {
     named: bool,
     state: State,
     column: usize,
+    /// The bytes that matter inside a cell.
+    special: [bool; 256],
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -61,7 +63,12 @@ impl Table {
                 usual_separator(head, named).or((named || head.starts_with(b"=")).then_some(b','))?
             }
         };
+        let mut special = [false; 256];
+        for byte in b"=+-@\"\r\n".iter().chain([&separator]) {
+            *special.get_mut(usize::from(*byte))? = true;
+        }
         Some(Self {
+            special,
             separator,
             named,
             state: State::Start,
@@ -101,6 +108,15 @@ impl Table {
             _ => return None,
         };
         let text = first(window.from(at), LONGEST_FORMULA);
+        // Numbers and phone numbers are most of what starts with a sign.
+        if let [b'+' | b'-', digits @ ..] = text
+            && let (_, [end, ..]) =
+                split_run(digits, |byte| matches!(byte, b'0'..=b'9' | b'.' | b' '))
+            && (*end == b'\n' || (*end == separator && self.column > 1))
+            && !quoted
+        {
+            return None;
+        }
         let own = cell(text, separator, quoted);
         let (&sign, body) = own.split_first()?;
         // Under a separator that the line lacks, its first cell is all of it.
@@ -137,7 +153,18 @@ impl Detector for Table {
             fresh.start = 3;
         }
         let mut found = false;
-        for (at, &byte) in fresh.clone().zip(window.from(fresh.start)) {
+        let mut at = fresh.start;
+        loop {
+            if matches!(self.state, State::Bare | State::Quoted) {
+                at += split_run(window.from(at), |byte| {
+                    self.special.get(usize::from(byte)) == Some(&false)
+                })
+                .0
+                .len();
+            }
+            let Some(&byte) = window.text.get(at).filter(|_| at < fresh.end) else {
+                return;
+            };
             if matches!(byte, b'=' | b'+' | b'-' | b'@')
                 && !found
                 && let Some(detail) = self.judge(window, at)
@@ -151,6 +178,7 @@ impl Detector for Table {
                 found = true;
             }
             self.advance(byte);
+            at += 1;
         }
     }
 }
@@ -217,8 +245,12 @@ fn usual_separator(head: &[u8], named: bool) -> Option<u8> {
         .filter(|line| line.ends_with(&[separator]))
         .count()
         >= agreeing;
-    (named || (!is_code && agreeing * 2 >= lines.len() && agreeing + 3 >= lines.len()))
-        .then_some(separator)
+    (named
+        || (!is_code
+            && lines.len() > 1
+            && agreeing * 2 >= lines.len()
+            && agreeing + 3 >= lines.len()))
+    .then_some(separator)
 }
 
 fn count_unquoted(line: &[u8], separator: u8) -> usize {

@@ -99,6 +99,7 @@ fn judges_a_table_by_its_content_and_under_another_locale() {
     assert_finds(Kind::Formula, "a.csv", "a,b\n+0,5+cmd|' /C calc'!A0\n");
     assert_finds(Kind::Formula, "a.csv", "sep=^\na^=1+1\n");
     assert_finds(Kind::Formula, "a.csv", b"\x1f\x8b\n=1+1\n");
+    assert_clean("a.min.js", "a=1,b=c,-f.call(d,e),+g|!h");
     assert_clean("notes.md", "Title\n=====\n- one, two\n- sum(x), three\n");
     assert_clean("change.diff", "--- a,b\n+++ a,b\n-f(a, b)\n+g(a, b)\n");
 }
