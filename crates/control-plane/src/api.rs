@@ -6,6 +6,7 @@ mod fleet;
 mod http;
 mod policy;
 mod quarantine;
+mod review;
 mod runs;
 mod sandboxes;
 mod secrets;
@@ -31,7 +32,7 @@ use utoipa::{
 
 pub(crate) use self::http::serve;
 use crate::{
-    auth,
+    auth, console,
     error::{Error, Result},
     plane::Plane,
     wire::{
@@ -109,6 +110,11 @@ routes! {
     get policy::pull_revision [Author, View];
     post policy::rotate_signing_key [Admin];
 
+    post review::review_draft [Author] body MAX_PUSH_BYTES;
+    post review::explain_draft [Author] body MAX_PUSH_BYTES;
+    get review::show_changes [Author, View];
+    post review::derive_grant [Author, View];
+
     put secrets::set_secret [Admin];
     get secrets::list_secrets [Admin, Author];
     delete secrets::remove_secret [Admin];
@@ -143,7 +149,7 @@ fn operations(item: &mut openapi::PathItem) -> impl Iterator<Item = &mut openapi
 }
 
 fn router(plane: &Arc<Plane>) -> Router {
-    let mut router = Router::new();
+    let mut router = console::router();
     let mut routes = routes();
     for (path, item) in &mut Annotations::openapi().paths.paths {
         for operation in operations(item) {
@@ -214,7 +220,11 @@ async fn guard(
         return Ok(next.run(request).await);
     }
     let action = format!("{} {}", request.method(), request.uri().path());
-    let (actor, refusal) = match auth::authenticate(&plane, request.headers()).await {
+    let principal = match auth::origin::check(&request) {
+        Ok(()) => auth::authenticate(&plane, request.headers()).await,
+        Err(forged) => Err(forged),
+    };
+    let (actor, refusal) = match principal {
         Ok(principal) if roles.iter().any(|role| principal.roles.contains(role)) => {
             plane.gate.throttle(&principal)?;
             request.extensions_mut().insert(principal);

@@ -1,6 +1,7 @@
 //! Who a caller is, and how often it may ask.
 
 mod jwt;
+pub(crate) mod origin;
 mod rate;
 pub(crate) mod token;
 
@@ -52,6 +53,11 @@ impl Gate {
             .hint("slow down, or raise the server's --requests-per-second")),
         }
     }
+}
+
+/// Whether a request claims to be someone's, rightly or not.
+pub(crate) fn has_credentials(headers: &HeaderMap) -> bool {
+    headers.contains_key(header::AUTHORIZATION) || headers.contains_key(POMERIUM_ASSERTION)
 }
 
 /// Checks a request's credentials. A bearer token counts before a proxy's assertion.

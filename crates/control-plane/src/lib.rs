@@ -7,6 +7,7 @@ mod api;
 mod audit;
 mod auth;
 mod client;
+mod console;
 mod data_folder;
 mod error;
 mod metrics;

@@ -189,9 +189,11 @@ async fn announce(
     let env = args.data.join("env");
     settings.write(&env)?;
     print::message(format_args!(
-        "serving {}; {node} is {state}\nhint: to use it, run `. {}`",
-        settings.server,
-        env.display()
+        "serving {server}; {node} is {state}\n\
+         hint: to use it, run `. {}`\n\
+         hint: the console is at {server}/console/; sign in with the token in that file",
+        env.display(),
+        server = settings.server,
     ));
     Ok(())
 }

@@ -1,0 +1,6 @@
+//! The web console, in headless Chromium.
+
+mod browser;
+mod guards;
+mod journey;
+mod scale;

@@ -1,0 +1,104 @@
+// Signs the user in, and shows the page that the address names.
+
+import { forgetToken, get, hasToken } from "./api.js";
+import { fill, h } from "./dom.js";
+import audit from "./pages/audit.js";
+import editor from "./pages/editor.js";
+import fleet from "./pages/fleet.js";
+import policies from "./pages/policies.js";
+import revision from "./pages/revision.js";
+import run from "./pages/run.js";
+import runs from "./pages/runs.js";
+import signIn from "./pages/sign-in.js";
+import { problem } from "./parts/layout.js";
+
+// The roles only choose the tabs to offer. The API decides what a page gets.
+const SECTIONS = [
+  { name: "fleet", title: "Fleet", page: fleet, roles: ["view", "admin"] },
+  {
+    name: "runs",
+    title: "Runs",
+    page: runs,
+    item: run,
+    roles: ["view", "admin", "run", "delegate"],
+  },
+  { name: "audit", title: "Audit log", page: audit, roles: ["view", "admin"] },
+  {
+    name: "policies",
+    title: "Policies",
+    page: policies,
+    item: revision,
+    roles: ["view", "author"],
+  },
+  { name: "editor", title: "Editor", page: editor, roles: ["author"] },
+];
+
+const [nav, corner, main] = ["nav", "#caller", "main"].map((selector) =>
+  document.querySelector(selector),
+);
+let caller = null;
+let visit = new AbortController();
+
+const may = (...roles) => roles.some((role) => caller.roles.includes(role));
+
+async function show() {
+  if (!caller) return;
+  const [, name, id, search] = location.hash.match(/^#\/([a-z]+)(?:\/(\w+))?(?:\?(.*))?$/) ?? [];
+  const offered = SECTIONS.filter((section) => may(...section.roles));
+  if (offered.length === 0)
+    return fill(enter(), problem({ message: "no page is open to your roles" }));
+  const section = offered.find((section) => section.name === name) ?? offered[0];
+  const tab = (each) =>
+    h("a", { href: `#/${each.name}`, "aria-current": each === section && "page" }, each.title);
+  fill(nav, offered.map(tab));
+  document.title = `${section.title} · Stockade`;
+
+  const root = enter();
+  const query = Object.fromEntries(new URLSearchParams(search));
+  const page = (id && section.name === name && section.item) || section.page;
+  try {
+    await page(root, { id, query, caller, may, signal: visit.signal });
+  } catch (error) {
+    root.append(problem(error));
+  }
+}
+
+/** Stops the page that is shown, and returns the next one's element. */
+function enter() {
+  visit.abort();
+  visit = new AbortController();
+  scrollTo(0, 0);
+  return fill(main, h("div.page")).firstChild;
+}
+
+async function start() {
+  try {
+    const hasCredentials = hasToken() || (await (await fetch("proxied")).json());
+    if (!hasCredentials) return askForToken();
+    caller = await get("caller");
+  } catch (error) {
+    return askForToken(error);
+  }
+  // A reload also drops whatever the pages still hold.
+  const signOut = () => (forgetToken(), location.reload());
+  fill(
+    corner,
+    h("span", { title: `Roles: ${caller.roles.join(", ")}` }, caller.name),
+    hasToken() && h("button", { onclick: signOut }, "Sign out"),
+  );
+  show();
+}
+
+function askForToken(error) {
+  caller = null;
+  fill(nav);
+  fill(corner);
+  signIn(enter(), { error, done: start });
+}
+
+addEventListener("unauthorized", ({ detail }) => {
+  forgetToken();
+  if (caller) askForToken(detail);
+});
+addEventListener("hashchange", show);
+start();

@@ -1,0 +1,196 @@
+// Edits the policy folder. The server reviews the draft at each pause, and it can then be pushed.
+
+import { get, post } from "../api.js";
+import { fill, h } from "../dom.js";
+import { plural } from "../format.js";
+import { changes } from "../parts/changes.js";
+import { codeEditor } from "../parts/code.js";
+import { explainer } from "../parts/explain.js";
+import { decode, encode, fileTabs } from "../parts/folder.js";
+import { attempt, badge, card, field, heading, problem } from "../parts/layout.js";
+
+const PAUSE_MS = 500;
+
+/** It outlasts a visit to another page, but not the tab. */
+let draft = null;
+addEventListener("beforeunload", (event) => draft?.edits && event.preventDefault());
+
+export default async function editor(root, page) {
+  if (!draft?.edits) draft = await newDraft();
+  const discard = () => {
+    if (draft.edits > 0 && !confirm("Discard your changes?")) return;
+    draft = null;
+    dispatchEvent(new Event("hashchange"));
+  };
+  const [findings, explain, push] = [
+    h("div.stack.review"),
+    explainer(draft.folder, page.caller),
+    pushForm(draft),
+  ];
+  const files = filePane(draft, edited);
+  let timer;
+
+  function edited() {
+    draft.edits += 1;
+    push.allow(false);
+    explain.forget();
+    findings.classList.add("stale");
+    clearTimeout(timer);
+    timer = setTimeout(check, PAUSE_MS);
+  }
+  async function check() {
+    if (page.signal.aborted) return;
+    const { folder, from, edits } = draft;
+    const review = await post("drafts/review", { folder, base: from }).catch((error) => ({
+      error,
+    }));
+    if (page.signal.aborted || edits !== draft.edits) return;
+    findings.classList.remove("stale");
+    if (review.error)
+      return fill(findings, problem(review.error), h("button", { onclick: check }, "Try again"));
+    fill(findings, report(review, files.goTo));
+    files.mark(review.mistakes);
+    if (review.tasks.length > 0) explain.offer(review.tasks);
+    push.allow(edits > 0 && !review.mistakes.some(isError));
+  }
+
+  fill(
+    root,
+    heading(
+      "Editor",
+      h("span.muted", `from revision ${draft.from}`),
+      h("button", { onclick: discard }, "Start again"),
+    ),
+    h(
+      "div.split",
+      files.element,
+      h(
+        "div.stack",
+        card("Review", findings),
+        card("Explain", explain.element),
+        card("Push", push.element),
+      ),
+    ),
+  );
+  await check();
+}
+
+/** The folder that the fleet has. `base` makes the push fail if another comes first. */
+async function newDraft() {
+  const history = await get("revisions", { limit: 1000 });
+  const from = (history.find((entry) => entry.stage === "released") ?? history[0]).revision;
+  return {
+    from,
+    base: history[0].revision,
+    folder: await get(`revisions/${from}/folder`),
+    edits: 0,
+  };
+}
+
+const isError = (mistake) => mistake.severity === "error";
+
+function report({ mistakes, tests_passed: passed, difference }, goTo) {
+  const errors = mistakes.filter(isError).length;
+  const entry = (mistake) =>
+    h(
+      `button.notice.${isError(mistake) ? "bad" : "warn"}`,
+      { onclick: () => goTo(mistake) },
+      h("code", `${mistake.file}:${mistake.line}:${mistake.column}`),
+      h("div", mistake.message),
+      mistake.hint && h("div.muted", mistake.hint),
+    );
+  return [
+    h(
+      "div.words",
+      errors > 0 ? badge("bad", plural(errors, "error")) : badge("good", "valid"),
+      passed > 0 && badge("good", `${plural(passed, "test")} passed`),
+    ),
+    mistakes.map(entry),
+    difference && changes(difference),
+  ];
+}
+
+function filePane({ folder }, edited) {
+  let current;
+  let mistakes = [];
+  const tabs = h("div.tabs");
+  const code = codeEditor((text) => {
+    folder[current] = encode(text);
+    mistakes = [];
+    edited();
+  });
+  const mark = () =>
+    code.mark(mistakes.filter(({ file }) => file === current).map(({ line }) => line));
+  function open(name) {
+    current = name;
+    const removable = Object.keys(folder).length > 1;
+    const actions = [
+      h("button", { onclick: add }, "New file"),
+      removable && h("button", { onclick: remove }, "Remove"),
+    ];
+    fill(tabs, fileTabs(folder, name, open), h("div.actions", actions));
+    code.open(decode(folder[name]));
+    mark();
+  }
+  function add() {
+    const name = prompt("The file's path, ending in .cedar or .toml")?.trim();
+    if (!name) return;
+    if (!/\.(cedar|toml)$/.test(name))
+      return alert("A policy folder holds only .cedar and .toml files.");
+    folder[name] ??= "";
+    open(name);
+    edited();
+  }
+  function remove() {
+    if (!confirm(`Remove ${current} from the draft?`)) return;
+    delete folder[current];
+    open(Object.keys(folder)[0]);
+    edited();
+  }
+  open(Object.keys(folder)[0]);
+  return {
+    element: h("section.card.files", tabs, code.element),
+    mark(found) {
+      mistakes = found;
+      mark();
+    },
+    goTo({ file, line, column }) {
+      if (!Object.hasOwn(folder, file)) return;
+      if (file !== current) open(file);
+      code.goTo(line, column);
+    },
+  };
+}
+
+function pushForm({ folder, base }) {
+  const message = h("input", {
+    name: "message",
+    required: true,
+    maxlength: 1000,
+    placeholder: "Why",
+  });
+  const shares = [10, 25, 50].map((percent) =>
+    h("option", { value: percent }, `${percent}% of nodes`),
+  );
+  const canary = h("select", { name: "canary" }, shares, h("option", { value: "" }, "None"));
+  const [button, outcome] = [h("button.primary", { disabled: true }, "Push"), h("div")];
+  const onsubmit = attempt(outcome, async () => {
+    const pushed = await post("revisions", {
+      folder,
+      base,
+      message: message.value,
+      canary: Number(canary.value) || null,
+    });
+    draft = null;
+    location.hash = `#/policies/${pushed.revision}`;
+  });
+  return {
+    element: h(
+      "form.stack.push",
+      { onsubmit },
+      h("div.row", field("Message", message), field("Canary", canary), button),
+      outcome,
+    ),
+    allow: (allowed) => (button.disabled = !allowed),
+  };
+}
