@@ -19,6 +19,7 @@ use tokio::task::JoinHandle;
 #[derive(Clone)]
 pub struct Backend(Arc<Place>);
 
+#[expect(clippy::large_enum_variant, reason = "there is one, behind an Arc")]
 enum Place {
     Here(Host),
     Fleet(Client, Vec<PathBuf>),

@@ -83,6 +83,10 @@ pub struct NodeFacts {
 /// From a node, on its link.
 #[derive(Debug, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "the large one is also the usual one"
+)]
 pub enum ToReplica {
     /// Sent first, and whenever it changes.
     Status(NodeStatus),

@@ -77,8 +77,12 @@ impl Telemetry {
             metrics: metrics.map(|metrics| metrics.build()),
             logs: otlp.logs(),
         };
-        telemetry.traces.clone().map(global::set_tracer_provider);
-        telemetry.metrics.clone().map(global::set_meter_provider);
+        if let Some(traces) = &telemetry.traces {
+            global::set_tracer_provider(traces.clone());
+        }
+        if let Some(metrics) = &telemetry.metrics {
+            global::set_meter_provider(metrics.clone());
+        }
         log::install(stderr, telemetry.logs.as_ref());
         telemetry
     }

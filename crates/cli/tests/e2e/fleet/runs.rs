@@ -290,11 +290,11 @@ fn a_task_outlives_its_server_until_the_offline_limit() {
         processes_marked(&strict.1).is_empty()
     });
     wait_until("the other task has finished", || {
-        processes_marked(&patient.1)
-            .into_iter()
-            .map(|task| kill(task, Signal::SIGUSR1))
-            .count()
-            == 0
+        let tasks = processes_marked(&patient.1);
+        tasks
+            .iter()
+            .for_each(|task| _ = kill(*task, Signal::SIGUSR1));
+        tasks.is_empty()
     });
 
     fleet.restart(Signal::SIGTERM);
