@@ -24,6 +24,8 @@ pub(crate) async fn run(plane: &Plane) -> Error {
     let started = Timestamp::now();
     let expiry = (plane.config.audit_retention / 10).clamp(POLL, PRUNE);
     tokio::select! {
+        // The other jobs may be waiting for the very write that has failed.
+        failure = every(plane, POLL, || async { Ok(()) }) => failure,
         failure = every(plane, POLL, || follow_state(plane)) => failure,
         failure = every(plane, SWEEP, || runs::sweep(plane, started)) => failure,
         failure = every(plane, PRUNE, || prune(plane)) => failure,

@@ -234,6 +234,14 @@ impl Dismissal {
         }
     }
 
+    /// The reason for a stream's failure, if the peer gives one. The stream's end can come first.
+    pub async fn awaited(connection: &Connection) -> Option<Self> {
+        tokio::time::timeout(KEEP_ALIVE, connection.closed())
+            .await
+            .ok()?;
+        Self::of(connection)
+    }
+
     /// The reason for which the peer closed the connection, if it gave one.
     pub fn of(connection: &Connection) -> Option<Self> {
         let ConnectionError::ApplicationClosed(close) = connection.close_reason()? else {

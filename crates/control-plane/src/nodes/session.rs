@@ -81,8 +81,8 @@ async fn connect(plane: Arc<Plane>, incoming: Incoming, stranger: impl Send) {
         Ok(()) => {}
         Err(End::Failed(error)) => tracing::info!(peer, error = error.message, "connection ended"),
         Err(End::Dismissed(dismissal)) => {
-            plane.record_refusal("node_refused", peer, &dismissal).await;
             dismissal.close(&connection);
+            plane.record_refusal("node_refused", peer, &dismissal).await;
         }
     }
     connection.close(0u32.into(), b"");

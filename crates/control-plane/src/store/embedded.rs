@@ -17,13 +17,15 @@ use crate::{
 const CACHE_BYTES: u64 = 16 << 20;
 /// A server that was just stopped may hold the store for a moment more.
 const LOCK_PATIENCE: Duration = Duration::from_secs(5);
+const FLUSH_PATIENCE: Duration = Duration::from_secs(60);
+const WRITING: &str = "cannot write to the store";
 const READING: &str = "cannot read the store";
 
 pub(crate) struct Embedded {
     /// A commit holds the lock until it is on disk, so nobody acts on what a crash could undo.
     database: Arc<RwLock<sled::Db>>,
     /// After a failed write sled's memory and disk differ, and only reopening it mends that.
-    failure: Arc<OnceLock<Error>>,
+    failure: OnceLock<Error>,
 }
 
 impl Embedded {
@@ -50,7 +52,7 @@ impl Embedded {
         })?;
         Ok(Self {
             database: Arc::new(RwLock::new(database)),
-            failure: Arc::default(),
+            failure: OnceLock::new(),
         })
     }
 
@@ -65,11 +67,12 @@ impl Embedded {
     pub(super) async fn get(&self, key: &str) -> Result<Option<String>> {
         let database = self.database.read().await;
         self.check()?;
-        database
+        // A write that failed in sled's background shows only as the failure of later reads.
+        let stored = database
             .get(key)
-            .context(READING)?
-            .map(|value| utf8(&value))
-            .transpose()
+            .context(READING)
+            .map_err(|error| self.fail(error))?;
+        stored.map(|value| utf8(&value)).transpose()
     }
 
     pub(super) async fn scan(&self, range: &Range) -> Result<Vec<(String, String)>> {
@@ -97,21 +100,35 @@ impl Embedded {
     }
 
     pub(super) async fn commit(&self, changes: Changes) -> Result<bool> {
+        // Also before the lock, which a write that is stuck never gives back.
+        self.check()?;
         let database = Arc::clone(&self.database).write_owned().await;
         self.check()?;
-        let (failure, durable) = (Arc::clone(&self.failure), changes.durable);
-        let commit = move || {
-            apply(&database, changes)
-                .context("cannot write to the store")
-                .map_err(|error| {
-                    let error = error.hint("free space on its disk, then start the server again");
-                    failure.get_or_init(|| error).clone()
-                })
-        };
-        match durable {
-            true => tokio::task::spawn_blocking(commit).await?,
+        let durable = changes.durable;
+        let commit = move || apply(&database, changes).context(WRITING);
+        let outcome = match durable {
+            true => {
+                let flushing = tokio::task::spawn_blocking(commit);
+                match tokio::time::timeout(FLUSH_PATIENCE, flushing)
+                    .await
+                    .context(WRITING)
+                {
+                    Ok(flushed) => flushed?,
+                    Err(stuck) => Err(stuck),
+                }
+            }
             false => commit(),
-        }
+        };
+        outcome.map_err(|error| self.fail(error))
+    }
+
+    /// Gives the store up. It is never closed, since sled can hang doing that after a failed write.
+    fn fail(&self, error: Error) -> Error {
+        let give_up = || {
+            std::mem::forget(Arc::clone(&self.database));
+            error.hint("free space on its disk, then start the server again")
+        };
+        self.failure.get_or_init(give_up).clone()
     }
 }
 
@@ -121,6 +138,8 @@ fn entry(stored: sled::Result<(sled::IVec, sled::IVec)>) -> Result<(String, Stri
 }
 
 fn apply(database: &sled::Db, changes: Changes) -> sled::Result<bool> {
+    // Fails at once after a failure in the background, where a write could wait for ever.
+    database.get([])?;
     for (key, expected) in &changes.expected {
         if database.get(key)?.as_deref() != expected.as_ref().map(String::as_bytes) {
             return Ok(false);

@@ -119,7 +119,11 @@ async fn ask(
         request: request.clone(),
     };
     let answer = async { greet(&connection, greeting).await?.reader.expect().await }.await;
-    match Dismissal::of(&connection) {
+    let dismissal = match answer {
+        Ok(_) => None,
+        Err(_) => Dismissal::awaited(&connection).await,
+    };
+    match dismissal {
         Some(dismissal) => Ok(Err(dismissal)),
         None => answer.map(Ok).context("cannot enrol"),
     }

@@ -86,7 +86,10 @@ async fn hold(agent: &Arc<Agent>, server: &str, connection: &Connection) -> Resu
     if link.directive.borrow().is_some() {
         agent.contacts.send_modify(|count| *count -= 1);
     }
-    let dismissal = Dismissal::of(connection);
+    let dismissal = match ended {
+        Some(_) => Dismissal::awaited(connection).await,
+        None => None,
+    };
     connection.close(0u32.into(), b"");
     match (ended, dismissal) {
         (_, Some(revoked @ Dismissal::Revoked)) => {

@@ -84,6 +84,7 @@ async fn a_replica_with_the_tls_keys_but_not_the_signing_key_changes_no_policy()
             }
         };
         assert!(reason.contains(why), "{reason}");
+        fleet.admin.await_event("bundle_refused", why);
     }
     assert_eq!(fleet.admin.result(&[], "true")["revision"], 2);
     assert_eq!(node.log().matches("activated a revision").count(), 1);
