@@ -75,6 +75,10 @@ impl Journal {
         self.spool.on_disk().await
     }
 
+    pub(super) fn is_full(&self) -> bool {
+        *self.spool.full().borrow()
+    }
+
     pub(super) fn started(&self, job: &Job, grant: &Grant, trace_id: Option<String>) {
         self.state.lock().decider = Some(grant.decider.clone());
         let started = Started {

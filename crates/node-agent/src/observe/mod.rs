@@ -95,6 +95,19 @@ impl Observer {
 
     /// Puts an operation in an open sandbox on record, before it is carried out.
     pub(crate) async fn operating(&self, operation: &Operation) -> Result<(), Error> {
+        let only_winds_down = matches!(
+            operation,
+            Operation::Wait { .. } | Operation::Signal { .. } | Operation::Close
+        );
+        if !only_winds_down && self.journal().is_some_and(|(_, journal)| journal.is_full()) {
+            return Err(Error {
+                cause: Cause::Audit,
+                message:
+                    "the node's spool is full, so it starts nothing until the log has caught up"
+                        .to_owned(),
+                hint: None,
+            });
+        }
         self.journal()
             .inspect(|(_, journal)| journal.operating(operation));
         self.on_record().await

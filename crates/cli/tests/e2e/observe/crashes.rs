@@ -235,6 +235,8 @@ fn a_node_whose_spool_is_full_takes_no_task_until_the_log_works_again() {
     };
     let (admin, filler) = (&fleet.admin, "x".repeat(2000));
     let large = [&["run", "--json", "--", "true"][..], &[filler.as_str(); 20]].concat();
+    let open = admin.call(&["sandbox", "create"]).ok().to_owned();
+    let in_the_open_sandbox = || admin.call(&["sandbox", "exec", &open, "--", "true"]);
     rename("audit-end", "elsewhere");
     let results = [(); 2].map(|()| admin.call(&large).json());
     admin.await_state(&node.name, "backlogged");
@@ -242,10 +244,12 @@ fn a_node_whose_spool_is_full_takes_no_task_until_the_log_works_again() {
         .bash(&[], "true")
         .finish()
         .fails(125, &["no node became free"]);
+    in_the_open_sandbox().fails(125, &["spool is full"]);
 
     rename("elsewhere", "audit-end");
     admin.await_state(&node.name, "ready");
     admin.bash(&[], "true").finish().ok();
+    in_the_open_sandbox().ok();
     for result in results {
         assert_eq!(record_of(admin, &result).len(), 2);
     }
