@@ -41,7 +41,9 @@ pub fn work(bench: &Bench) -> Result {
         .join("xtask/src")
         .to_string_lossy()
         .into_owned();
-    let build = format!("CARGO_MANIFEST_DIR=. rustc --edition 2024 -O {sources}/main.rs -o built");
+    let build = format!(
+        "CARGO_MANIFEST_DIR=. CARGO_PKG_VERSION=0 rustc --edition 2024 -O {sources}/main.rs -o built"
+    );
     let files = "for n in 1 2 3; do tar -C /usr -c include | tar -x && grep -rq no-such-text include; rm -r include; done";
     for (title, flags, script) in [
         (
