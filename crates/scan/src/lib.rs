@@ -18,6 +18,7 @@ mod terminal;
 mod testing;
 mod utf16;
 
+pub use container::for_each_tar_member;
 pub use finding::{Finding, Kind};
 pub use printable::printable;
 pub use redactor::Redactor;

@@ -12,6 +12,7 @@ use flate2::bufread::{GzDecoder, ZlibDecoder};
 
 pub(crate) use self::allowance::Allowance;
 pub(crate) use self::members::Members;
+pub use self::tar::for_each_tar_member;
 pub(crate) use self::zip::{ZipEnd, opens_as_zip, starts_like_zip, zip};
 use crate::detect::{self, Subject};
 use crate::scanner::Inspection;

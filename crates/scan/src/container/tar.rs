@@ -28,21 +28,47 @@ pub(super) fn is_tar(head: &[u8]) -> bool {
 }
 
 pub(super) fn unpack(inspection: &mut Inspection<'_>, source: &mut dyn Read) -> io::Result<()> {
+    let mut members = Members::default();
+    for_each_tar_member(source, |entry| {
+        let path = entry.path_bytes().into_owned();
+        inspection.within(&path, |inspection| {
+            member(inspection, &mut members, &path, entry)
+        })
+    })
+}
+
+/// Visits the members of a hostile archive, in bounded memory.
+pub fn for_each_tar_member(
+    source: &mut dyn Read,
+    mut visit: impl FnMut(&mut Entry<'_, &mut dyn Read>) -> io::Result<()>,
+) -> io::Result<()> {
     let headers = Allowance::new(HEADER_BYTES, "a member's header is too large");
-    let mut archive = Archive::new(headers.meter(source));
+    let mut source = headers.meter(source);
+    let mut archive = Archive::new(&mut source as &mut dyn Read);
     // `tar --ignore-zeros` unpacks what follows the end marker.
     archive.set_ignore_zeros(true);
-    let mut members = Members::default();
     for entry in archive.entries()? {
         let mut entry = entry?;
-        let path = entry.path_bytes().into_owned();
+        // The `tar` crate would skip that content, where GNU tar and npm read more members.
+        if entry.size() != 0 && !has_content(&entry) {
+            return Err(io::Error::other("a folder, link or device has content"));
+        }
         headers.set(u64::MAX);
-        inspection.within(&path, |inspection| {
-            member(inspection, &mut members, &path, &mut entry)
-        })?;
+        visit(&mut entry)?;
+        // What is left unread is no header. A sparse member's holes could be endless.
+        if !entry.header().entry_type().is_gnu_sparse() {
+            io::copy(&mut entry, &mut io::sink())?;
+        }
         headers.set(HEADER_BYTES);
     }
     Ok(())
+}
+
+fn has_content(entry: &Entry<'_, impl Read>) -> bool {
+    use EntryType::{Block, Char, Directory, Fifo, Link, Symlink};
+    let kind = entry.header().entry_type();
+    !matches!(kind, Directory | Symlink | Link | Char | Block | Fifo)
+        && !entry.path_bytes().ends_with(b"/")
 }
 
 fn member(

@@ -106,3 +106,16 @@ fn a_member_that_escapes_is_opaque() {
     );
     assert_opaque("mkfifo a; tar c a", "FIFO");
 }
+
+#[test]
+fn a_member_that_hides_in_a_folder_is_opaque() {
+    let archive = |size| {
+        format!(
+            "python3 -c 'import sys, tarfile; d = tarfile.TarInfo(\"d\"); d.type = b\"5\"; d.size = {size}; \
+             sys.stdout.buffer.write(d.tobuf())'; touch hidden; tar c hidden"
+        )
+    };
+    assert_eq!(shell(&format!("({}) | tar t", archive(0))), b"d/\nhidden\n");
+    assert_clean("a", shell(&archive(0)));
+    assert_opaque(&archive(512), "has content");
+}
