@@ -12,7 +12,8 @@ const LONGEST_GAP: usize = 3;
 /// One way to write one value.
 pub(super) struct Spelling {
     encoding: Encoding,
-    symbols: Vec<u8>,
+    /// Bytes, or the UTF-16 units that JSON escapes.
+    symbols: Vec<u16>,
     has_spacing: bool,
 }
 
@@ -39,7 +40,7 @@ pub(super) enum Comparison {
 
 /// The next symbol of some text.
 enum Symbol {
-    Read { symbol: u8, width: usize },
+    Read { symbol: u16, width: usize },
     Incomplete,
     Foreign,
 }
@@ -54,13 +55,25 @@ impl Spelling {
             forms.push((Encoding::Hex, hex::encode(value).into_bytes()));
             forms.extend((0..3).map(|shift| (Encoding::Base64, base64_core(value, shift))));
         }
+        let widen = |(encoding, bytes): (_, Vec<u8>)| {
+            (encoding, bytes.into_iter().map(u16::from).collect())
+        };
+        let text = str::from_utf8(value).ok();
+        let units = text
+            .filter(|text| !text.is_ascii() && text.len() >= SHORTEST_ENCODED)
+            .map(|text| (Encoding::Json, text.encode_utf16().collect()));
         let has_spacing = value.iter().copied().any(is_spacing);
         let spelling = |(encoding, symbols)| Self {
             encoding,
             symbols,
             has_spacing,
         };
-        forms.into_iter().map(spelling).collect()
+        forms
+            .into_iter()
+            .map(widen)
+            .chain(units)
+            .map(spelling)
+            .collect()
     }
 
     /// How a report names this spelling, as a suffix.
@@ -76,7 +89,7 @@ impl Spelling {
 
     /// The most bytes that this spelling can take, with every symbol escaped and set apart.
     pub(super) fn longest(&self) -> usize {
-        self.symbols.len() * ("%00".len() + LONGEST_GAP)
+        self.symbols.len() * r"\u0000".len().max("%00".len() + LONGEST_GAP)
     }
 
     /// Compares the start of `text` with this spelling.
@@ -122,11 +135,11 @@ impl Spelling {
     }
 
     /// Skips what `base64`, `xxd -p`, `od` and `openssl` put between symbols.
-    fn skip_gap<'a>(&self, text: &'a [u8], wanted: u8) -> &'a [u8] {
+    fn skip_gap<'a>(&self, text: &'a [u8], wanted: u16) -> &'a [u8] {
         match (self.encoding, text) {
             (Encoding::Base64, [b'\r', b'\n', rest @ ..] | [b'\r' | b'\n', rest @ ..]) => rest,
             // A terminal turns each line feed into two bytes.
-            (Encoding::Plain, [b'\r', rest @ ..]) if wanted == b'\n' => rest,
+            (Encoding::Plain, [b'\r', rest @ ..]) if wanted == u16::from(b'\n') => rest,
             (Encoding::Hex, _) => {
                 let gap = text
                     .iter()
@@ -138,12 +151,16 @@ impl Spelling {
         }
     }
 
-    fn read(&self, text: &[u8], wanted: u8) -> Symbol {
-        let one = |symbol| Symbol::Read { symbol, width: 1 };
+    fn read(&self, text: &[u8], wanted: u16) -> Symbol {
+        let one = |byte: u8| Symbol::Read {
+            symbol: byte.into(),
+            width: 1,
+        };
         match (self.encoding, text) {
             (_, []) => Symbol::Incomplete,
-            (Encoding::Url | Encoding::Base64, [b'%', digits @ ..]) => percent_escape(digits),
-            (Encoding::Url, [b'+', ..]) if wanted == b' ' => one(b' '),
+            (Encoding::Url | Encoding::Base64, [b'%', digits @ ..]) => hex_escape("%", 2, digits),
+            (Encoding::Json, [b'\\', b'u', digits @ ..]) => hex_escape(r"\u", 4, digits),
+            (Encoding::Url, [b'+', ..]) if wanted == u16::from(b' ') => one(b' '),
             (Encoding::Json, [b'\\', escaped @ ..]) => json_escape(escaped),
             (Encoding::Base64, [b'-' | b'+', ..]) => one(b'+'),
             (Encoding::Base64, [b'_' | b'/', ..]) => one(b'/'),
@@ -166,15 +183,18 @@ fn base64_core(value: &[u8], shift: usize) -> Vec<u8> {
     digits.get(whole).unwrap_or_default().to_vec()
 }
 
-fn percent_escape(digits: &[u8]) -> Symbol {
-    let mut symbol = [0];
-    match digits.get(..2) {
-        Some(pair) if hex::decode_to_slice(pair, &mut symbol).is_ok() => Symbol::Read {
-            symbol: symbol[0],
-            width: 3,
+/// The symbol that `count` hex digits spell after `prefix`. `text` starts with the digits.
+fn hex_escape(prefix: &str, count: usize, text: &[u8]) -> Symbol {
+    let symbol = text.iter().take(count).try_fold(0, |high: u16, digit| {
+        Some(high << 4 | char::from(*digit).to_digit(16)? as u16)
+    });
+    match symbol {
+        None => Symbol::Foreign,
+        Some(_) if text.len() < count => Symbol::Incomplete,
+        Some(symbol) => Symbol::Read {
+            symbol,
+            width: prefix.len() + count,
         },
-        None if digits.iter().all(u8::is_ascii_hexdigit) => Symbol::Incomplete,
-        _ => Symbol::Foreign,
     }
 }
 
@@ -187,9 +207,36 @@ fn json_escape(escaped: &[u8]) -> Symbol {
         Some(&byte @ (b'"' | b'\\' | b'/')) => byte,
         Some(_) => return Symbol::Foreign,
     };
-    Symbol::Read { symbol, width: 2 }
+    Symbol::Read {
+        symbol: symbol.into(),
+        width: 2,
+    }
 }
 
 fn is_spacing(byte: u8) -> bool {
     byte <= b' '
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_value_is_found_with_any_character_as_a_json_unicode_escape() {
+        for (value, text) in [
+            ("abc123&def456", r"abc123\u0026def456"),
+            ("+bc123def456=", r"\u002Bbc123def456\u003d"),
+            ("clé-🔑-decoy", r"cl\u00e9-\ud83d\udd11-decoy"),
+        ] {
+            let spellings = Spelling::all(value.as_bytes());
+            let gives = |text: &str, wanted| {
+                let mut all = spellings.iter();
+                all.any(|spelling| spelling.compare(text.as_bytes()) == wanted)
+            };
+            assert!(gives(text, Comparison::Same(text.len())), "{text}");
+            assert!(gives(&text[..text.len() - 3], Comparison::Underway));
+            let other = text.replace("u00", "u01");
+            assert!(!gives(&other, Comparison::Same(text.len())), "{other}");
+        }
+    }
 }
