@@ -29,7 +29,7 @@ use crate::relay::Body;
 use crate::request::{Destination, Entrance, LOCALHOST, connect_destination, is_localhost};
 use crate::secrets::Placeholders;
 use crate::task::{Task, built_in_denial};
-use crate::tunnel::{TLS_OPENING, Tunnel};
+use crate::tunnel::{TLS_HANDSHAKE, Tunnel};
 use crate::upstream::{ANY_HTTP, BUFFER, Duplex, HTTP_1, Pool};
 use crate::{Error, Secrets, forward};
 
@@ -198,7 +198,7 @@ impl Client {
             .map(<[u8]>::first)
         {
             Ok(None) => Ok(()),
-            Ok(first) if first == TLS_OPENING.first() => self.intercept_tls(stream, to).await,
+            Ok(Some(&TLS_HANDSHAKE)) => self.intercept_tls(stream, to).await,
             Ok(Some(_)) => self.serve_http_1(Box::new(stream), to, false).await,
             Err(error) if error.kind() == io::ErrorKind::TimedOut => Err(self.not_http(&to).into()),
             Err(_) => Ok(()),

@@ -103,10 +103,16 @@ async fn connect(
             .await
             .map_err(failed)?,
     };
-    let mut candidates = check(task, to, addresses, private)
-        .await?
-        .into_iter()
-        .peekable();
+    let control_plane = control_plane_addresses(task, to.port).await;
+    let mut candidates = check(
+        task,
+        to,
+        addresses,
+        &control_plane.map_err(failed)?,
+        private,
+    )?
+    .into_iter()
+    .peekable();
     let mut failure = io::Error::other("the name has no address");
     while let Some((address, lease)) = candidates.next() {
         let patience = if candidates.peek().is_some() {
@@ -144,13 +150,13 @@ async fn resolve(task: &Task, host: &HostName) -> io::Result<Vec<IpAddr>> {
 }
 
 /// The addresses that may be dialled. When there is none, the first one's denial.
-async fn check(
+fn check(
     task: &Arc<Task>,
     to: &Destination,
     addresses: Vec<IpAddr>,
+    control_plane: &[IpAddr],
     private: Private,
 ) -> Result<Vec<(SocketAddr, Lease)>, Denial> {
-    let control_plane = control_plane_addresses(task, to.port).await;
     let (mut passed, mut denied) = (Vec::new(), None);
     for address in addresses.into_iter().take(MOST_ADDRESSES) {
         if (task.outside.classify)(address) == AddressClass::Never {
@@ -201,7 +207,8 @@ fn lease(
     })
 }
 
-async fn control_plane_addresses(task: &Task, port: u16) -> Vec<IpAddr> {
+/// Until they are known, no address can be cleared on this port.
+async fn control_plane_addresses(task: &Task, port: u16) -> io::Result<Vec<IpAddr>> {
     let mut addresses = Vec::new();
     for (host, _) in task
         .outside
@@ -209,13 +216,14 @@ async fn control_plane_addresses(task: &Task, port: u16) -> Vec<IpAddr> {
         .iter()
         .filter(|(_, other)| *other == port)
     {
-        addresses.extend(
-            within(PATIENCE, resolve(task, host))
-                .await
-                .unwrap_or_default(),
-        );
+        let found = within(PATIENCE, resolve(task, host)).await;
+        addresses.extend(found.map_err(|error| {
+            io::Error::other(format!(
+                "the control plane uses this port, and its name {host} did not resolve: {error}"
+            ))
+        })?);
     }
-    addresses
+    Ok(addresses)
 }
 
 /// A server on this host may answer at any of the host's addresses.

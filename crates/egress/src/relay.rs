@@ -55,13 +55,15 @@ pub(crate) fn redacted(
     redactor: Redactor,
 ) -> Result<Response<Body>, Rejection> {
     let (mut head, body) = response.into_parts();
-    let only = |name, plain: &str| {
+    let only = |name: &str, plain: &str| {
         head.headers
             .get_all(name)
             .iter()
             .all(|value| value.as_bytes().eq_ignore_ascii_case(plain.as_bytes()))
     };
-    let is_plain = only(CONTENT_ENCODING, "identity") && only(TRANSFER_ENCODING, "chunked");
+    let is_plain = only(CONTENT_ENCODING.as_str(), "identity")
+        && only("grpc-encoding", "identity")
+        && only(TRANSFER_ENCODING.as_str(), "chunked");
     if !is_plain && !body.is_end_stream() {
         return Err(Rejection::Upstream(
             "the server compressed its response unasked, so it cannot be checked for secrets"

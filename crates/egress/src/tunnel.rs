@@ -15,9 +15,9 @@ use crate::rejection::Rejection;
 use crate::request::Destination;
 use crate::task::{Lease, Task, built_in_denial};
 
-/// How a TLS connection starts: a handshake record of version 3.x.
-pub(crate) const TLS_OPENING: [u8; 2] = [0x16, 0x03];
-const BUFFER: usize = 16 * 1024;
+/// The first byte of a TLS connection.
+pub(crate) const TLS_HANDSHAKE: u8 = 0x16;
+pub(crate) const BUFFER: usize = 16 * 1024;
 const PIPE: usize = 1024 * 1024;
 
 /// A connection to the outside that is waiting for its client.
@@ -95,15 +95,12 @@ async fn checked_opening(
     let mut acceptor = Acceptor::default();
     let mut parsed = 0;
     let named = loop {
-        if opening
-            .iter()
-            .zip(TLS_OPENING)
-            .any(|(&byte, expected)| byte != expected)
-        {
+        let is_tls = starts_tls(&opening);
+        if is_tls == Some(false) {
             return Ok(opening);
         }
         let mut unparsed = opening.split_at(parsed).1;
-        if unparsed.is_empty() {
+        if unparsed.is_empty() || is_tls.is_none() {
             opening.reserve(2048);
             if client.read_buf(&mut opening).await? == 0 {
                 return Ok(Vec::new());
@@ -124,6 +121,19 @@ async fn checked_opening(
     };
     task.record(to.mismatch("the TLS handshake", named));
     Err(io::ErrorKind::PermissionDenied.into())
+}
+
+/// Whether some server would take these bytes for TLS; `None` until more have come. Go's also
+/// takes a first record of a made-up version, and a warning before the hello.
+fn starts_tls(opening: &[u8]) -> Option<bool> {
+    const ALERT: u8 = 0x15;
+    const HELLO_OR_WARNING: u8 = 1;
+    match opening {
+        [TLS_HANDSHAKE, 3, ..] => Some(true),
+        [ALERT | TLS_HANDSHAKE, ..0x10, _, _, _, first, ..] => Some(*first == HELLO_OR_WARNING),
+        [] | [ALERT | TLS_HANDSHAKE] | [ALERT | TLS_HANDSHAKE, ..0x10, ..] => None,
+        _ => Some(false),
+    }
 }
 
 /// Copies one direction. Once it carries bulk, the kernel moves the bytes if a pipe is free.

@@ -209,6 +209,18 @@ async fn no_policy_reaches_link_local_addresses_or_the_control_plane() {
     assert_eq!(rig.dialled(), ["127.0.0.9"]);
 }
 
+#[tokio::test]
+async fn the_control_planes_port_is_closed_while_its_name_does_not_resolve() {
+    let port = Server::echo().await.port;
+    let mut options = Options::default();
+    options.outside.control_plane = vec![("plane.invalid".parse().unwrap(), port)];
+    let rig = Rig::with(&format!("{ANY_HOST}{PRIVATE}"), options);
+    let target = format!("127.0.0.1:{port}");
+    assert_has(&rig.connect(&target).await.unwrap_err(), "did not resolve");
+    rig.resolve("plane.invalid", &["11.0.0.9"]);
+    rig.connect(&target).await.unwrap();
+}
+
 #[test]
 fn metadata_names_are_known_in_their_normal_form() {
     let name: stockade_policy::HostName = "Metadata.Google.Internal.".parse().unwrap();

@@ -48,6 +48,9 @@ impl Resolver for World {
         let answer = match self.answers.lock().unwrap().get_mut(name) {
             Some(answers) if answers.len() > 1 => answers.remove(0),
             Some(answers) => answers[0].clone(),
+            None if name.ends_with(".invalid") => {
+                return Box::pin(async { Err(io::ErrorKind::NotFound.into()) });
+            }
             None => vec![PUBLIC.parse().unwrap()],
         };
         Box::pin(async { Ok(answer) })

@@ -173,18 +173,20 @@ async fn events_are_not_held_back() {
 
 #[tokio::test]
 async fn a_compressed_response_is_refused_where_it_could_hide_a_secret() {
-    let server = Server::http(|_| {
-        Response::builder()
-            .header("content-encoding", "gzip")
-            .body(text("x").into_body())
-            .unwrap()
-    });
-    let (rig, port) = (Rig::new(POLICIES), server.await.port);
-    assert_eq!(rig.https("api.test", port).await.get("/").await.status, 502);
-    assert_eq!(
-        rig.https("other.test", port).await.get("/").await.status,
-        200
-    );
+    for header in ["content-encoding", "grpc-encoding"] {
+        let server = Server::http(move |_| {
+            Response::builder()
+                .header(header, "gzip")
+                .body(text("x").into_body())
+                .unwrap()
+        });
+        let (rig, port) = (Rig::new(POLICIES), server.await.port);
+        assert_eq!(rig.https("api.test", port).await.get("/").await.status, 502);
+        assert_eq!(
+            rig.https("other.test", port).await.get("/").await.status,
+            200
+        );
+    }
 }
 
 #[tokio::test]

@@ -78,6 +78,20 @@ async fn the_tls_name_must_be_the_approved_host() {
 }
 
 #[tokio::test]
+async fn a_record_that_only_some_servers_take_for_tls_is_checked_too() {
+    let (rig, port) = (Rig::new(CONNECT), Server::echo().await.port);
+    for (opening, passes) in [
+        (&b"\x16\x01\0\0\x07\0 a length and a request id"[..], true),
+        (b"\x16\x02\x07\0\x04\x01\0\0\0", false),
+        (b"\x15\x03\x01\0\x02\x01\x5a", false),
+    ] {
+        let tunnel = rig.connect(&format!("api.test:{port}")).await.unwrap();
+        assert_eq!(echoed(tunnel, opening).await.ends_with(opening), passes);
+    }
+    assert_has(&rig.egress.denials()[0].reason, "cannot be read");
+}
+
+#[tokio::test]
 async fn a_host_with_request_rules_is_not_tunnelled() {
     let forbid = r#"forbid (principal, action == Action::"request", resource) when { context.method == "DELETE" };"#;
     let (rig, server) = (
