@@ -52,6 +52,23 @@ fn git_applies_the_patch_and_gets_the_tasks_tree() {
 }
 
 #[test]
+fn a_linked_worktree_keeps_edits_to_tracked_files_that_a_rule_names() {
+    everywhere("", |place| {
+        host(&repository(place), "git worktree add -q ../linked");
+        let (linked, patch) = (place.path("linked"), place.path("patch"));
+        let edits = "echo more | tee -a tracked.log new.log";
+        place
+            .bash(&["--in", &linked, "--patch", &patch], edits)
+            .ok();
+        let status = host(
+            &linked,
+            "git apply ../patch; git status --porcelain --ignored",
+        );
+        assert_eq!(status, "M tracked.log");
+    });
+}
+
+#[test]
 fn findings_are_withheld_file_by_file() {
     everywhere("", |place| {
         let repo = repository(place);

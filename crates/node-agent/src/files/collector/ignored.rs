@@ -8,13 +8,14 @@ use stockade_protocol::transfer::{Folder, RelativePath};
 
 /// The rest of a longer `.gitignore` is not read.
 const RULE_BYTES: u64 = 256 << 10;
-/// Nor is the rest of a larger index.
+/// Nor is a larger index.
 const INDEX_BYTES: u64 = 64 << 20;
 
 /// The rules of the folders that a walk is in, outermost first.
 pub(super) struct Ignored {
     rules: Vec<Gitignore>,
-    index: Vec<u8>,
+    /// Git's index, if it is there and of version 2 or 3.
+    index: Option<Vec<u8>>,
 }
 
 impl Ignored {
@@ -27,7 +28,8 @@ impl Ignored {
             rules: vec![rules(Path::new(""), &excluded.unwrap_or_default())],
             index: git
                 .and_then(|git| read(&git, "index", INDEX_BYTES).ok())
-                .unwrap_or_default(),
+                .filter(|index| (index.len() as u64) < INDEX_BYTES)
+                .filter(|index| matches!(index.get(4..8), Some([0, 0, 0, 2 | 3]))),
         }
     }
 
@@ -58,7 +60,8 @@ impl Ignored {
 
     /// Whether git tracks the file, or may track something in the folder. No rule applies then.
     ///
-    /// An index of version 2 or 3 holds each path whole, between its length and a zero.
+    /// An index of version 2 or 3 holds each path whole, between its length and a zero. Without
+    /// one, as in a linked worktree or a repository's subfolder, git may track anything.
     pub(super) fn is_tracked(&self, path: &RelativePath, is_folder: bool) -> bool {
         let path = path.as_bytes();
         let entry = if is_folder {
@@ -66,7 +69,8 @@ impl Ignored {
         } else {
             [&[path.len() as u8], path, b"\0"].concat()
         };
-        memchr::memmem::find(&self.index, &entry).is_some()
+        let index = self.index.as_ref();
+        index.is_none_or(|index| memchr::memmem::find(index, &entry).is_some())
     }
 }
 
