@@ -3,6 +3,7 @@
 use std::io::{self, IoSlice, IoSliceMut, Read};
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
+use std::net::Shutdown;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
 
@@ -81,9 +82,9 @@ impl<Out: Serialize, In: DeserializeOwned> Channel<Out, In> {
         ))
     }
 
-    /// Tells the other end that no more messages will come.
-    pub(crate) fn hang_up(&self) -> io::Result<()> {
-        self.socket.shutdown(std::net::Shutdown::Write)
+    /// Tells the other end that no more messages will come, or be taken.
+    pub(crate) fn hang_up(&self, ways: Shutdown) -> io::Result<()> {
+        self.socket.shutdown(ways)
     }
 }
 

@@ -1,9 +1,9 @@
 //! The caller's side: handles to the launcher, a sandbox and a process.
 
 use std::io;
-use std::net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket};
+use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, UdpSocket};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rustix::process::{Pid, WaitOptions, waitpid};
 
@@ -27,6 +27,8 @@ pub struct Launcher(Arc<LauncherProcess>);
 #[derive(Debug)]
 struct LauncherProcess {
     channel: Mutex<Channel<ToLauncher, Result<()>>>,
+    /// The way to the only keeper, between [`Launcher::expect_one`] and [`Launcher::create`].
+    expected: Mutex<Option<Channel<ToKeeper, FromKeeper>>>,
     /// `None` for a range's launcher, which is not this process's child.
     pid: Option<Pid>,
     landlock_abi: u32,
@@ -46,6 +48,7 @@ impl Launcher {
         let channel = Mutex::new(channel);
         Ok(Self(Arc::new(LauncherProcess {
             channel,
+            expected: Mutex::default(),
             pid,
             landlock_abi,
             cgroups,
@@ -60,6 +63,13 @@ impl Launcher {
     /// The version of cgroups that enforces the limits.
     pub fn cgroups(&self) -> CgroupVersion {
         self.0.cgroups
+    }
+
+    /// Begins the part of the next sandbox's set-up that needs no spec. That sandbox and its
+    /// [`Sandbox::inspect`] are then the launcher's last, which spares a process.
+    pub fn expect_one(&self) -> Result<()> {
+        *locked(&self.0.expected) = Some(self.ask_for(&ToLauncher::LastKeeper)?);
+        Ok(())
     }
 
     /// Begins to set up a sandbox.
@@ -87,6 +97,7 @@ impl Launcher {
             .0?;
         let process = LauncherProcess {
             channel: Mutex::new(channel),
+            expected: Mutex::default(),
             pid: None,
             ..*self.0
         };
@@ -97,21 +108,21 @@ impl Launcher {
     }
 
     fn keeper(&self) -> Result<Keeper> {
-        let (channel, far) = Channel::pair().step(Cause::Launcher, "make a channel")?;
-        self.ask(&ToLauncher::Keeper, &[far.as_fd()])?;
+        let expected = locked(&self.0.expected).take();
         Ok(Keeper {
-            channel,
+            channel: expected.map_or_else(|| self.ask_for(&ToLauncher::Keeper), Ok)?,
             launcher: self.clone(),
         })
     }
 
+    fn ask_for(&self, keeper: &ToLauncher) -> Result<Channel<ToKeeper, FromKeeper>> {
+        let (channel, far) = Channel::pair().step(Cause::Launcher, "make a channel")?;
+        self.ask(keeper, &[far.as_fd()])?;
+        Ok(channel)
+    }
+
     fn ask(&self, request: &ToLauncher, channels: &[BorrowedFd<'_>]) -> Result<()> {
-        let launcher = self
-            .0
-            .channel
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
-        launcher
+        locked(&self.0.channel)
             .send(request, channels)
             .step(Cause::Launcher, "reach the launcher")
     }
@@ -119,11 +130,9 @@ impl Launcher {
 
 impl Drop for LauncherProcess {
     fn drop(&mut self) {
-        let channel = self
-            .channel
-            .get_mut()
-            .unwrap_or_else(PoisonError::into_inner);
-        if let (Ok(()), Some(pid)) = (channel.hang_up(), self.pid) {
+        locked(&self.expected).take();
+        let channel = locked(&self.channel);
+        if let (Ok(()), Some(pid)) = (channel.hang_up(Shutdown::Write), self.pid) {
             let _ = rustix::io::retry_on_intr(|| waitpid(Some(pid), WaitOptions::empty()));
         }
     }
@@ -317,7 +326,7 @@ impl Network {
         descriptors: &[BorrowedFd<'_>],
     ) -> io::Result<Channel<Out, In>> {
         let (reply, far) = Channel::pair()?;
-        let init = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let init = locked(&self.0);
         match init.send(request, &[&[far.as_fd()], descriptors].concat()) {
             // If the sandbox has ended, the answer's channel says so too.
             Err(error) if !is_hang_up(&error) => Err(error),
@@ -408,6 +417,10 @@ impl Process {
 pub fn is_hang_up(error: &io::Error) -> bool {
     use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
     matches!(error.kind(), BrokenPipe | ConnectionReset | UnexpectedEof)
+}
+
+fn locked<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
+    shared.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn out_of_turn() -> Error {

@@ -17,7 +17,8 @@ pub fn check_landlock() -> Result<u32> {
 /// Creates and removes a cgroup with these limits.
 pub fn check_cgroups(limits: &Limits) -> Result<CgroupVersion> {
     let hierarchy = Hierarchy::discover()?;
-    Group::create(&hierarchy, limits).map(|_| hierarchy.version())
+    Group::create(&hierarchy)?.limit(limits, &hierarchy)?;
+    Ok(hierarchy.version())
 }
 
 /// Takes on a task's identity, in a child process. The caller must have one thread.

@@ -8,6 +8,7 @@ use nix::sched::{CloneFlags, unshare};
 use rustix::fs::{Gid, Mode, OFlags, Uid, openat};
 use rustix::process::{self, DumpableBehavior, Signal, WaitOptions};
 use rustix::thread::{self, CapabilitySet, CapabilitySets};
+use serde::{Deserialize, Serialize};
 
 use crate::error::{Cause, Error, Result, Step};
 use crate::switches::{Guard, is_on};
@@ -20,12 +21,12 @@ pub(crate) const TASK_ID: u32 = 1000;
 /// `/etc/subuid` hand out by default.
 const FIRST_HOST_ID: u32 = 0x7000_0000;
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub(crate) enum Identity {
     /// Root started Stockade, and the task runs as this user and group, which nothing else uses.
     Dedicated(u32),
     /// An ordinary user started Stockade, and the task runs as that user.
-    Caller(Uid, Gid),
+    Caller(u32, u32),
 }
 
 impl Identity {
@@ -33,7 +34,7 @@ impl Identity {
     pub(crate) fn for_this_keeper() -> Self {
         match process::geteuid() {
             user if user.is_root() => Self::Dedicated(FIRST_HOST_ID + std::process::id()),
-            user => Self::Caller(user, process::getegid()),
+            user => Self::Caller(user.as_raw(), process::getegid().as_raw()),
         }
     }
 
@@ -62,9 +63,7 @@ impl Identity {
     pub(crate) fn begin(self) -> Result<()> {
         match self {
             Self::Dedicated(_) => Ok(()),
-            Self::Caller(user, group) => {
-                map_ids((TASK_ID, TASK_ID), (user.as_raw(), group.as_raw()))
-            }
+            Self::Caller(user, group) => map_ids((TASK_ID, TASK_ID), (user, group)),
         }
     }
 

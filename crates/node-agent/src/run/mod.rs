@@ -194,6 +194,11 @@ impl Runner {
         }
     }
 
+    /// Starts on the sandbox of the only run that this runner will have. That must not be an open one.
+    pub fn for_one_run(self) -> Result<Self, Error> {
+        self.launcher.expect_one().map(|()| self)
+    }
+
     /// The guards that every task on this host gets.
     pub fn enforcement(&self) -> Enforcement {
         Enforcement {

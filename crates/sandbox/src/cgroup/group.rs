@@ -2,7 +2,7 @@
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind, Write};
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
@@ -33,7 +33,8 @@ pub(crate) struct Group {
 }
 
 impl Group {
-    pub(crate) fn create(parent: &Hierarchy, limits: &Limits) -> Result<Self> {
+    /// A group that has no limits yet.
+    pub(crate) fn create(parent: &Hierarchy) -> Result<Self> {
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let name = format!(
             "{GROUP_PREFIX}{}-{:x}",
@@ -51,30 +52,30 @@ impl Group {
                 .make(folder)
                 .step(Cause::Cgroups, format_args!("create {folder:?}"))?;
         }
-        if is_on(Guard::Memory) {
-            group.limit_memory(limits.memory_bytes)?;
-        }
-        if is_on(Guard::Processes) {
-            group.limit_processes(limits.processes)?;
-        }
-        if is_on(Guard::Cpus) {
-            group.limit_cpus(limits.millicpus, parent)?;
-        }
         Ok(group)
     }
 
-    /// The descriptors that [`Group::join`] needs.
-    pub(crate) fn entrances(&self) -> impl Iterator<Item = RawFd> {
-        self.entrances.iter().map(File::as_raw_fd)
+    pub(crate) fn limit(&self, limits: &Limits, parent: &Hierarchy) -> Result<()> {
+        if is_on(Guard::Memory) {
+            self.limit_memory(limits.memory_bytes)?;
+        }
+        if is_on(Guard::Processes) {
+            self.limit_processes(limits.processes)?;
+        }
+        if is_on(Guard::Cpus) {
+            self.limit_cpus(limits.millicpus, parent)?;
+        }
+        Ok(())
     }
 
-    /// Moves the calling process in. That is far quicker than being moved by another.
-    pub(crate) fn join(&self) -> Result<()> {
-        let joined = self
-            .entrances
-            .iter()
-            .try_for_each(|mut entrance| entrance.write_all(b"0"));
-        joined.step(Cause::Cgroups, "join the task's cgroup")
+    /// The descriptors that [`join`] needs.
+    pub(crate) fn entrances(&self) -> impl ExactSizeIterator<Item = BorrowedFd<'_>> {
+        self.entrances.iter().map(File::as_fd)
+    }
+
+    /// How many processes and threads it has, with those that are not reaped yet.
+    pub(crate) fn processes(&self) -> Result<u64> {
+        counter(&self.folders.pids.join("pids.current"), "")
     }
 
     pub(crate) fn cpu_time(&self) -> Result<Duration> {
@@ -224,6 +225,14 @@ impl Drop for Group {
     fn drop(&mut self) {
         self.folders.folders().into_iter().for_each(remove);
     }
+}
+
+/// Moves the calling process in. That is far quicker than being moved by another.
+pub(crate) fn join(entrances: Vec<OwnedFd>) -> Result<()> {
+    let joined = entrances
+        .into_iter()
+        .try_for_each(|entrance| File::from(entrance).write_all(b"0"));
+    joined.step(Cause::Cgroups, "join the task's cgroup")
 }
 
 /// Removes a sandbox's cgroup. The kernel may still be tearing down its last processes.

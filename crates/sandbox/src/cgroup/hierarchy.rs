@@ -44,13 +44,11 @@ pub(crate) struct Hierarchy {
 impl Hierarchy {
     pub(crate) fn discover() -> Result<Self> {
         let mounts = MountTable::read().step(Cause::Cgroups, "read the mount table")?;
-        let own = |controller| {
-            let membership = fs::read_to_string("/proc/self/cgroup");
-            let membership = membership.step(Cause::Cgroups, "read /proc/self/cgroup")?;
-            Ok(own_folder(&membership, &mounts, controller))
+        let read = || {
+            fs::read_to_string("/proc/self/cgroup").step(Cause::Cgroups, "read /proc/self/cgroup")
         };
-        let required = |controller: Option<&'static str>| {
-            own(controller)?.ok_or_else(|| {
+        let find = |membership: &str, controller: Option<&str>| {
+            own_folder(membership, &mounts, controller).ok_or_else(|| {
                 let name = controller.unwrap_or("cgroup2");
                 Cause::Cgroups
                     .error(format_args!("no `{name}` hierarchy is mounted"))
@@ -60,8 +58,10 @@ impl Hierarchy {
                     )
             })
         };
-        let Some(memory) = own(Some("memory"))? else {
-            let folder = delegation::claim_v2(|| required(None))?;
+        let membership = read()?;
+        let required = |controller| find(&membership, controller);
+        let Ok(memory) = required(Some("memory")) else {
+            let folder = delegation::claim_v2(|| find(&read()?, None))?;
             let [memory, pids, cpu, cpuacct] = [(); 4].map(|()| folder.clone());
             return Ok(Self {
                 version: CgroupVersion::V2,
@@ -72,7 +72,7 @@ impl Hierarchy {
             });
         };
         let hierarchy = Self {
-            version: if own(None)?.is_some() {
+            version: if required(None).is_ok() {
                 CgroupVersion::Hybrid
             } else {
                 CgroupVersion::V1

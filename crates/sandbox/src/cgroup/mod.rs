@@ -4,7 +4,7 @@ mod delegation;
 mod group;
 mod hierarchy;
 
-pub(crate) use group::Group;
+pub(crate) use group::{Group, join};
 pub use hierarchy::CgroupVersion;
 pub(crate) use hierarchy::Hierarchy;
 

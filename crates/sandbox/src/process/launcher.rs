@@ -3,6 +3,7 @@
 use std::cell::LazyCell;
 use std::fs::File;
 use std::io;
+use std::net::Shutdown;
 use std::os::fd::AsRawFd;
 
 use nix::sched::CloneFlags;
@@ -40,12 +41,21 @@ pub(super) fn serve(caller: &Caller, config: &Config, hierarchy: &Hierarchy, tid
     while let Ok((request, descriptors)) = caller.receive() {
         let keep: Vec<_> = descriptors.iter().map(AsRawFd::as_raw_fd).collect();
         let mut channels = descriptors.into_iter();
+        if let ToLauncher::LastKeeper = request
+            && let Some(last) = channels.next()
+        {
+            // Later requests fail, and do not wait.
+            let _ = caller.hang_up(Shutdown::Both);
+            sys::reap_children_automatically(false);
+            keeper::serve(&last.into(), config, hierarchy, || *tidied);
+            break;
+        }
         // If the fork fails, the channels close, and the caller reports that.
         let _ = sys::fork(CloneFlags::empty(), &keep, || {
             sys::reap_children_automatically(false);
             match (request, channels.next(), channels.next()) {
                 (ToLauncher::Keeper, Some(caller), None) => {
-                    keeper::serve(&caller.into(), config, hierarchy)
+                    keeper::serve(&caller.into(), config, hierarchy, || ())
                 }
                 (ToLauncher::Range { addresses, hidden }, Some(caller), Some(outside)) => {
                     let mut config = config.clone();

@@ -6,12 +6,15 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::error::Error;
+use crate::identity::Identity;
 use crate::spec::{Command, Exit, Limits, Report, Spec};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum ToLauncher {
     /// With the keeper's end of a channel.
     Keeper,
+    /// The same, for a caller that needs no other: the launcher itself becomes the keeper.
+    LastKeeper,
     /// With the ends of a channel to the range's launcher, and of one to its unconfined process.
     Range {
         addresses: Vec<Ipv4Addr>,
@@ -38,6 +41,15 @@ pub(crate) enum FromKeeper {
     Ready,
     Failed(Error),
     Ended(Report),
+}
+
+/// From the keeper to PID 1. With the cgroups' entrances, then what came with the caller's request.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Orders {
+    pub(crate) spec: Spec,
+    pub(crate) identity: Identity,
+    /// How many entrances there are.
+    pub(crate) entrances: usize,
 }
 
 /// Each comes with a channel for its answers.

@@ -5,7 +5,8 @@
 //!           one         one for each sandbox
 //! ```
 //!
-//! Each is forked from the one before, and each has a single thread.
+//! Each is forked from the one before, and each has a single thread. For a caller that needs only one
+//! sandbox, the launcher is the keeper.
 
 mod command;
 mod init;

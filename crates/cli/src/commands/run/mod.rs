@@ -87,6 +87,7 @@ pub(crate) fn report_bad_arguments(error: &clap::Error) {
 
 fn run_locally(args: &Args, request: RunRequest) -> Result<RunResult, Failure> {
     let runner = Runner::start(local::runner_config())
+        .and_then(Runner::for_one_run)
         .map_err(|error| Failure::Refused(Status::Error, error.with_hint()))?;
     let mut job = args.local().into_job(request).map_err(Failure::Local)?;
     let _telemetry = Telemetry::start(Service::Command, None, print::message);

@@ -160,7 +160,7 @@ fn killing_stockade_kills_its_tasks_and_the_next_run_removes_the_rest() {
                 .iter()
                 .filter(|pid| name(**pid) == "stockade\n" && !in_a_task(**pid))
                 .collect();
-            assert_eq!(helpers.len(), 3);
+            assert_eq!(helpers.len(), 2);
             for signal in [Signal::SIGSTOP, Signal::SIGKILL] {
                 // The kernel may have ended one already, as a stopped orphan.
                 helpers.iter().for_each(|pid| _ = kill(**pid, signal));
