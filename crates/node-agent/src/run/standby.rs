@@ -11,6 +11,8 @@ use tokio::time::Instant;
 
 /// A sandbox keeps the files that were mounted when it was made, so it must not wait long.
 const SHELF_LIFE: Duration = Duration::from_secs(10);
+/// Lets a short command finish before the next sandbox's set-up competes for the processors.
+const HEAD_START: Duration = Duration::from_millis(10);
 const MOST_OF_A_KIND: usize = 2;
 const MOST: usize = 8;
 
@@ -55,7 +57,6 @@ impl Standby {
         }
         let policies = Arc::downgrade(policies);
         let mut shelf = self.fresh();
-        let was_empty = shelf.is_empty();
         shelf.retain(|prepared| prepared.policies.ptr_eq(&policies));
         let found = shelf.iter().position(|prepared| prepared.spec == spec);
         // A kind that is asked for once gets one more; one that is asked for again gets its fill.
@@ -63,26 +64,44 @@ impl Standby {
             Some(index) => (shelf.remove(index).sandbox, MOST_OF_A_KIND),
             None => (launcher.create(spec.clone())?, 1),
         };
+        let has_another = shelf.iter().any(|prepared| prepared.spec == spec);
+        drop(shelf);
+        let (this, launcher) = (Arc::clone(self), launcher.clone());
+        tokio::spawn(async move {
+            if has_another {
+                tokio::time::sleep(HEAD_START).await;
+            }
+            this.stock(&launcher, &spec, &policies, wanted);
+        });
+        Ok(sandbox)
+    }
+
+    fn stock(
+        self: &Arc<Self>,
+        launcher: &Launcher,
+        spec: &Spec,
+        policies: &Weak<PolicySet>,
+        wanted: usize,
+    ) {
+        let mut shelf = self.fresh();
+        if shelf.is_empty() {
+            self.expire_later();
+        }
         let waiting = shelf
             .iter()
-            .filter(|prepared| prepared.spec == spec)
+            .filter(|prepared| prepared.spec == *spec && prepared.policies.ptr_eq(policies))
             .count();
         for sandbox in (waiting..wanted).flat_map(|_| launcher.create(spec.clone())) {
             if shelf.len() == MOST {
                 shelf.remove(0);
             }
-            let (spec, policies) = (spec.clone(), policies.clone());
             shelf.push(Prepared {
-                spec,
-                policies,
+                spec: spec.clone(),
+                policies: policies.clone(),
                 expires: Instant::now() + SHELF_LIFE,
                 sandbox,
             });
         }
-        if was_empty {
-            self.expire_later();
-        }
-        Ok(sandbox)
     }
 
     /// The shelf, oldest first, without what has expired.

@@ -2,3 +2,4 @@
 
 mod load;
 mod real_work;
+mod standby;
