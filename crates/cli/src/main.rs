@@ -17,7 +17,9 @@ struct Cli {
     command: Command,
 }
 
+// Building every command's arguments would add a millisecond to each start.
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Command {
     /// Run a command or a task in a sandbox
     Run(Box<commands::run::Args>),

@@ -37,7 +37,7 @@ pub(crate) fn explain(error: stockade_control_plane::Error) -> miette::Report {
     }
 }
 
-/// How a command reports.
+// How a command reports. A doc comment here would replace the help of each command.
 #[derive(Clone, Copy, clap::Args)]
 pub(crate) struct Format {
     /// Print JSON

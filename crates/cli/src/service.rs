@@ -8,7 +8,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::print;
 
-/// How a daemon is run.
+// How a daemon is run. A doc comment here would replace the help of each command.
 #[derive(clap::Args)]
 pub(crate) struct Options {
     /// What to log: error, warn, info or debug

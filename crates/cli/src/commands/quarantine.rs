@@ -14,6 +14,7 @@ use stockade_protocol::transfer::PendingFile;
 use crate::remote::{Format, block_on};
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub(crate) enum Command {
     /// List the runs that have withheld files, or the files of one
     List {

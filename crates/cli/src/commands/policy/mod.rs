@@ -11,6 +11,7 @@ use std::process::ExitCode;
 use stockade_policy::{PolicyFolder, PolicySet};
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub(crate) enum Command {
     /// Write a commented, working policy folder
     Init(author::Init),
