@@ -3,6 +3,7 @@
 mod admin;
 mod audit;
 mod fleet;
+mod guard;
 mod http;
 mod policy;
 mod quarantine;
@@ -11,13 +12,13 @@ mod runs;
 mod sandboxes;
 mod secrets;
 
-use std::{net::SocketAddr, sync::Arc};
+use std::sync::Arc;
 
 use axum::{
     Json, Router,
-    extract::{DefaultBodyLimit, Request, State},
-    http::{HeaderValue, StatusCode, header},
-    middleware::{self, Next},
+    extract::{DefaultBodyLimit, State},
+    http::{HeaderValue, header},
+    middleware,
     response::{IntoResponse, Response},
     routing::{self, MethodRouter},
 };
@@ -32,11 +33,10 @@ use utoipa::{
 
 pub(crate) use self::http::serve;
 use crate::{
-    auth, console,
-    error::{Error, Result},
+    console,
+    error::Error,
     plane::Plane,
     wire::{
-        Principal,
         Role::{self, Admin, Author, Delegate, Monitor, Run, View},
         RunMode,
     },
@@ -156,7 +156,8 @@ fn router(plane: &Arc<Plane>) -> Router {
             let is_it =
                 |route: &mut Route| operation.operation_id.as_deref() == Some(route.operation);
             for Route { roles, handler, .. } in routes.extract_if(.., is_it) {
-                let guard = middleware::from_fn_with_state((Arc::clone(plane), roles), guard);
+                let guard =
+                    middleware::from_fn_with_state((Arc::clone(plane), roles), guard::guard);
                 router = router.route(path, handler.route_layer(guard));
             }
         }
@@ -209,43 +210,6 @@ fn name_one_variant(schema: &mut RefOr<Schema>) {
             object.max_properties = Some(1);
         }
     }
-}
-
-async fn guard(
-    State((plane, roles)): State<(Arc<Plane>, &'static [Role])>,
-    mut request: Request,
-    next: Next,
-) -> Result<Response> {
-    if roles.is_empty() {
-        return Ok(next.run(request).await);
-    }
-    let action = format!("{} {}", request.method(), request.uri().path());
-    let principal = match auth::origin::check(&request) {
-        Ok(()) => auth::authenticate(&plane, request.headers()).await,
-        Err(forged) => Err(forged),
-    };
-    let (actor, refusal) = match principal {
-        Ok(principal) if roles.iter().any(|role| principal.roles.contains(role)) => {
-            plane.gate.throttle(&principal)?;
-            request.extensions_mut().insert(principal);
-            return Ok(next.run(request).await);
-        }
-        Ok(Principal { name, .. }) => {
-            let roles: Vec<_> = roles.iter().map(|role| format!("`{role}`")).collect();
-            let message = format!("`{name}` needs the role {}", roles.join(" or "));
-            (name, Error::new(StatusCode::FORBIDDEN, message))
-        }
-        Err(error) => {
-            let peer = request.extensions().get::<SocketAddr>();
-            (peer.map(SocketAddr::to_string).unwrap_or_default(), error)
-        }
-    };
-    if refusal.status.is_client_error() {
-        plane
-            .record_refusal("caller_refused", actor, format!("{refusal}: {action}"))
-            .await;
-    }
-    Err(refusal)
 }
 
 /// Gives the framework's own refusals the API's error body, and keeps every answer out of caches.

@@ -17,7 +17,7 @@ use crate::{
     error::{Error, Result},
     nodes::Links,
     policy::{self, Content},
-    runs::Admission,
+    runs::{Admission, StreamQuota},
     server::ServerConfig,
     state::{FleetState, Origin},
     store::{Store, Transaction},
@@ -33,6 +33,7 @@ pub(crate) struct Plane {
     pub(crate) links: Links,
     pub(crate) gate: Gate,
     pub(crate) admission: Admission,
+    pub(crate) streams: StreamQuota,
     pub(crate) audit: Log,
     pub(crate) refusals: Refusals,
     snapshot: watch::Sender<Arc<Snapshot>>,
@@ -77,6 +78,7 @@ impl Plane {
             links: Links::default(),
             gate,
             admission: Admission::new(&config.limits),
+            streams: StreamQuota::default(),
             audit: Log::open(Arc::clone(&store)).await?,
             refusals: Refusals::default(),
             snapshot: watch::Sender::new(snapshot),
@@ -122,12 +124,18 @@ impl Plane {
             let mut transaction = self.store.begin();
             let mut state: FleetState = transaction.get(STATE_KEY).await?.ok_or_else(no_state)?;
             let before = serde_json::to_string(&state)?;
+            let on_trial = state.canary().map(|canary| canary.seal.revision);
             let value = change(&mut state, &mut transaction)?;
+            let releases = state.releases_by_itself(on_trial);
             if serde_json::to_string(&state)? != before {
                 state.edition += 1;
                 save_state(&mut transaction, state)?;
             }
             if transaction.commit().await? {
+                for release in releases {
+                    self.record("policy_released", Origin::AUTOMATIC, release)
+                        .await;
+                }
                 self.refresh().await?;
                 return Ok(value);
             }

@@ -2,6 +2,7 @@
 
 mod operate;
 mod placement;
+mod quota;
 mod record;
 mod relay;
 
@@ -21,6 +22,7 @@ use tokio::sync::{mpsc, oneshot};
 pub(crate) use self::{
     operate::{offers, operate},
     placement::Admission,
+    quota::StreamQuota,
     record::{find, finish, list, prune, sweep},
     relay::{cancel, follow, forward_input},
 };
@@ -88,7 +90,7 @@ pub(crate) async fn start(
         match launched {
             Ok(Launch::Attached(attachment)) => attachment.relay(&plane, answer).await,
             Ok(Launch::Refused(result)) => drop(answer.send(Ok(RunStream::of(*result)))),
-            Ok(Launch::Repeated(id)) => drop(answer.send(Ok(follow(plane, id)))),
+            Ok(Launch::Repeated(id)) => drop(answer.send(follow(plane, id).await)),
             Err(error) => drop(answer.send(Err(error))),
         }
     });

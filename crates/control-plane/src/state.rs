@@ -70,10 +70,13 @@ pub(crate) struct Origin {
 }
 
 impl Origin {
+    /// Stands for the control plane, in place of a person.
+    pub(crate) const AUTOMATIC: &str = "(stockade)";
+
     /// A revision that the control plane makes by itself.
     pub(crate) fn automatic(time: Timestamp, message: impl Into<String>) -> Self {
         Self {
-            author: "(stockade)".into(),
+            author: Self::AUTOMATIC.into(),
             time,
             message: message.into(),
             commit: None,
@@ -263,6 +266,24 @@ impl FleetState {
             )?;
         }
         Ok(())
+    }
+
+    /// Describes the unsaved releases that no person made. `on_trial` was the canary before them.
+    pub(crate) fn releases_by_itself(&self, on_trial: Option<u64>) -> Vec<String> {
+        let describe = |entry: &Revision| match entry.revision {
+            number if Some(number) == on_trial => {
+                Some(format!("revision {number}: its canaries passed"))
+            }
+            number if entry.author == Origin::AUTOMATIC => {
+                Some(format!("revision {number}: {}", entry.message))
+            }
+            _ => None,
+        };
+        let released = self
+            .unsaved
+            .iter()
+            .filter(|entry| entry.stage == Stage::Released);
+        released.filter_map(describe).collect()
     }
 
     /// The entries of the history that have changed, oldest change first.

@@ -1,6 +1,14 @@
 //! The API's connections.
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::{
+    net::SocketAddr,
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use axum::{Router, http::Request};
 use hyper::{
@@ -91,12 +99,16 @@ async fn converse(
         builder.http1_only()
     };
     let router = TowerToHyperService::new(router);
+    let asked = AtomicBool::new(false);
     let service = service_fn(|mut request: Request<Incoming>| {
+        asked.store(true, Ordering::Relaxed);
         request.extensions_mut().insert(peer);
         router.call(request)
     });
-    builder
-        .serve_connection(TokioIo::new(stream), service)
-        .await
-        .ok()
+    let mut conversation = pin!(builder.serve_connection(TokioIo::new(stream), service));
+    // HTTP/2 has no limit of its own on the wait for a first request.
+    match timeout(PATIENCE, &mut conversation).await {
+        Err(_) if asked.load(Ordering::Relaxed) => conversation.await.ok(),
+        ended => ended.ok()?.ok(),
+    }
 }

@@ -106,7 +106,7 @@ pub(super) async fn await_result(
     Path(id): Path<RunId>,
 ) -> Result<Json<RunResult>> {
     visible(&plane, &principal, id, &[]).await?;
-    collect(runs::follow(plane, id)).await
+    collect(runs::follow(plane, id).await?).await
 }
 
 /// Streams one of the caller's runs, starting with the output that its node kept.
@@ -117,7 +117,7 @@ pub(super) async fn follow_run(
     Path(id): Path<RunId>,
 ) -> Result<Response> {
     visible(&plane, &principal, id, &[]).await?;
-    Ok(frames(runs::follow(plane, id)))
+    Ok(frames(runs::follow(plane, id).await?))
 }
 
 /// Sends frames of input, signals or terminal sizes to one of the caller's runs.

@@ -9,7 +9,7 @@ use stockade_protocol::{
     run::RunResult,
 };
 
-use crate::{auth::RateLimiter, plane::Plane};
+use crate::{auth::RateLimiter, plane::Plane, state::Origin};
 
 /// Anyone who can reach the server can be refused, so refusals must not be able to fill the store.
 const REFUSALS_PER_SECOND: u32 = 1;
@@ -18,7 +18,8 @@ const REFUSAL_BURST: u32 = 100;
 /// Lets the first refusals of a flood into the log, and counts the rest.
 pub(crate) struct Refusals {
     rate: RateLimiter,
-    counted: Mutex<BTreeMap<String, u64>>,
+    /// By action and owner.
+    counted: Mutex<BTreeMap<(String, String), u64>>,
 }
 
 impl Default for Refusals {
@@ -27,6 +28,17 @@ impl Default for Refusals {
             rate: RateLimiter::new(REFUSALS_PER_SECOND, REFUSAL_BURST),
             counted: Mutex::default(),
         }
+    }
+}
+
+impl Refusals {
+    fn admit(&self, action: &str, owner: &str) -> bool {
+        let admitted = self.rate.admit(&format!("{action} {owner}"));
+        if !admitted {
+            let key = (action.to_owned(), owner.to_owned());
+            *self.counted.lock().entry(key).or_default() += 1;
+        }
+        admitted
     }
 }
 
@@ -44,35 +56,22 @@ impl Plane {
         actor: impl Display,
         reason: impl Display,
     ) {
-        if self.refusals.rate.admit(action) {
+        if self.refusals.admit(action, Origin::AUTOMATIC) {
             let event = act(What::Refusal, action, actor, reason, 1);
             self.write_down(vec![event]).await;
-        } else {
-            *self
-                .refusals
-                .counted
-                .lock()
-                .entry(action.to_owned())
-                .or_default() += 1;
         }
     }
 
     /// Records how many refusals were only counted since the last call.
     pub(crate) async fn record_counted_refusals(&self) {
         let counted = std::mem::take(&mut *self.refusals.counted.lock());
-        for (action, count) in counted {
-            let event = act(
-                What::Refusal,
-                &action,
-                "(stockade)",
-                "too many to list",
-                count,
-            );
+        for ((action, owner), count) in counted {
+            let event = act(What::Refusal, &action, owner, "too many to list", count);
             self.write_down(vec![event]).await;
         }
     }
 
-    /// Records a run that was refused before it reached a node.
+    /// Records a run that was refused before it reached a node, or in a flood only counts it.
     pub(crate) async fn record_refused_run(&self, assignment: &Assignment, result: &RunResult) {
         let Assignment {
             id,
@@ -80,6 +79,9 @@ impl Plane {
             requester,
             ..
         } = assignment;
+        if !self.refusals.admit("run_refused", requester.owner()) {
+            return;
+        }
         // Only a node can take secrets out of a command, so the log has just the program's name.
         let program = request.argv.get(..1).unwrap_or_default();
         let refused = What::RunRefused {

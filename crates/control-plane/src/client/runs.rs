@@ -6,7 +6,7 @@
 use std::{convert::Infallible, future::pending};
 
 use futures_util::{StreamExt, TryStreamExt};
-use reqwest::{Body, RequestBuilder, Response, header::CONTENT_TYPE};
+use reqwest::{Body, RequestBuilder, Response, StatusCode, header::CONTENT_TYPE};
 use stockade_protocol::{
     frame::{self, Reader},
     link::RunFrame,
@@ -109,7 +109,7 @@ impl Client {
         };
         let outcome = tokio::select! {
             outcome = pass_events(&mut frames, &events) => outcome,
-            never = self.send_data(id, data) => match never {},
+            refusal = self.send_data(id, data) => Err(refusal),
             never = self.send_urgent(id, resize, urgent) => match never {},
         };
         Ok(match outcome {
@@ -123,7 +123,8 @@ impl Client {
         })
     }
 
-    async fn send_data(&self, id: RunId, mut data: mpsc::Receiver<RunInput>) -> Infallible {
+    /// Returns only if the token no longer holds, so that no request can end the task.
+    async fn send_data(&self, id: RunId, mut data: mpsc::Receiver<RunInput>) -> Error {
         if let Some(first) = data.recv().await {
             let rest = futures_util::stream::poll_fn(move |context| data.poll_recv(context));
             let body = futures_util::stream::iter([first])
@@ -132,7 +133,11 @@ impl Client {
             // A task must not go on with part of its input. If it is over, this changes nothing.
             if let Err(error) = self.send(self.input(id, Body::wrap_stream(body))).await {
                 let reason = format!("its input could not be delivered: {error}");
-                self.send_one(id, RunInput::Cancel { reason }).await;
+                if let Err(refusal) = self.try_one(id, RunInput::Cancel { reason }).await
+                    && refusal.status == StatusCode::UNAUTHORIZED
+                {
+                    return refusal;
+                }
             }
         }
         pending().await
@@ -154,13 +159,14 @@ impl Client {
     }
 
     async fn send_one(&self, id: RunId, input: RunInput) {
-        let send = async {
-            self.done(self.input(id, frame::encode(input)?.into()))
-                .await
-        };
-        if let Err(error) = send.await {
+        if let Err(error) = self.try_one(id, input).await {
             tracing::warn!(%error, "the task could not be signalled");
         }
+    }
+
+    async fn try_one(&self, id: RunId, input: RunInput) -> Result<()> {
+        self.done(self.input(id, frame::encode(input)?.into()))
+            .await
     }
 
     fn input(&self, id: RunId, body: Body) -> RequestBuilder {

@@ -24,9 +24,14 @@ pub(crate) async fn operate(
     operation: Operation,
     input: mpsc::Receiver<RunInput>,
 ) -> Result<RunStream> {
-    let link = link_of(plane, &run)?;
+    // Once a run has a result, even `lost`, a caller needs to hear that it should open another.
+    let link =
+        link_of(plane, &run).or_else(|away| run.result.as_ref().map(|_| None).ok_or(away))?;
     // The node of a run that was lost may be back, with the sandbox still open.
-    let ended = run.result.filter(|result| result.status != Status::Lost);
+    let ended = run
+        .result
+        .clone()
+        .filter(|result| result.status != Status::Lost);
     let (Some(link), None) = (link, &ended) else {
         return Ok(RunStream::of(match ended {
             Some(result) if matches!(operation, Operation::Close) => result,
@@ -36,9 +41,11 @@ pub(crate) async fn operate(
             }
         }));
     };
+    let share = plane.streams.take(&run)?;
     let Channel { writer, reader } = Channel::open(&link.connection, Call::Operate(run.id)).await?;
     let (caller, stream) = RunStream::new(run.id);
     tokio::spawn(async move {
+        let _share = share;
         let (events, mut unsent) = mpsc::channel(FRAMES_AHEAD);
         let pass_events = async {
             while let Some(event) = unsent.recv().await {

@@ -102,9 +102,12 @@ impl Attachment {
 }
 
 /// The output that the run's node has kept, all that follows, and the result.
-pub(crate) fn follow(plane: Arc<Plane>, id: RunId) -> RunStream {
+pub(crate) async fn follow(plane: Arc<Plane>, id: RunId) -> Result<RunStream> {
+    let run = find(&plane, id).await?;
+    let share = run.map(|run| plane.streams.take(&run)).transpose()?;
     let (follower, stream) = RunStream::new(id);
     tokio::spawn(async move {
+        let _share = share;
         tokio::select! {
             result = pass_kept_events(&plane, id, &follower) => if let Some(result) = result {
                 follower.send(RunFrame::Finished(Box::new(result))).await.ok();
@@ -112,7 +115,7 @@ pub(crate) fn follow(plane: Arc<Plane>, id: RunId) -> RunStream {
             () = follower.closed() => {}
         }
     });
-    stream
+    Ok(stream)
 }
 
 async fn pass_kept_events(
@@ -168,6 +171,7 @@ pub(crate) async fn forward_input(
     run: &Run,
     input: impl AsyncRead + Unpin,
 ) -> Result<()> {
+    let _share = plane.streams.take(run)?;
     match link_of(plane, run)? {
         Some(link) => send_input(&link, run.id, Reader::new(input)).await,
         None => Ok(()),

@@ -159,7 +159,7 @@ impl RunResult {
         Self {
             exit_code: self.exit_code,
             signal: self.signal,
-            message: self.message.clone(),
+            message: self.message.as_deref().map(crate::audit::clipped),
             limits_hit: self.limits_hit.clone(),
             usage: self.usage,
             denials: self.denials.iter().take(MOST).cloned().collect(),

@@ -168,3 +168,15 @@ fn a_sandbox_outlives_its_replica_but_not_a_block_or_a_revision() {
     fleet.push(r#"forbid (principal, action == Action::"run", resource == Task::"shell");"#);
     crate::fleet::rig::outcome(command).fails(125, &["ended the task"]);
 }
+
+#[test]
+fn a_sandbox_whose_node_is_gone_says_that_it_is_not_open() {
+    let fleet = Fleet::start(&[]);
+    let node = fleet.add_node("a", &[]);
+    let sandbox = open(&fleet.admin, &[]);
+    sandbox.bash("true").ok();
+    fleet.admin.call(&["fleet", "revoke", &node.name]).ok();
+    wait_until("its caller knows to open another", || {
+        sandbox.bash("true").stderr.contains("is not open")
+    });
+}

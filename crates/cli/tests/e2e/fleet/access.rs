@@ -1,13 +1,16 @@
 //! Who may call what.
 
 use std::collections::BTreeMap;
+use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::MetadataExt;
+use std::process::Stdio;
 
+use nix::sys::signal::{Signal, kill};
 use reqwest::blocking::Client;
 use serde_json::{Value, json};
 
 use super::rig::{Caller, Daemon, Fleet, daemon, http_client};
-use crate::harness::{Decoys, Finish, wait_until};
+use crate::harness::{Decoys, Finish, Ran, wait_until};
 
 const ROLES: [&str; 6] = ["admin", "author", "run", "view", "delegate", "monitor"];
 
@@ -121,6 +124,101 @@ fn a_token_stops_working_when_it_is_revoked_or_expires() {
     admin
         .call(&["token", "create", "okta:ann"])
         .fails(125, &["letters, digits"]);
+}
+
+#[test]
+fn a_revoked_token_can_send_a_running_task_no_more_input() {
+    let fleet = Fleet::start(&[]);
+    let _node = fleet.add_node("a", &[]);
+    let ann = fleet.admin.user("ann", &[]);
+    let (mut task, _) = ann
+        .bash(&[], "echo started; cat")
+        .stdin(Stdio::piped())
+        .start();
+    let mut input = task.stdin.take().unwrap();
+    let mut echo = BufReader::new(task.stdout.take().unwrap()).lines();
+    // Credentials are checked again after a second.
+    let mut send = |line| {
+        std::thread::sleep(std::time::Duration::from_millis(1100));
+        writeln!(input, "{line}").unwrap();
+    };
+    send("before");
+    assert_eq!(echo.next().unwrap().unwrap(), "before");
+    fleet.admin.call(&["token", "revoke", "ann"]).ok();
+    send("after");
+    drop(input);
+    assert!(echo.next().is_none());
+    Ran::from(task.wait_with_output().unwrap()).fails(125, &["revoked"]);
+}
+
+#[test]
+fn a_change_is_recorded_even_if_its_caller_leaves() {
+    let fleet = Fleet::start(&[]);
+    let node = fleet.add_node("a", &[]);
+    // A block waits for every node to confirm it.
+    kill(node.pid(), Signal::SIGSTOP).unwrap();
+    let block = ["fleet", "block", "--caller", "ann"];
+    let mut caller = fleet.admin.command(&block).spawn().unwrap();
+    wait_until("the block holds", || {
+        let blocks = http_client().get(format!("{}/v1/blocks", fleet.admin.server));
+        let blocks = blocks.bearer_auth(&fleet.admin.token).send().unwrap();
+        blocks.text().unwrap().contains("ann")
+    });
+    caller.kill().unwrap();
+    caller.wait().unwrap();
+    kill(node.pid(), Signal::SIGCONT).unwrap();
+    fleet.admin.await_event("blocked", "ann");
+}
+
+#[test]
+fn a_flood_of_refused_runs_is_counted_and_hides_no_other_callers() {
+    let fleet = Fleet::start(&[]);
+    let _node = fleet.add_node("a", &[]);
+    let (ann, bob) = (fleet.admin.user("ann", &[]), fleet.admin.user("bob", &[]));
+    let refuse = |caller: &Caller| {
+        let (_, result) = caller.post("/v1/runs", &[], &json!({"task": "absent"}));
+        assert_eq!(result["status"], "invalid");
+    };
+    let listed = |caller| {
+        fleet
+            .admin
+            .audit(&["--kind", "run_refused", "--caller", caller])
+            .len()
+    };
+    let mut sent = 0;
+    wait_until("some are only counted", || {
+        (0..60).for_each(|_| refuse(&ann));
+        sent += 60;
+        listed("ann") < sent
+    });
+    refuse(&bob);
+    assert_eq!(listed("bob"), 1);
+    wait_until("none is lost", || {
+        let counts = fleet.admin.audit(&["--kind", "refusal", "--caller", "ann"]);
+        let counted: u64 = counts
+            .iter()
+            .map(|record| record["count"].as_u64().unwrap())
+            .sum();
+        listed("ann") + counted as usize == sent
+    });
+}
+
+#[test]
+fn one_caller_cannot_take_all_of_a_nodes_streams() {
+    let (fleet, http) = (Fleet::start(&[]), http_client());
+    let _node = fleet.add_node("a", &[]);
+    let ann = fleet.admin.user("ann", &[]);
+    let run = ann.call(&["run", "--background", "--", "sleep", "300"]);
+    let follow = || {
+        let request = http.get(format!("{}/v1/runs/{}/stream", ann.server, run.ok()));
+        request.bearer_auth(&ann.token).send().unwrap()
+    };
+    let mut held: Vec<_> = (0..257).map(|_| follow()).collect();
+    assert!(held.iter().all(|response| response.status() == 200));
+    assert_eq!(follow().status(), 429);
+    assert_eq!(fleet.admin.result(&[], "true")["exit_code"], 0);
+    held.pop();
+    wait_until("there is room again", || follow().status() == 200);
 }
 
 #[test]

@@ -41,6 +41,8 @@ fn a_revision_that_exposes_credentials_stops_at_its_canary() {
     assert_eq!(ran.stdout.trim(), "revision 3 was rolled back");
     wait_until("all nodes have the rollback", || activated(4) == 3);
     assert_eq!(activated(3), 1);
+    admin.await_event("policy_released", "revision 2: its canaries passed");
+    admin.await_event("policy_released", "revision 4: on node-");
     let history = admin.json(&["policy", "history"]);
     assert_eq!(
         (&history[1]["stage"], &history[0]["digest"]),
