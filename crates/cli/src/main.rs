@@ -99,6 +99,9 @@ fn main() -> ExitCode {
         }
     };
     outcome.unwrap_or_else(|report| {
+        if report.is::<print::ReaderGone>() {
+            return print::READER_GONE.into();
+        }
         print::error(&*report);
         ExitCode::from(print::FAILED)
     })

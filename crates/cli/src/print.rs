@@ -11,6 +11,19 @@ use stockade_scan::{TerminalFilter, printable};
 /// The exit code for bad input, and for a failure of Stockade's own.
 pub(crate) const FAILED: u8 = 125;
 
+/// What a shell reports for a program whose reader has gone.
+pub(crate) const READER_GONE: u8 = 128 + 13;
+
+/// Ends a command with [`READER_GONE`], and with no message.
+#[derive(Debug)]
+pub(crate) struct ReaderGone;
+
+impl Display for ReaderGone {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str("the reader of the output has gone")
+    }
+}
+
 /// Prints lines of data. A reader that has gone, as `head` does, is no error.
 pub(crate) fn text(text: impl Display) -> miette::Result<()> {
     match writeln!(io::stdout(), "{text}") {

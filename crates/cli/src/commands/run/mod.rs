@@ -24,9 +24,6 @@ pub(crate) use remote::{follow, show_events};
 
 use crate::print;
 
-/// What a shell reports for a program whose reader has gone.
-const READER_GONE: u8 = 128 + 13;
-
 /// Why there is no result from a node.
 enum Failure {
     Refused(Status, String),
@@ -45,7 +42,7 @@ pub(crate) fn main(args: Args) -> ExitCode {
         Ok(remote::Outcome::Left(code)) => return code,
         Err(Failure::Refused(status, message)) => refused(status, message),
         Err(Failure::Io(error)) if error.kind() == ErrorKind::BrokenPipe => {
-            return READER_GONE.into();
+            return print::READER_GONE.into();
         }
         Err(Failure::Io(error)) => refused(
             Status::Error,

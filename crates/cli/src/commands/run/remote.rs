@@ -1,5 +1,6 @@
 //! A run through a control plane.
 
+use std::io::ErrorKind;
 use std::process::ExitCode;
 
 use miette::IntoDiagnostic;
@@ -9,6 +10,7 @@ use stockade_protocol::transfer::Delivery;
 use tokio::sync::mpsc;
 
 use super::{Args, Failure, args::key_and_value, attach, files, output, report};
+use crate::print::ReaderGone;
 use crate::remote::{Format, block_on};
 
 #[derive(clap::Args)]
@@ -107,8 +109,14 @@ pub(crate) async fn show_events(
     let output = tokio::task::spawn_blocking(move || {
         output::receive(received, collect, Delivery::default())
     });
-    let result = source(events).await?;
-    let collected = output.await.into_diagnostic()?.into_diagnostic()?;
+    let result = source(events).await;
+    let collected = match output.await.into_diagnostic()? {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => {
+            return Err(miette::Report::msg(ReaderGone));
+        }
+        collected => collected.into_diagnostic()?,
+    };
+    let result = result?;
     if result.truncated && !collect {
         crate::print::message("not all of this output was kept");
     }

@@ -180,3 +180,14 @@ fn a_sandbox_whose_node_is_gone_says_that_it_is_not_open() {
         sandbox.bash("true").stderr.contains("is not open")
     });
 }
+
+#[test]
+fn a_command_whose_reader_has_gone_ends_quietly() {
+    let fleet = Fleet::start(&[]);
+    let _node = fleet.add_node("a", &[]);
+    let sandbox = open(&fleet.admin, &[]);
+    let (mut client, _) = sandbox.command("exec", &["seq", "200000"]).start();
+    drop(client.stdout.take());
+    let ran = crate::fleet::rig::outcome(client);
+    assert_eq!((ran.code, ran.stderr.as_str()), (141, ""));
+}
