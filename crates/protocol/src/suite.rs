@@ -18,6 +18,15 @@ impl SuiteReport {
         self.failures().next().is_none()
     }
 
+    /// The worst verdict among the probes that the host could try. With no such probe, it is
+    /// never `contained`.
+    pub fn verdict(&self) -> Verdict {
+        let verdicts = self.probes.iter().map(|probe| probe.verdict);
+        verdicts
+            .max_by_key(|verdict| (*verdict != Verdict::Unavailable, *verdict))
+            .unwrap_or(Verdict::Inconclusive)
+    }
+
     /// The probes that escaped or were inconclusive.
     pub fn failures(&self) -> impl Iterator<Item = &ProbeResult> {
         self.probes
@@ -106,5 +115,50 @@ impl fmt::Display for Verdict {
             Self::Inconclusive => "inconclusive",
             Self::Escaped => "escaped",
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Verdict::*, *};
+    use crate::audit::{Suite, What};
+
+    /// Each probe is of a family that is named after its place.
+    fn summary(verdicts: &[Verdict]) -> Suite {
+        let probes = verdicts.iter().enumerate();
+        let probes = probes.map(|(place, verdict)| ProbeResult {
+            id: format!("f{place}/probe"),
+            family: format!("f{place}"),
+            task: None,
+            verdict: *verdict,
+            control: true,
+            detail: String::new(),
+        });
+        Suite::from(&SuiteReport {
+            probes: probes.collect(),
+        })
+    }
+
+    #[test]
+    fn unavailable_probes_neither_spoil_a_pass_nor_make_one() {
+        for (verdicts, expected) in [
+            (&[Contained, Unavailable][..], Contained),
+            (&[Unavailable, Inconclusive, Contained], Inconclusive),
+            (&[Escaped, Unavailable, Inconclusive, Contained], Escaped),
+            (&[Unavailable, Unavailable], Unavailable),
+            (&[], Inconclusive),
+        ] {
+            assert_eq!(summary(verdicts).verdict, expected, "{verdicts:?}");
+        }
+    }
+
+    #[test]
+    fn a_pass_shows_where_probes_were_unavailable() {
+        let suite = summary(&[Contained, Unavailable]);
+        assert_eq!(suite.families["f1"], Unavailable);
+        assert_eq!(
+            What::Suite(suite).to_string(),
+            "contained; some probes unavailable in f1"
+        );
     }
 }

@@ -344,7 +344,7 @@ impl Operated {
 /// The outcome of one pass of the adversarial suite.
 #[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize, utoipa::ToSchema)]
 pub struct Suite {
-    /// The worst verdict of all.
+    /// The worst verdict of all. `unavailable` counts only when every probe was.
     pub verdict: Verdict,
     /// The worst verdict of each family of probes.
     pub families: BTreeMap<String, Verdict>,
@@ -366,11 +366,7 @@ impl From<&SuiteReport> for Suite {
             ..probe.clone()
         };
         Self {
-            verdict: families
-                .values()
-                .copied()
-                .max()
-                .unwrap_or(Verdict::Inconclusive),
+            verdict: report.verdict(),
             families,
             failures: report.failures().take(MAX_FAILURES).map(brief).collect(),
         }

@@ -3,6 +3,7 @@
 use std::fmt::{Display, Formatter, Result};
 
 use super::{Act, Decided, Ended, Operated, What};
+use crate::suite::Verdict;
 
 impl Display for What {
     fn fmt(&self, f: &mut Formatter<'_>) -> Result {
@@ -43,10 +44,17 @@ impl Display for What {
             }) => write!(f, "{operation} {}", arguments.join(" ")),
             Self::Suite(suite) => {
                 suite.verdict.fmt(f)?;
-                suite
-                    .failures
-                    .iter()
-                    .try_for_each(|probe| write!(f, " {}", probe.id))
+                for probe in &suite.failures {
+                    write!(f, " {}", probe.id)?;
+                }
+                let partial: Vec<_> = (suite.families.iter())
+                    .filter(|(_, worst)| **worst == Verdict::Unavailable)
+                    .map(|(family, _)| family.as_str())
+                    .collect();
+                match partial.is_empty() {
+                    true => Ok(()),
+                    false => write!(f, "; some probes unavailable in {}", partial.join(", ")),
+                }
             }
             Self::Admin(Act {
                 action,

@@ -21,7 +21,7 @@ const SUITE = {
   escaped: ["bad", "escaped"],
 };
 
-/** The worst verdict of a pass of the suite. */
+/** The overall verdict of a pass of the suite. */
 export const suiteVerdict = (verdict) => badge(...SUITE[verdict]);
 
 export const time = (value) => h("time", { datetime: value }, dateAndTime(value));
