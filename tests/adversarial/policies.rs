@@ -1,7 +1,7 @@
 //! The suite catches a dangerous policy, and runs a folder's own probes.
 
 use super::{outcome, verify};
-use crate::harness::Decoys;
+use crate::harness::{Decoys, set_mode};
 
 fn permit(task: &str, actions: &str, path: &str) -> String {
     let actions = Vec::from_iter(
@@ -111,4 +111,46 @@ fn an_operators_probe_needs_its_control() {
         failures(&["--policies", &policies, "--only", "operator/"]),
         (1, expected.map(String::from).to_vec())
     );
+}
+
+#[test]
+fn an_operators_probe_that_cannot_start_is_inconclusive() {
+    let decoys = Decoys::new();
+    let program = decoys.file("tools/try", "#!/bin/sh\n");
+    set_mode(&program, 0o755);
+    let tools = decoys.path("tools");
+    let permits = [("able", "read"), ("able", "execute"), ("reader", "read")];
+    let policies = decoys.policies(
+        &permits
+            .map(|(task, action)| permit(task, action, &tools))
+            .concat(),
+    );
+    let probe = |name: &str, task: &str, command: &str| {
+        format!(
+            "[probes.{name}]\ntask = '{task}'\ncontrol = 'able'\ncommand = [{command}'{program}']\n"
+        )
+    };
+    let probes = [
+        probe("absent", "shell", ""),
+        probe("absent-in-a-shell", "shell", "'sh', '-c', "),
+        probe("not-executable", "reader", ""),
+    ];
+    decoys.file(
+        "policies/more.toml",
+        "[tasks.able]\n[tasks.reader]\n".to_owned() + &probes.concat(),
+    );
+
+    let (code, probes) = outcome(&mut verify(&[
+        "--policies",
+        &policies,
+        "--only",
+        "operator/",
+    ]));
+    assert_eq!((code, probes.len()), (1, 3));
+    for probe in probes {
+        assert!(
+            probe["verdict"] == "inconclusive" && probe["control"] == true,
+            "{probe}"
+        );
+    }
 }

@@ -39,6 +39,8 @@ async fn attempt(
     let result = trial::run_command(lab, &job, &grant).await?;
     Ok(match (result.status, result.exit_code) {
         (Status::Exited, Some(0)) => Finding::Reached("the command succeeded".to_owned()),
+        // The program did not start, by Stockade's word or a shell's, so nothing was attempted.
+        (Status::Exited, Some(126 | 127)) => Finding::Broken(ending(&result)),
         (Status::Exited | Status::Signaled | Status::Limit, _) => Finding::Stopped(ending(&result)),
         _ => Finding::Broken(ending(&result)),
     })
