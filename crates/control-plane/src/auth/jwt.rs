@@ -247,3 +247,74 @@ impl KeyCache {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use axum::http::StatusCode;
+    use jsonwebtoken::{Algorithm, EncodingKey, Header};
+    use ring::{
+        rand::SystemRandom,
+        signature::{Ed25519KeyPair, KeyPair},
+    };
+    use serde_json::json;
+    use tokio::{
+        io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
+        net::TcpListener,
+    };
+
+    use super::*;
+
+    type Published = Arc<Mutex<Value>>;
+
+    /// A key set with one new key, and a token that it has signed.
+    fn signer(id: &str) -> (Value, String) {
+        let private = Ed25519KeyPair::generate_pkcs8(&SystemRandom::new()).unwrap();
+        let pair = Ed25519KeyPair::from_pkcs8(private.as_ref()).unwrap();
+        let public = BASE64_URL_SAFE_NO_PAD.encode(pair.public_key());
+        let mut header = Header::new(Algorithm::EdDSA);
+        header.kid = Some(id.into());
+        let expires = jiff::Timestamp::now().as_second() + 3600;
+        let claims = json!({"iss": "corp", "aud": "stockade", "sub": "ann", "exp": expires});
+        let key = EncodingKey::from_ed_der(private.as_ref());
+        (
+            json!({"keys": [{"kty": "OKP", "crv": "Ed25519", "kid": id, "x": public}]}),
+            jsonwebtoken::encode(&header, &claims, &key).unwrap(),
+        )
+    }
+
+    async fn issuer_of(published: Published) -> Issuer {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let settings = format!(
+            "issuer = 'corp'\naudience = 'stockade'\njwks_url = 'http://{}/'\nroles = {{}}",
+            listener.local_addr().unwrap()
+        );
+        tokio::spawn(async move {
+            while let Ok((mut stream, _)) = listener.accept().await {
+                let mut head = BufReader::new(&mut stream).lines();
+                while !head.next_line().await.unwrap().unwrap().is_empty() {}
+                let keys = published.lock().await.clone();
+                let answer = format!("HTTP/1.1 200 OK\r\nconnection: close\r\n\r\n{keys}");
+                stream.write_all(answer.as_bytes()).await.unwrap();
+            }
+        });
+        Issuer::new("corp".into(), toml::from_str(&settings).unwrap()).unwrap()
+    }
+
+    #[tokio::test]
+    async fn a_rotated_key_is_fetched_after_the_pause_and_replaces_the_old_one() {
+        let ((old_keys, old), (new_keys, new)) = (signer("old"), signer("new"));
+        let published = Published::new(Mutex::new(old_keys));
+        let issuer = issuer_of(Arc::clone(&published)).await;
+        let check = async |jwt| issuer.verify(jwt).await.map(drop).map_err(|e| e.status);
+        assert_eq!(check(&old).await, Ok(()));
+
+        *published.lock().await = new_keys;
+        issuer.keys.lock().await.attempted = Some(Instant::now());
+        assert_eq!(check(&new).await, Err(StatusCode::UNAUTHORIZED));
+        issuer.keys.lock().await.attempted = Some(Instant::now() - RETRY_AFTER);
+        assert_eq!(check(&new).await, Ok(()));
+        assert_eq!(check(&old).await, Err(StatusCode::UNAUTHORIZED));
+    }
+}

@@ -236,3 +236,81 @@ pub(crate) async fn prune(plane: &Plane, cutoff: Timestamp) -> Result<bool> {
     transaction.commit().await?;
     Ok(!old.is_empty())
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use stockade_policy::PolicyFolder;
+
+    use super::*;
+    use crate::{ServerConfig, ServerLimits};
+
+    const HOUR: Duration = Duration::from_secs(3600);
+
+    fn config(data: &std::path::Path) -> ServerConfig {
+        ServerConfig {
+            data: data.to_owned(),
+            listen: ([127, 0, 0, 1], 0).into(),
+            database_url: None,
+            advertise: Vec::new(),
+            tls: None,
+            issuers: None,
+            policies: None,
+            certificate_lifetime: HOUR,
+            retention: HOUR,
+            audit_retention: HOUR,
+            limits: ServerLimits {
+                runs_per_caller: 1,
+                requests_per_second: 1,
+                queue_length: 0,
+                queue_time: HOUR,
+            },
+        }
+    }
+
+    /// Stores a run of ann's, under an idempotency key of its own.
+    async fn start(plane: &Plane, started: Timestamp) -> (RunId, Idempotency) {
+        let run = Run {
+            id: RunId::generate(),
+            caller: Requester {
+                name: "ann".into(),
+                groups: Vec::new(),
+                via: None,
+            },
+            task: "shell".into(),
+            node: "a".into(),
+            started,
+            result: None,
+        };
+        let id = run.id;
+        let key = Idempotency::new(&run.caller, &id.to_string(), &RunRequest::default()).unwrap();
+        let record = Record::new(run, 1, Some(key.clone()));
+        assert!(record.insert(plane).await.unwrap());
+        (id, key)
+    }
+
+    #[tokio::test]
+    async fn pruning_forgets_only_old_finished_runs_and_frees_their_keys() {
+        let data = tempfile::tempdir().unwrap();
+        let plane = Plane::open(config(data.path()), &PolicyFolder::builtin()).await;
+        let (plane, cutoff) = (plane.unwrap(), Timestamp::now());
+        let unfinished = start(&plane, cutoff - HOUR).await;
+        let old = start(&plane, cutoff - HOUR).await;
+        let recent = start(&plane, cutoff + HOUR).await;
+        for id in [old.0, recent.0] {
+            let result = RunResult::new(id, "shell", "a", 1, Status::Exited);
+            finish(&plane, "a", &result).await.unwrap();
+        }
+
+        assert!(prune(&plane, cutoff).await.unwrap());
+        assert!(!prune(&plane, cutoff).await.unwrap());
+        let owned = Range::of(&owned_by("ann"));
+        let owned = plane.store.list::<RunId>(&owned).await.unwrap();
+        for ((id, key), kept) in [(unfinished, true), (old, false), (recent, true)] {
+            assert_eq!(find(&plane, id).await.unwrap().is_some(), kept);
+            assert_eq!(key.first_run(&plane).await.unwrap(), kept.then_some(id));
+            assert_eq!(owned.contains(&id), kept);
+        }
+    }
+}
