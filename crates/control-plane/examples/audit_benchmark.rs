@@ -8,6 +8,8 @@
 //!
 //! Each node enrols and speaks QUIC like a real one. Its runs are spread over the last 30 days.
 
+mod simulated;
+
 use std::{
     sync::{
         Arc,
@@ -18,22 +20,19 @@ use std::{
 
 use jiff::Timestamp;
 use rand::{RngExt, SeedableRng, rngs::StdRng};
-use stockade_control_plane::{
-    Client,
-    wire::{AuditQuery, NewInvitation},
-};
+use stockade_control_plane::{Client, wire::AuditQuery};
 use stockade_protocol::{
     audit::{
         Asked, Batch, Decided, Ended, Event, Granted, GrantedPath, Spooled, Started, Stored, What,
     },
-    link::{Call, Enrolment, Greeting, NodeFacts, NodeStatus, PROTOCOL, Preface, ToReplica},
-    pki::{Credential, JoinToken, NodeKey},
-    quic::{self, Channel},
-    run::{Enforcement, RunId, RunResult, Status},
+    link::{Call, NodeStatus},
+    pki::JoinToken,
+    quic::Channel,
+    run::{RunId, RunResult, Status},
 };
 use tokio::task::JoinSet;
 
-type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+use self::simulated::{Identity, Result};
 
 const DAY: Duration = Duration::from_secs(86_400);
 const EVENTS_PER_RUN: u64 = 5;
@@ -148,12 +147,7 @@ async fn queries(client: &Client) -> Result<Vec<(&'static str, AuditQuery)>> {
 }
 
 async fn fill(client: &Client, runs: u64, nodes: u64) -> Result<()> {
-    let invitation = NewInvitation {
-        labels: Default::default(),
-        reusable: true,
-        lifetime_seconds: 3600,
-    };
-    let token: JoinToken = client.invite(&invitation).await?.token.parse()?;
+    let token = simulated::invite(client).await?;
     let mut fleet = Vec::new();
     for _ in 0..nodes {
         fleet.push(Node::join(&token).await?);
@@ -183,33 +177,8 @@ struct Node {
 
 impl Node {
     async fn join(token: &JoinToken) -> Result<Self> {
-        let server = token.servers.first().ok_or("the token names no server")?;
-        let greet = async |own, greeting| -> Result<_> {
-            let connection = quic::dial(server, &token.authority, own).await?;
-            let mut link = Channel::open(&connection, Preface { protocol: PROTOCOL }).await?;
-            link.send(greeting).await?;
-            Ok((connection, link))
-        };
-        let key = NodeKey::generate_private()?;
-        let enrol = Greeting::Enrol {
-            secret: token.secret.clone(),
-            request: NodeKey::request(&key)?,
-        };
-        let Enrolment { certificate, .. } = greet(None, enrol).await?.1.reader.expect().await?;
-        let facts = NodeFacts {
-            hostname: "benchmark".into(),
-            version: env!("CARGO_PKG_VERSION").into(),
-            kernel: "none".into(),
-            enforcement: Enforcement {
-                landlock_abi: 0,
-                cgroups: "none".into(),
-                seccomp: false,
-            },
-            capacity: 0,
-        };
-        let credential = Credential { certificate, key };
-        let (connection, mut link) = greet(Some(&credential), Greeting::Hello(facts)).await?;
-        link.send(ToReplica::Status(NodeStatus::default())).await?;
+        let (identity, _) = Identity::enrol(token).await?;
+        let (connection, link) = identity.connect(NodeStatus::default()).await?;
         let mut audit = Channel::accept(&connection).await?;
         match audit.reader.expect().await? {
             Call::Audit => Ok(Self { _link: link, audit }),

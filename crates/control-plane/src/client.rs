@@ -126,6 +126,12 @@ impl Client {
         Ok(revision)
     }
 
+    /// How far a revision has got.
+    pub async fn progress(&self, revision: u64) -> Result<Progress> {
+        self.json(self.get(&["revisions", &revision.to_string()]))
+            .await
+    }
+
     /// Reports a revision's progress until it is rolled back, or is on every connected node, or
     /// has been released for a minute. Returns the last report.
     pub async fn await_rollout(
@@ -135,9 +141,7 @@ impl Client {
     ) -> Result<Progress> {
         let mut released = None;
         loop {
-            let progress: Progress = self
-                .json(self.get(&["revisions", &revision.to_string()]))
-                .await?;
+            let progress = self.progress(revision).await?;
             report(&progress);
             let over = match progress.revision.stage {
                 Stage::Canary => false,

@@ -1,6 +1,7 @@
 //! Messages, signed bundles and the QUIC transport.
 
 pub mod audit;
+pub mod backoff;
 mod blob;
 pub mod bundle;
 pub mod frame;

@@ -1,5 +1,6 @@
 //! `cargo xtask bench`: Stockade and its peers, measured in turn within one run.
 
+mod fleet;
 mod local;
 mod node;
 mod peers;
@@ -22,6 +23,7 @@ const BENCHMARKS: &[Benchmark] = &[
     ("throughput", true, node::throughput),
     ("overload", true, node::overload),
     ("memory", true, node::memory),
+    ("fleet", true, fleet::push_and_return),
     ("soak", false, node::soak),
 ];
 

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use stockade_protocol::{
     Blob,
+    backoff::Backoff,
     bundle::PublicKey,
     link::{Enrolment, Greeting},
     pki::{Credential, JoinToken, NodeCertificate, NodeKey},
@@ -12,7 +13,7 @@ use stockade_protocol::{
 use super::{
     NodeConfig,
     error::{Context, Error, Result},
-    link::{Backoff, greet},
+    link::greet,
     store::Store,
 };
 

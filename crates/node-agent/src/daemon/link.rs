@@ -11,6 +11,7 @@ use std::{
 
 use quinn::{Connection, RecvStream, SendStream};
 use stockade_protocol::{
+    backoff::Backoff,
     bundle::SignedBundle,
     frame::{self, FrameError, Reader},
     link::{Directive, Greeting, NodeStatus, PROTOCOL, Preface, ToNode, ToReplica},
@@ -24,8 +25,6 @@ use super::{
     health::Findings,
 };
 
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 const LOST: &str = "the connection was lost";
 
 /// One connection's state.
@@ -57,9 +56,7 @@ pub(super) async fn maintain(agent: Arc<Agent>, server: String) -> Result<()> {
             Some(Ok(connection)) => {
                 let since = Instant::now();
                 hold(&agent, &server, &connection).await?;
-                if since.elapsed() > LONGEST_PAUSE {
-                    backoff = Backoff::default();
-                }
+                backoff.connection_lasted(since.elapsed());
             }
         }
         if agent
@@ -236,21 +233,5 @@ async fn report(
             _ = findings.changed() => {}
             _ = spool_full.changed() => {}
         }
-    }
-}
-
-/// Pauses that double, with jitter so that a fleet does not return all at once.
-pub(super) struct Backoff(Duration);
-
-impl Default for Backoff {
-    fn default() -> Self {
-        Self(FIRST_PAUSE)
-    }
-}
-
-impl Backoff {
-    pub(super) async fn wait(&mut self) {
-        tokio::time::sleep(self.0.mul_f64(rand::random_range(0.5..1.0))).await;
-        self.0 = (self.0 * 2).min(LONGEST_PAUSE);
     }
 }

@@ -1,0 +1,128 @@
+//! Times a push to a large fleet, and that fleet's return after its server is killed.
+//!
+//! ```text
+//! fleet_benchmark STOCKADE [NODES]...      # `cargo xtask bench fleet` builds and runs it
+//! ```
+//!
+//! Each size of fleet gets a new `STOCKADE server` on loopback. All the nodes are in this process,
+//! so their signature checks and validations share the host's processors with the server.
+
+mod node;
+mod server;
+#[path = "../simulated/mod.rs"]
+mod simulated;
+
+use std::{
+    path::Path,
+    time::{Duration, Instant},
+};
+
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use stockade_control_plane::{Client, wire::Push};
+use stockade_policy::PolicyFolder;
+use tokio::task::JoinSet;
+
+use self::{node::Node, server::Server, simulated::Result};
+
+const SIZES: [usize; 4] = [100, 250, 500, 1000];
+const PUSHES: usize = 5;
+const POLL: Duration = Duration::from_millis(10);
+const PATIENCE: Duration = Duration::from_secs(300);
+
+fn main() -> Result<()> {
+    let mut arguments = std::env::args().skip(1);
+    let stockade = arguments
+        .next()
+        .ok_or("usage: fleet_benchmark STOCKADE [NODES]...")?;
+    let mut sizes = arguments
+        .map(|text| Ok(text.parse()?))
+        .collect::<Result<Vec<usize>>>()?;
+    if sizes.is_empty() {
+        sizes.extend(SIZES);
+    }
+    // Each node has a socket of its own.
+    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
+    println!(
+        "| Nodes | Push, median of {PUSHES} | Slowest | Server's processor time a push \
+         | Return after a kill | Server's peak memory |\n|---|---|---|---|---|---|"
+    );
+    for nodes in sizes {
+        // More threads for validation would starve those that keep the connections alive.
+        tokio::runtime::Builder::new_multi_thread()
+            .max_blocking_threads(std::thread::available_parallelism()?.get())
+            .enable_all()
+            .build()?
+            .block_on(measure(Path::new(&stockade), nodes))?;
+    }
+    Ok(())
+}
+
+async fn measure(stockade: &Path, nodes: usize) -> Result<()> {
+    let mut server = Server::start(stockade)?;
+    let client = server.client()?;
+    let token = simulated::invite(&client).await?;
+    let mut fleet = JoinSet::new();
+    for _ in 0..nodes {
+        fleet.spawn(Node::enrol(&token).await?.serve());
+    }
+    let mut revision = 1;
+    await_acknowledgements(&client, revision, nodes).await?;
+
+    let (mut times, busy_before) = (Vec::new(), server.processor_time()?);
+    for round in 0..PUSHES {
+        let (push, began) = (push(round)?, Instant::now());
+        revision = client.push(&push).await?.revision;
+        await_acknowledgements(&client, revision, nodes).await?;
+        times.push(began.elapsed());
+    }
+    let busy = (server.processor_time()? - busy_before) / PUSHES as u32;
+    let memory = server.peak_mebibytes()?;
+
+    let killed = Instant::now();
+    server.kill_and_restart()?;
+    await_acknowledgements(&server.client()?, revision, nodes).await?;
+    let returned = killed.elapsed();
+
+    times.sort();
+    let (median, slowest) = times.get(PUSHES / 2).zip(times.last()).ok_or("no push")?;
+    println!(
+        "| {nodes} | {} ms | {} ms | {} ms | {:.1} s | {:.0} MiB |",
+        median.as_millis(),
+        slowest.as_millis(),
+        busy.as_millis(),
+        returned.as_secs_f64(),
+        memory.max(server.peak_mebibytes()?),
+    );
+    Ok(())
+}
+
+/// The built-in policy, with content that no other round has.
+fn push(round: usize) -> Result<Push> {
+    let mut files = PolicyFolder::builtin().files().clone();
+    let cedar = format!(
+        r#"forbid (principal == Caller::"round-{round}", action == Action::"run", resource);"#
+    );
+    files.insert("round.cedar".into(), cedar.into());
+    Ok(Push {
+        folder: PolicyFolder::from_files(files)?,
+        base: None,
+        canary: None,
+        message: String::new(),
+        commit: None,
+    })
+}
+
+/// Waits for the server's own word that all the nodes are connected and hold the revision.
+async fn await_acknowledgements(client: &Client, revision: u64, nodes: usize) -> Result<()> {
+    let began = Instant::now();
+    while let done = client.progress(revision).await?.done
+        && done < nodes
+    {
+        if began.elapsed() > PATIENCE {
+            return Err(format!("only {done} of {nodes} nodes hold revision {revision}").into());
+        }
+        tokio::time::sleep(POLL).await;
+    }
+    Ok(())
+}
