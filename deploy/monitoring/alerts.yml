@@ -51,7 +51,7 @@ groups:
           summary: "No node can take a task"
           description: "`stockade fleet list` gives each node's state."
       - alert: StockadeNodesUnavailable
-        expr: max by (state) (stockade_nodes{state=~"offline|syncing|quarantined"}) > 0
+        expr: max by (state) (stockade_nodes{state=~"offline|stalled|syncing|quarantined"}) > 0
         for: 15m
         labels: { severity: warning }
         annotations:

@@ -2,6 +2,7 @@
 
 mod enrol;
 mod links;
+mod liveness;
 mod session;
 
 use std::{collections::BTreeMap, time::Duration};

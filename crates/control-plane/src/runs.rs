@@ -34,6 +34,7 @@ use self::{
 use crate::{
     auth::{check_caller, check_name},
     error::{Context, Error, Result},
+    nodes::Link,
     plane::Plane,
     wire::{Principal, Role, Run, RunMode},
 };
@@ -140,6 +141,15 @@ async fn launch(
                 return Ok(Launch::Refused(result));
             }
         };
+        if !slot.link.liveness.confirm(&slot.link.connection).await {
+            if deadline <= tokio::time::Instant::now() {
+                return Err(
+                    Error::busy("no node answered in time").hint("see `stockade fleet list`")
+                );
+            }
+            held = Some(ticket);
+            continue;
+        }
         assignment.revision = revision;
         assignment.secrets = crate::secrets::for_run(plane, &assignment, &slot.link.node).await?;
         record::check_cap(plane, &assignment.requester).await?;
@@ -150,16 +160,7 @@ async fn launch(
         );
         if record.insert(plane).await? {
             // From here on the node may have the run, so only its own word allows another attempt.
-            let mut channel = Channel::open(
-                &slot.link.connection,
-                Call::Start(Box::new(assignment.clone())),
-            )
-            .await
-            .ok();
-            let first = match &mut channel {
-                Some(channel) => channel.reader.expect().await.ok(),
-                None => None,
-            };
+            let (channel, first) = send(&slot.link, &assignment).await.unzip();
             if let Some(RunFrame::Declined(reason)) = first {
                 tracing::debug!(node = slot.link.node.name, reason, "a node declined a run");
                 record.remove(plane).await?;
@@ -180,6 +181,17 @@ async fn launch(
         }
         held = Some(ticket);
     }
+}
+
+/// The run's stream and the node's first frame, unless the node does not answer.
+async fn send(link: &Link, assignment: &Assignment) -> Option<(Channel, RunFrame)> {
+    let exchange = async {
+        let start = Call::Start(Box::new(assignment.clone()));
+        let mut channel = Channel::open(&link.connection, start).await?;
+        let first = channel.reader.expect().await?;
+        Ok((channel, first))
+    };
+    link.liveness.await_answer(exchange).await
 }
 
 fn describe(assignment: &Assignment, node: &str) -> Run {

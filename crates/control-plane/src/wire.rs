@@ -180,6 +180,8 @@ pub enum NodeState {
     Quarantined,
     /// Its audit spool is full.
     Backlogged,
+    /// It is connected, and late with an answer.
+    Stalled,
     /// It finishes its tasks and gets no new ones.
     Drained,
     /// It is not connected to this replica.

@@ -267,6 +267,8 @@ pub enum Call {
     Audit,
     /// Asks about withheld files. [`Reply`](crate::quarantine::Reply)s come back.
     Quarantine(crate::quarantine::Inquiry),
+    /// Asks for a sign of life. The node ends the stream.
+    Ping,
 }
 
 impl Message for Call {}

@@ -16,6 +16,7 @@ use stockade_protocol::{
 };
 use tokio::sync::Notify;
 
+use super::liveness::Liveness;
 use crate::{
     plane::Snapshot,
     wire::{NodeReport, NodeState},
@@ -91,6 +92,7 @@ impl Links {
 pub(crate) struct Link {
     pub(crate) node: Node,
     pub(crate) connection: Connection,
+    pub(crate) liveness: Liveness,
     facts: NodeFacts,
     work: Mutex<Work>,
 }
@@ -117,6 +119,7 @@ impl Link {
         Self {
             node,
             connection,
+            liveness: Liveness::default(),
             facts,
             work: Mutex::new(Work { status, own_runs }),
         }
@@ -139,6 +142,8 @@ impl Link {
             NodeState::Offline
         } else if quarantined == Some(true) {
             NodeState::Quarantined
+        } else if self.liveness.is_stalled() {
+            NodeState::Stalled
         } else if self.work.lock().status.spool_full {
             NodeState::Backlogged
         } else if state.drained.contains(id) {

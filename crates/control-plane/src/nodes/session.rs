@@ -157,6 +157,7 @@ async fn attend(
     let end = tokio::select! {
         Err(end) = session.receive(reader, status, recorded) => end.into(),
         Err(end) = session.send(writer, certificate.clone(), to_acknowledge) => end.into(),
+        Err(end) = link.liveness.watch(connection, || plane.links.announce_change()) => end.into(),
         Err(end) = await_revocation(plane, &certificate, revocations) => end,
         never = audit::collect(&plane.audit, session.id(), connection) => match never {},
     };

@@ -30,7 +30,7 @@ const STORE_POLL: Duration = Duration::from_millis(250);
 
 /// A run that was sent to a node.
 pub(super) struct Attachment {
-    /// `None` if the connection failed before the node answered.
+    /// `None` if the node did not answer.
     pub(super) channel: Option<Channel>,
     pub(super) outlives_caller: bool,
     pub(super) record: Record,

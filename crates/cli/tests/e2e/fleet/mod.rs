@@ -8,6 +8,7 @@ mod durability;
 mod enrolment;
 mod identity;
 mod impostors;
+mod load;
 mod namespace;
 mod partitions;
 mod revisions;

@@ -1,12 +1,10 @@
 //! Where runs go, what stops them, and that each happens at most once.
 
-use std::process::Stdio;
-
 use nix::sys::signal::{Signal, kill};
 use serde_json::{Value, json};
 
 use super::rig::{Caller, Fleet, outcome, permit_read, release};
-use crate::harness::{Finish, Ran, processes_marked, wait_until};
+use crate::harness::{Finish, processes_marked, wait_until};
 
 fn newest_run(caller: &Caller) -> Value {
     caller.json(&["runs", "list"])[0].clone()
@@ -335,21 +333,4 @@ fn a_revision_ends_only_the_tasks_that_lose_something_by_it() {
     outcome(affected).fails(125, &[&format!("revision {revision}"), &dropped]);
     outcome(banned).fails(125, &[&format!("revision {revision}"), "run"]);
     release(unaffected);
-}
-
-#[test]
-fn a_caller_that_stops_reading_holds_up_nobody_else() {
-    let fleet = Fleet::start(&[]);
-    let (_node, admin) = (fleet.add_node("a", &[]), &fleet.admin);
-    let (mut stalled, _) = admin.bash(&[], "yes").stdin(Stdio::null()).start();
-    assert_eq!(
-        admin
-            .bash(&[], "head -c 2000000 /dev/zero")
-            .finish()
-            .ok()
-            .len(),
-        2_000_000
-    );
-    drop(stalled.stdout.take());
-    Ran::from(stalled.wait_with_output().unwrap()).fails(141, &[]);
 }

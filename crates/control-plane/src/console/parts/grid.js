@@ -23,6 +23,7 @@ const STATES = {
   verifying: "busy",
   quarantined: "bad",
   backlogged: "warn",
+  stalled: "warn",
   drained: "plain",
   offline: "warn",
   revoked: "plain",
