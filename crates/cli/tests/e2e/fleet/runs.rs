@@ -297,8 +297,10 @@ fn a_task_outlives_its_server_until_the_offline_limit() {
 
     fleet.restart(Signal::SIGTERM);
     let result = |id: &str| {
-        wait_until("the result is recorded", || {
-            fleet.admin.json(&["runs", "show", id])["result"].is_object()
+        // The stopping server may have stored `lost`, which stands until the node is back.
+        wait_until("the real result is recorded", || {
+            let result = &fleet.admin.json(&["runs", "show", id])["result"];
+            result.is_object() && result["status"] != "lost"
         });
         fleet.admin.call(&["runs", "follow", id, "--json"]).json()
     };
