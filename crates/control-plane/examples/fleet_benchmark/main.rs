@@ -14,19 +14,20 @@ mod simulated;
 
 use std::{
     path::Path,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use stockade_control_plane::{Client, wire::Push};
 use stockade_policy::PolicyFolder;
-use tokio::task::JoinSet;
+use tokio::{sync::Semaphore, task::JoinSet, time::timeout};
 
 use self::{node::Node, server::Server, simulated::Result};
 
 const SIZES: [usize; 4] = [100, 250, 500, 1000];
 const PUSHES: usize = 5;
-const POLL: Duration = Duration::from_millis(10);
+const POLL: Duration = Duration::from_millis(5);
 const PATIENCE: Duration = Duration::from_secs(300);
 
 fn main() -> Result<()> {
@@ -62,18 +63,24 @@ async fn measure(stockade: &Path, nodes: usize) -> Result<()> {
     let mut server = Server::start(stockade)?;
     let client = server.client()?;
     let token = simulated::invite(&client).await?;
-    let mut fleet = JoinSet::new();
+    let (mut fleet, taken) = (JoinSet::new(), Arc::new(Semaphore::new(0)));
     for _ in 0..nodes {
-        fleet.spawn(Node::enrol(&token).await?.serve());
+        fleet.spawn(Node::enrol(&token, Arc::clone(&taken)).await?.serve());
     }
+    // Asking the server costs it time, so that starts only when the last node has the revision.
+    let await_rollout = async |revision| {
+        let all = timeout(PATIENCE, taken.acquire_many(nodes.try_into()?));
+        all.await??.forget();
+        await_acknowledgements(&client, revision, nodes).await
+    };
     let mut revision = 1;
-    await_acknowledgements(&client, revision, nodes).await?;
+    await_rollout(revision).await?;
 
     let (mut times, busy_before) = (Vec::new(), server.processor_time()?);
     for round in 0..PUSHES {
         let (push, began) = (push(round)?, Instant::now());
         revision = client.push(&push).await?.revision;
-        await_acknowledgements(&client, revision, nodes).await?;
+        await_rollout(revision).await?;
         times.push(began.elapsed());
     }
     let busy = (server.processor_time()? - busy_before) / PUSHES as u32;

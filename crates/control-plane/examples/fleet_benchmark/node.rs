@@ -10,6 +10,7 @@ use stockade_protocol::{
     quic::Channel,
     sync::PolicySync,
 };
+use tokio::sync::Semaphore;
 
 use crate::simulated::{Identity, Result};
 
@@ -17,15 +18,18 @@ pub struct Node {
     identity: Identity,
     sync: Arc<Mutex<PolicySync>>,
     status: NodeStatus,
+    /// Gets a permit for each revision that this node takes.
+    taken: Arc<Semaphore>,
 }
 
 impl Node {
-    pub async fn enrol(token: &JoinToken) -> Result<Self> {
+    pub async fn enrol(token: &JoinToken, taken: Arc<Semaphore>) -> Result<Self> {
         let (identity, signing_key) = Identity::enrol(token).await?;
         Ok(Self {
             identity,
             sync: Arc::new(Mutex::new(PolicySync::new(signing_key))),
             status: NodeStatus::default(),
+            taken,
         })
     }
 
@@ -56,7 +60,10 @@ impl Node {
                         let active = sync.lock().offer(bundle, |_| Ok(()));
                         active.map(|active| active.seal)
                     };
-                    self.status.seal = Some(tokio::task::spawn_blocking(offer).await??);
+                    let seal = tokio::task::spawn_blocking(offer).await??;
+                    if self.status.seal.replace(seal) != self.status.seal {
+                        self.taken.add_permits(1);
+                    }
                 }
                 ToNode::Certificate(_) | ToNode::Recorded(_) => continue,
             }
