@@ -5,7 +5,7 @@ mod links;
 mod liveness;
 mod session;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -132,15 +132,15 @@ pub(crate) async fn block(plane: &Plane, block: &Block) -> Result<Reach> {
     plane
         .update(|state, _| Ok(state.blocks.insert(block.clone())))
         .await?;
-    let edition = plane.snapshot().state.edition;
-    let confirmed = |link: &Link| link.edition() >= edition;
-    let all_confirmed = plane.links.until(|| {
-        plane
-            .links
-            .all()
-            .iter()
-            .all(|link| confirmed(link))
-            .then_some(())
+    let confirmed = |link: &Link| link.applies(block);
+    let mut awaited = plane.links.all();
+    let all_confirmed = plane.links.until(|_| {
+        let settled = |link: &mut Arc<Link>| {
+            let current = plane.links.get(&link.node.name);
+            current.is_none_or(|link| confirmed(&link))
+        };
+        while awaited.pop_if(settled).is_some() {}
+        awaited.is_empty().then_some(())
     });
     tokio::time::timeout(BLOCK_CONFIRMATION, all_confirmed)
         .await

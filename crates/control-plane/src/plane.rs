@@ -38,6 +38,8 @@ pub(crate) struct Plane {
     pub(crate) refusals: Refusals,
     snapshot: watch::Sender<Arc<Snapshot>>,
     loading: Mutex<()>,
+    /// Without turns, each of many updates at once would be repeated for every one before it.
+    updating: Mutex<()>,
 }
 
 /// The fleet's state at one moment, with the revisions that it names.
@@ -83,6 +85,7 @@ impl Plane {
             refusals: Refusals::default(),
             snapshot: watch::Sender::new(snapshot),
             loading: Mutex::new(()),
+            updating: Mutex::new(()),
             config,
             store,
         }))
@@ -109,7 +112,7 @@ impl Plane {
         if text != known.text {
             self.snapshot
                 .send_replace(Snapshot::load(&self.store, text, Some(&known)).await?);
-            self.links.announce_change();
+            self.links.announce_fleet_change();
         }
         Ok(self.snapshot())
     }
@@ -120,6 +123,7 @@ impl Plane {
         &self,
         mut change: impl FnMut(&mut FleetState, &mut Transaction<'_>) -> Result<T>,
     ) -> Result<T> {
+        let _turn = self.updating.lock().await;
         loop {
             let mut transaction = self.store.begin();
             let mut state: FleetState = transaction.get(STATE_KEY).await?.ok_or_else(no_state)?;

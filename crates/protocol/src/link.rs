@@ -183,7 +183,7 @@ impl Message for ToNode {
 #[derive(Clone, Debug, Default, Deserialize, Eq, PartialEq, Serialize)]
 #[serde(default)]
 pub struct Directive {
-    /// Rises with each change of the fleet's state.
+    /// That of the fleet's state, which rises with each change. A new edition alone is not sent.
     pub edition: u64,
     /// The labels of the node's invitation.
     pub labels: BTreeMap<String, String>,

@@ -10,11 +10,11 @@ use parking_lot::Mutex;
 use quinn::Connection;
 use stockade_policy::Node;
 use stockade_protocol::{
-    link::{NodeFacts, NodeStatus},
+    link::{Block, Directive, NodeFacts, NodeStatus},
     quic::Dismissal,
     run::RunId,
 };
-use tokio::sync::Notify;
+use tokio::sync::broadcast;
 
 use super::liveness::Liveness;
 use crate::{
@@ -22,10 +22,27 @@ use crate::{
     wire::{NodeReport, NodeState},
 };
 
-#[derive(Default)]
+/// A waiter that falls further behind than this looks at every link again.
+const CHANGES_AHEAD: usize = 1024;
+
 pub(crate) struct Links {
     by_node: Mutex<BTreeMap<String, Arc<Link>>>,
-    changed: Arc<Notify>,
+    changes: broadcast::Sender<Change>,
+}
+
+#[derive(Clone)]
+enum Change {
+    Node(String),
+    Fleet,
+}
+
+impl Default for Links {
+    fn default() -> Self {
+        Self {
+            by_node: Mutex::default(),
+            changes: broadcast::Sender::new(CHANGES_AHEAD),
+        }
+    }
 }
 
 impl Links {
@@ -37,19 +54,31 @@ impl Links {
         self.by_node.lock().values().cloned().collect()
     }
 
-    /// Asks `check` now and after each change of a link or of the fleet's state, until it answers.
-    pub(crate) async fn until<T>(&self, mut check: impl FnMut() -> Option<T>) -> T {
+    /// Asks `check` about all links, and after each change about those that it concerns, until it
+    /// answers. A change of one node thus costs a waiter the same in a fleet of any size.
+    pub(crate) async fn until<T>(&self, mut check: impl FnMut(Vec<Arc<Link>>) -> Option<T>) -> T {
+        let mut changes = self.changes.subscribe();
+        let mut links = self.all();
         loop {
-            let changed = self.changed.notified();
-            if let Some(answer) = check() {
+            if let Some(answer) = check(links) {
                 return answer;
             }
-            changed.await;
+            links = match changes.recv().await {
+                Ok(Change::Node(node)) => Vec::from_iter(self.get(&node)),
+                Ok(Change::Fleet) | Err(_) => {
+                    changes = changes.resubscribe();
+                    self.all()
+                }
+            };
         }
     }
 
-    pub(crate) fn announce_change(&self) {
-        self.changed.notify_waiters();
+    pub(crate) fn announce_fleet_change(&self) {
+        self.changes.send(Change::Fleet).ok();
+    }
+
+    pub(super) fn announce_change(&self, link: &Link) {
+        self.changes.send(link.change()).ok();
     }
 
     /// Takes room for one run on a node, if it has any.
@@ -60,7 +89,7 @@ impl Links {
             Slot {
                 link: Arc::clone(link),
                 id,
-                changed: Arc::clone(&self.changed),
+                changes: self.changes.clone(),
             }
         })
     }
@@ -73,7 +102,7 @@ impl Links {
         {
             Dismissal::Refused("the same node has connected again".into()).close(&older.connection);
         }
-        self.announce_change();
+        self.announce_change(link);
     }
 
     pub(super) fn remove(&self, link: &Arc<Link>) {
@@ -84,7 +113,7 @@ impl Links {
         {
             by_node.remove(&link.node.name);
         }
-        self.announce_change();
+        self.announce_change(link);
     }
 }
 
@@ -100,6 +129,8 @@ pub(crate) struct Link {
 struct Work {
     status: NodeStatus,
     own_runs: BTreeSet<RunId>,
+    /// The last that was sent.
+    directive: Option<Directive>,
 }
 
 impl Work {
@@ -115,13 +146,17 @@ impl Link {
         facts: NodeFacts,
         status: NodeStatus,
     ) -> Self {
-        let own_runs = BTreeSet::new();
+        let work = Work {
+            status,
+            own_runs: BTreeSet::new(),
+            directive: None,
+        };
         Self {
             node,
             connection,
             liveness: Liveness::default(),
             facts,
-            work: Mutex::new(Work { status, own_runs }),
+            work: Mutex::new(work),
         }
     }
 
@@ -129,28 +164,47 @@ impl Link {
         self.work.lock().status = status;
     }
 
+    /// Whether a directive orders anything that the last did not. If so, it becomes the last.
+    pub(super) fn is_news(&self, directive: &Directive) -> bool {
+        let last = &mut self.work.lock().directive;
+        let repeats = last.as_ref().is_some_and(|last| {
+            let edition = last.edition;
+            *last
+                == Directive {
+                    edition,
+                    ..directive.clone()
+                }
+        });
+        if !repeats {
+            *last = Some(directive.clone());
+        }
+        !repeats
+    }
+
+    /// Whether the node has confirmed a directive with this block.
+    pub(super) fn applies(&self, block: &Block) -> bool {
+        let Work {
+            status, directive, ..
+        } = &*self.work.lock();
+        (directive.as_ref())
+            .is_some_and(|last| last.blocks.contains(block) && status.edition >= last.edition)
+    }
+
     pub(crate) fn state(&self, snapshot: &Snapshot) -> NodeState {
         let (id, state) = (&self.node.name, &snapshot.state);
-        let quarantined = self
-            .work
-            .lock()
-            .status
-            .health
-            .as_ref()
-            .map(|health| health.quarantined);
+        let status = &self.work.lock().status;
+        let quarantined = status.health.as_ref().map(|health| health.quarantined);
         if self.connection.close_reason().is_some() {
             NodeState::Offline
         } else if quarantined == Some(true) {
             NodeState::Quarantined
         } else if self.liveness.is_stalled() {
             NodeState::Stalled
-        } else if self.work.lock().status.spool_full {
+        } else if status.spool_full {
             NodeState::Backlogged
         } else if state.drained.contains(id) {
             NodeState::Drained
-        } else if self.edition() == 0
-            || self.work.lock().status.seal.as_ref() != Some(state.target(id))
-        {
+        } else if status.edition == 0 || status.seal.as_ref() != Some(state.target(id)) {
             NodeState::Syncing
         } else if quarantined.is_none() || state.trial(id).is_some() {
             NodeState::Verifying
@@ -168,8 +222,8 @@ impl Link {
             .map(|seal| seal.revision)
     }
 
-    pub(super) fn edition(&self) -> u64 {
-        self.work.lock().status.edition
+    pub(crate) fn has_room(&self) -> bool {
+        self.load() < self.facts.capacity as usize
     }
 
     pub(crate) fn load(&self) -> usize {
@@ -195,18 +249,22 @@ impl Link {
             revision: self.revision(),
         }
     }
+
+    fn change(&self) -> Change {
+        Change::Node(self.node.name.clone())
+    }
 }
 
 /// Room for one run on a node, until it is dropped.
 pub(crate) struct Slot {
     pub(crate) link: Arc<Link>,
     id: RunId,
-    changed: Arc<Notify>,
+    changes: broadcast::Sender<Change>,
 }
 
 impl Drop for Slot {
     fn drop(&mut self) {
         self.link.work.lock().own_runs.remove(&self.id);
-        self.changed.notify_waiters();
+        self.changes.send(self.link.change()).ok();
     }
 }

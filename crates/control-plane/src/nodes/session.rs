@@ -157,7 +157,7 @@ async fn attend(
     let end = tokio::select! {
         Err(end) = session.receive(reader, status, recorded) => end.into(),
         Err(end) = session.send(writer, certificate.clone(), to_acknowledge) => end.into(),
-        Err(end) = link.liveness.watch(connection, || plane.links.announce_change()) => end.into(),
+        Err(end) = link.liveness.watch(connection, || plane.links.announce_change(&link)) => end.into(),
         Err(end) = await_revocation(plane, &certificate, revocations) => end,
         never = audit::collect(&plane.audit, session.id(), connection) => match never {},
     };
@@ -239,7 +239,7 @@ impl Session<'_> {
     async fn take_status(&self, status: NodeStatus) -> Result<()> {
         let (seal, verdict) = (status.seal.clone(), status.verdict.clone());
         self.link.set_status(status);
-        self.plane.links.announce_change();
+        self.plane.links.announce_change(self.link);
         if let Some(held) =
             seal.filter(|held| self.plane.snapshot().state.is_ahead(self.id(), held))
         {
@@ -284,7 +284,10 @@ impl Session<'_> {
                     blocks: state.blocks.clone(),
                     trial: state.trial(self.id()),
                 };
-                frame::write(&mut writer, ToNode::Directive(directive)).await?;
+                // Most editions, such as each canary's pass, order nothing new to most nodes.
+                if self.link.is_news(&directive) {
+                    frame::write(&mut writer, ToNode::Directive(directive)).await?;
+                }
             }
             let bundle = &snapshot.target(self.id()).bundle;
             let target = Some(bundle.seal.revision);

@@ -12,7 +12,7 @@ use tokio::{sync::Semaphore, time::Instant};
 
 use crate::{
     error::{Error, Result},
-    nodes::{self, Slot},
+    nodes::{self, Link, Slot},
     plane::{Plane, Snapshot},
     server::ServerLimits,
     wire::NodeState,
@@ -91,7 +91,7 @@ pub(super) async fn place(
         snapshot: plane.refresh().await?,
         refusals: HashMap::new(),
     };
-    if let Some(placement) = search.attempt() {
+    if let Some(placement) = search.attempt(plane.links.all()) {
         return Ok(placement);
     }
     if let Some(refusal) = search.hopeless().await? {
@@ -100,8 +100,8 @@ pub(super) async fn place(
     let full =
         || Error::busy("no node is free, and the queue is full").hint("try again, or add nodes");
     let _queued = plane.admission.queue.try_acquire().map_err(|_| full())?;
-    let found = tokio::time::timeout_at(deadline, plane.links.until(|| search.attempt())).await;
-    if let Ok(placement) = found {
+    let found = plane.links.until(|links| search.attempt(links));
+    if let Ok(placement) = tokio::time::timeout_at(deadline, found).await {
         return Ok(placement);
     }
     let late = || Error::busy("no node became free in time").hint("see `stockade fleet list`");
@@ -117,7 +117,7 @@ struct Search<'a> {
 }
 
 impl Search<'_> {
-    fn attempt(&mut self) -> Option<Placement> {
+    fn attempt(&mut self, mut links: Vec<Arc<Link>>) -> Option<Placement> {
         let current = self.plane.snapshot();
         if !Arc::ptr_eq(&current, &self.snapshot) {
             self.snapshot = Arc::clone(&current);
@@ -146,9 +146,12 @@ impl Search<'_> {
             );
             return Some(Placement::Refused(Box::new(result)));
         }
-        let mut links = self.plane.links.all();
-        links
-            .retain(|link| self.has_labels(&link.node) && link.state(&current) == NodeState::Ready);
+        // Room comes first, so that a full fleet does not cost a decision for each node.
+        links.retain(|link| {
+            link.has_room()
+                && self.has_labels(&link.node)
+                && link.state(&current) == NodeState::Ready
+        });
         links.sort_by_cached_key(|link| link.pressure());
         links.iter().find_map(|link| {
             let permitted = self.refusal(&link.node).is_none();

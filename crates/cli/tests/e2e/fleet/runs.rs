@@ -117,6 +117,9 @@ fn a_block_ends_runs_survives_pushes_and_names_the_nodes_it_missed() {
     release(bystander);
     fleet.push("");
     ann.bash(&[], "true").finish().fails(126, &["blocked"]);
+    // The push made an edition that no node was sent, and the block still counts as confirmed.
+    let again = admin.json(&["fleet", "block", "--caller", "ann"]);
+    assert_eq!(again["confirmed"], 2);
     admin.call(&["fleet", "unblock", "--caller", "ann"]).ok();
     ann.bash(&[], "true").finish().ok();
 
