@@ -32,7 +32,10 @@ enum Line {
 
 /// Writes the store's state at one moment to `file`, which appears whole or not at all.
 pub async fn backup(location: &Location, file: &Path) -> Result<()> {
-    let missing = || Error::not_found("there is no control plane's store there");
+    let missing = || {
+        Error::not_found("there is no control plane's store there")
+            .hint("`stockade up --data DIR` keeps it in DIR/server")
+    };
     if matches!(location, Location::Folder(folder) if !folder.join("store").exists()) {
         return Err(missing());
     }

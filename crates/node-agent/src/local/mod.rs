@@ -4,7 +4,7 @@ mod network;
 mod paths;
 mod tool;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use nix::unistd::{Group, User, getegid, geteuid, getgroups};
@@ -16,7 +16,11 @@ pub use tool::Tool;
 use crate::{Job, Quarantine, RunnerConfig};
 
 /// Where a packaged Stockade keeps its keys.
-const SYSTEM_DATA_FOLDER: &str = "/var/lib/stockade";
+const SYSTEM_DATA_FOLDERS: [&str; 3] = [
+    "/var/lib/stockade",
+    "/var/lib/stockade-node",
+    "/var/lib/stockade-server",
+];
 
 /// What a local caller can give besides the request. Paths may be relative.
 #[derive(Clone, Debug, Default)]
@@ -58,7 +62,7 @@ pub fn runner_config() -> RunnerConfig {
     let own = quarantine
         .iter()
         .map(Quarantine::folder)
-        .chain([SYSTEM_DATA_FOLDER.as_ref()]);
+        .chain(SYSTEM_DATA_FOLDERS.map(Path::new));
     RunnerConfig {
         hidden: own
             .filter_map(|folder| folder.canonicalize().ok())
