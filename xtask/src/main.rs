@@ -13,6 +13,7 @@ use std::process::ExitCode;
 const USAGE: &str = "\
 usage: cargo xtask test [FILTER]          install what the tests need, and run them
        cargo xtask vm [GUEST [FILTER]]    run the sandbox tests on other kernels
+       cargo xtask vm-image               only build the guests' image
        cargo xtask bench [NAME]...        measure a release build against its peers
        cargo xtask lint-python            run ruff and mypy
        cargo xtask dist                   build a Debian package in target/dist";
@@ -25,6 +26,7 @@ fn main() -> ExitCode {
     let outcome = match args.as_slice() {
         ["test", filter @ ..] => test::main(filter),
         ["vm", rest @ ..] => vm::main(rest),
+        ["vm-image"] => vm::prepare().map(drop),
         ["bench", names @ ..] => bench::main(names),
         ["lint-python"] => python::lint(),
         ["dist"] => dist::main(),

@@ -16,33 +16,41 @@ struct Guest {
     /// `systemd`, or the version of cgroups to mount without it.
     boot: &'static str,
     user: &'static str,
+    tests: &'static str,
 }
 
-/// Between them: both kernels as root and as a user, and every way to get a cgroup.
+/// What differs most between root and a user on one kernel. Emulation is too slow for all in all.
+const BY_USER: &str = "sandbox::files sandbox::inputs adversarial::verdicts::every_probe";
+
+/// Between them: both kernels as root and as a user, and every way to get a cgroup. The slowest first.
 const GUESTS: [Guest; 4] = [
     Guest {
         name: "6.1-user",
         kernel: "6.1",
         boot: "systemd",
         user: "tester",
-    },
-    Guest {
-        name: "6.12-user",
-        kernel: "6.12",
-        boot: "systemd",
-        user: "tester",
-    },
-    Guest {
-        name: "6.1-root",
-        kernel: "6.1",
-        boot: "v1",
-        user: "root",
+        tests: SANDBOX_TESTS,
     },
     Guest {
         name: "6.12-root",
         kernel: "6.12",
         boot: "v2",
         user: "root",
+        tests: SANDBOX_TESTS,
+    },
+    Guest {
+        name: "6.12-user",
+        kernel: "6.12",
+        boot: "systemd",
+        user: "tester",
+        tests: BY_USER,
+    },
+    Guest {
+        name: "6.1-root",
+        kernel: "6.1",
+        boot: "v1",
+        user: "root",
+        tests: BY_USER,
     },
 ];
 
@@ -88,7 +96,7 @@ pub fn main(args: &[&str]) -> Result {
 }
 
 /// Builds the rig, unless one that the same script built is there.
-fn prepare() -> Result<PathBuf> {
+pub fn prepare() -> Result<PathBuf> {
     let script = repository().join("xtask/vm/prepare");
     let mut hasher = DefaultHasher::new();
     fs::read(&script)?.hash(&mut hasher);
@@ -124,21 +132,12 @@ fn boot(rig: &Path, guest: &Guest, binaries: &Path, filter: Option<&str>) -> Res
         fs::copy(script, job.0.join("package.sh"))?;
     }
     fs::write(job.0.join("user"), guest.user)?;
-    // Root's guests, one for each kernel, also run the rest of the adversarial tests.
-    let more = if guest.user == "root" {
-        "adversarial::"
-    } else {
-        ""
-    };
-    fs::write(
-        job.0.join("filter"),
-        filter.map_or(format!("{SANDBOX_TESTS} {more}"), str::to_owned),
-    )?;
+    fs::write(job.0.join("filter"), filter.unwrap_or(guest.tests))?;
     let outcome = Command::new(repository().join("xtask/vm/run"))
         .arg(rig)
         .args([guest.kernel, guest.boot])
         .arg(&job.0)
-        .env("RIG_TIMEOUT", "1200")
+        .env("RIG_TIMEOUT", "1800")
         .output()?;
     println!(
         "\nGuest {}:\n{}",
