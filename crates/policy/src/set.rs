@@ -232,7 +232,11 @@ fn load(folder: &PolicyFolder, permits: &[Permit], report: &Report) -> (Settings
     // Where a definition could not be read, its name would wrongly seem undefined.
     let definitions =
         (report.error_count() == 0 || !settings.tasks.is_empty()).then_some(&settings);
-    let rules = load_rules(&folder.texts(FileKind::Policies, report), report);
+    let rules = load_rules(
+        &folder.texts(FileKind::Policies, report),
+        settings.edition,
+        report,
+    );
     consistency::check(&rules, definitions, permits, report);
     (settings, rules)
 }

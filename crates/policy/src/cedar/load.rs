@@ -8,16 +8,16 @@ use cedar_policy::{
 use cedar_policy_core::ast::{self, ActionConstraint, Effect, Expr};
 use miette::Diagnostic;
 
+use super::annotations::Annotations;
 use super::normalise::Normaliser;
 use super::{Rule, SCHEMA, id_of, statements};
 use crate::action::Action;
-use crate::invalid::{Invalid, nearest, printable, quote};
+use crate::invalid::Invalid;
 use crate::report::Report;
+use crate::settings::Edition;
 use crate::source::Place;
 
 const MAX_POLICIES: usize = 20_000;
-const MAX_ID_BYTES: usize = 200;
-const MAX_ADVICE_BYTES: usize = 2000;
 
 /// Cedar's messages name the policy by this id, which is then cut out of them.
 const PARSED_ID: &str = "this";
@@ -45,7 +45,7 @@ static FIRST_VALIDATOR: LazyLock<Validator> = LazyLock::new(|| {
 });
 
 /// The rules of these files. What is wrong with them goes to `report`.
-pub(crate) fn load_rules(files: &[Place], report: &Report) -> Vec<Rule> {
+pub(crate) fn load_rules(files: &[Place], edition: Edition, report: &Report) -> Vec<Rule> {
     let all = files.iter().flat_map(|file| statements(file, report));
     let all: Vec<_> = all.take(MAX_POLICIES + 1).collect();
     if let Some(excess) = all.get(MAX_POLICIES) {
@@ -58,15 +58,15 @@ pub(crate) fn load_rules(files: &[Place], report: &Report) -> Vec<Rule> {
     }
     let wanted = all.iter().take_while(|_| !report.is_full());
     wanted
-        .filter_map(|statement| load(statement, report))
+        .filter_map(|statement| load(statement, edition, report))
         .collect()
 }
 
-fn load(statement: &Place, report: &Report) -> Option<Rule> {
+fn load(statement: &Place, edition: Edition, report: &Report) -> Option<Rule> {
     let before = report.error_count();
     let policy = parse(statement, report)?;
     let impossible = validate(&policy, statement, report);
-    let rule = build(policy.as_ref(), statement, report);
+    let rule = build(policy.as_ref(), statement, edition, report);
     if impossible && report.error_count() == before {
         report.error(statement, rule.never_matches());
     }
@@ -162,7 +162,7 @@ fn locate(diagnostic: &dyn Diagnostic, statement: &Place, default_hint: &str) ->
     )
 }
 
-fn build(policy: &ast::Policy, statement: &Place, report: &Report) -> Rule {
+fn build(policy: &ast::Policy, statement: &Place, edition: Edition, report: &Report) -> Rule {
     let actions = actions(policy, statement, report);
     let mut normaliser = Normaliser {
         statement,
@@ -178,16 +178,15 @@ fn build(policy: &ast::Policy, statement: &Place, report: &Report) -> Rule {
     let written = parts.into_iter().flatten().fold(Expr::val(true), Expr::and);
     let condition = normaliser.expr(&written, policy.effect() == Effect::Permit);
     let named = normaliser.named;
-    let (id, advice) = annotations(policy, statement, report);
+    let annotations = Annotations::read(policy, statement, edition, report);
     Rule {
-        advice,
+        advice: annotations.advice,
         named,
-        private_var_tmp: policy
-            .annotations()
-            .any(|(key, _)| key.as_ref() == "privateVarTmp"),
+        private_var_tmp: annotations.private_var_tmp,
+        marks: annotations.marks,
         place: Some(statement.clone()),
         ..Rule::new(
-            id.unwrap_or_else(|| statement.to_string()),
+            annotations.id.unwrap_or_else(|| statement.to_string()),
             policy.effect(),
             actions,
             condition,
@@ -213,41 +212,6 @@ fn actions(policy: &ast::Policy, statement: &Place, report: &Report) -> Vec<Acti
         report.error(statement, problem);
     }
     Action::ALL.into()
-}
-
-/// The policy's `@id` and `@advice`.
-fn annotations(
-    policy: &ast::Policy,
-    statement: &Place,
-    report: &Report,
-) -> (Option<String>, Option<String>) {
-    let (mut id, mut advice) = (None, None);
-    for (key, annotation) in policy.annotations() {
-        let (slot, most) = match key.as_ref() {
-            "id" => (&mut id, MAX_ID_BYTES),
-            "advice" => (&mut advice, MAX_ADVICE_BYTES),
-            other => {
-                if let Some(meant) = nearest(other, ["id", "advice"]) {
-                    let message = format!("the annotation {} has no effect", quote(other));
-                    report.warn(
-                        statement,
-                        Invalid::new(message, format!("did you mean `@{meant}`?")),
-                    );
-                }
-                continue;
-            }
-        };
-        let words: Vec<_> = annotation.val.split_whitespace().collect();
-        if words.is_empty() || annotation.val.len() > most {
-            let message = format!("this `@{key}` is empty or too long");
-            report.error(
-                statement,
-                Invalid::new(message, format!("give it 1 to {most} bytes")),
-            );
-        }
-        *slot = Some(printable(&words.join(" ")));
-    }
-    (id, advice)
 }
 
 impl Rule {

@@ -1,5 +1,6 @@
 //! Everything that touches Cedar: text -> validated rules -> answers.
 
+mod annotations;
 mod entity;
 mod formula;
 mod load;

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use cedar_policy_core::ast::{BinaryOp, Effect, EntityUID, Expr, ExprKind, Literal, UnaryOp, Var};
 
+use super::annotations::Marks;
 use super::{Kind, id_of};
 use crate::action::Action;
 use crate::name::SandboxPath;
@@ -27,6 +28,9 @@ pub(crate) struct Rule {
     pub scratch_only: bool,
     /// Whether it carries `@privateVarTmp`.
     pub private_var_tmp: bool,
+    /// What its annotations of edition 2 say.
+    #[expect(dead_code, reason = "every such annotation is refused")]
+    pub marks: Marks,
     /// The depth of `condition`.
     pub(super) depth: usize,
     pub(super) uses_extensions: bool,
@@ -79,6 +83,7 @@ impl Rule {
             named: Vec::new(),
             scratch_only: false,
             private_var_tmp: false,
+            marks: Marks::default(),
             depth: depth(&condition),
             uses_extensions,
             resources: confinement(&condition, Var::Resource)

@@ -76,8 +76,17 @@ impl Display for Upstream {
     }
 }
 
+/// How strictly a folder is read, and which annotations count in it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Edition {
+    #[default]
+    First,
+    Second,
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Settings {
+    pub edition: Edition,
     pub tasks: BTreeMap<String, Arc<Task>>,
     pub registries: BTreeMap<Registry, Upstream>,
     pub hosts: BTreeMap<HostName, IpAddr>,
@@ -148,7 +157,9 @@ impl Settings {
         }
         self.add_image_tables(&mut top);
         let edition = top.entry("edition");
-        self.private_var_tmp |= edition.is_some();
+        if edition.is_some() {
+            (self.edition, self.private_var_tmp) = (Edition::Second, true);
+        }
         if let Some(entry) = edition
             && entry.value::<i64>().is_some_and(|edition| edition != 2)
         {

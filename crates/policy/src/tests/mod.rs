@@ -2,6 +2,7 @@
 
 mod agreement;
 mod diff;
+mod editions;
 mod grants;
 mod images;
 mod mistakes;
