@@ -14,12 +14,15 @@ use stockade_protocol::frame::{self, FrameError, Reader};
 use stockade_protocol::link::RunFrame;
 use stockade_protocol::open::{self, Operation};
 use stockade_protocol::run::{RunEvent, RunId, RunInput, RunRequest, RunResult, Status};
+use stockade_protocol::transfer::Piece;
 use stockade_protocol::{Code, Problem};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
+
+use crate::staged::Staged;
 
 /// The flag that makes a command line the holder of the sandbox that it describes.
 const FLAG: &str = "--hold";
@@ -33,6 +36,14 @@ const CONTENT_TIME: Duration = Duration::from_secs(10);
 
 /// Opens a sandbox by running this command line again, with `--hold`.
 pub async fn launch(request: RunRequest) -> Result<RunId, Box<RunResult>> {
+    launch_with(request, Reader::new(tokio::io::empty())).await
+}
+
+/// The same. If the request announces an upload, that goes from `upload` to the holder.
+pub(crate) async fn launch_with(
+    request: RunRequest,
+    mut upload: Reader<impl AsyncRead + Unpin>,
+) -> Result<RunId, Box<RunResult>> {
     let converse = async {
         let mut holder = tokio::process::Command::new(std::env::current_exe()?)
             .args(std::env::args_os().skip(1))
@@ -50,7 +61,14 @@ pub async fn launch(request: RunRequest) -> Result<RunId, Box<RunResult>> {
             .take()
             .zip(holder.stdout.take())
             .ok_or(FrameError::Truncated)?;
+        let mut has_more = request.files.upload;
         frame::write(&mut stdin, request).await?;
+        while has_more && let Some(message) = upload.next::<RunInput>().await? {
+            has_more = matches!(&message, RunInput::File(piece) if *piece != Piece::End);
+            // A holder that stops reading says why in its answer.
+            has_more &= frame::write(&mut stdin, message).await.is_ok();
+        }
+        drop(stdin);
         Reader::new(stdout).expect().await
     };
     match converse.await {
@@ -67,7 +85,8 @@ pub async fn launch(request: RunRequest) -> Result<RunId, Box<RunResult>> {
 pub async fn keep_open(backend: Result<Backend, Problem>) -> Result<(), FrameError> {
     // No terminal's hang-up or interrupt concerns it.
     let _ = rustix::process::setsid();
-    let request = Reader::new(tokio::io::stdin()).expect().await?;
+    let mut reader = Reader::new(tokio::io::stdin());
+    let mut request = reader.expect().await?;
     let backend = match backend {
         Ok(backend) => backend,
         Err(problem) => {
@@ -77,7 +96,12 @@ pub async fn keep_open(backend: Result<Backend, Problem>) -> Result<(), FrameErr
             .await;
         }
     };
-    let mut opened = match backend.open(request).await {
+    let staged = match Staged::receive(&mut request, async || reader.expect().await.ok()).await {
+        Ok(staged) => staged,
+        Err(result) => return tell(RunFrame::Finished(result)).await,
+    };
+    let folder = staged.as_ref().map(|staged| staged.path().to_owned());
+    let mut opened = match backend.open_with(request, folder).await {
         Ok(opened) => opened,
         Err(result) => return tell(RunFrame::Finished(result)).await,
     };

@@ -4,6 +4,9 @@ use std::io;
 use std::path::Path;
 
 use bytes::Bytes;
+use stockade_client::not_started;
+use stockade_protocol::Code;
+use stockade_protocol::run::{RunInput, RunRequest, RunResult, Status};
 use stockade_protocol::transfer::{FileHeader, Folder, Links, Piece, RelativePath, Unpacker};
 use tempfile::TempDir;
 
@@ -19,11 +22,36 @@ impl Staged {
             .prefix("stockade-input-")
             .tempdir()?;
         rustix::fs::chmod(folder.path(), rustix::fs::Mode::RWXU)?;
-        let unpacker = Unpacker::new(Folder::open(folder.path())?, Links::Refused);
+        let unpacker = Unpacker::new(Folder::open(folder.path())?, Links::Allowed);
         Ok(Self { unpacker, folder })
     }
 
-    pub(crate) fn accept(&mut self, piece: Piece) -> io::Result<()> {
+    /// The upload that `request` announces, if it does. The request then no longer announces it.
+    pub(crate) async fn receive(
+        request: &mut RunRequest,
+        mut next: impl AsyncFnMut() -> Option<RunInput>,
+    ) -> Result<Option<Self>, Box<RunResult>> {
+        if !std::mem::take(&mut request.files.upload) {
+            return Ok(None);
+        }
+        let refuse = |error: io::Error| {
+            let problem = Code::Invalid.problem(format!("cannot take the files: {error}"));
+            Box::new(not_started(Status::Invalid, problem))
+        };
+        let mut staged = Self::new().map_err(refuse)?;
+        loop {
+            match next().await {
+                Some(RunInput::File(Piece::End)) => {
+                    staged.accept(Piece::End).map_err(refuse)?;
+                    return Ok(Some(staged));
+                }
+                Some(RunInput::File(piece)) => staged.accept(piece).map_err(refuse)?,
+                _ => return Err(refuse(io::ErrorKind::UnexpectedEof.into())),
+            }
+        }
+    }
+
+    fn accept(&mut self, piece: Piece) -> io::Result<()> {
         self.unpacker.accept(piece)
     }
 

@@ -119,7 +119,16 @@ impl Backend {
     }
 
     /// Opens a sandbox, or gives the result that says why not.
-    pub async fn open(&self, mut request: RunRequest) -> Result<Opened, Box<RunResult>> {
+    pub async fn open(&self, request: RunRequest) -> Result<Opened, Box<RunResult>> {
+        self.open_with(request, None).await
+    }
+
+    /// The same, with the files of `staged` in its workspace. They must stay until it has ended.
+    pub async fn open_with(
+        &self,
+        mut request: RunRequest,
+        staged: Option<PathBuf>,
+    ) -> Result<Opened, Box<RunResult>> {
         request.open.get_or_insert_default();
         let (backend, (events, mut received)) = (self.clone(), mpsc::channel(1));
         let (opening, mut opened) = mpsc::channel(1);
@@ -131,7 +140,7 @@ impl Backend {
                     }
                 }
             };
-            tokio::join!(backend.run(request, None, events), watch).0
+            tokio::join!(backend.run(request, staged.as_deref(), events), watch).0
         });
         let Some(id) = opened.recv().await else {
             let refused = (&mut held)

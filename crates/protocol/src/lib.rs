@@ -5,6 +5,7 @@ pub mod backoff;
 mod blob;
 pub mod bundle;
 mod clip;
+pub mod files;
 pub mod frame;
 pub mod link;
 pub mod offer;

@@ -102,11 +102,19 @@ pub enum Feature {
     Disk,
     /// Taking and restoring snapshots.
     Snapshots,
+    /// The file operations beyond `write`, `read`, `list`, `remove` and `diff`.
+    Files,
 }
 
 impl Feature {
     /// Every feature that this version knows.
-    pub const ALL: [Self; 4] = [Self::Image, Self::Root, Self::Disk, Self::Snapshots];
+    pub const ALL: [Self; 5] = [
+        Self::Image,
+        Self::Root,
+        Self::Disk,
+        Self::Snapshots,
+        Self::Files,
+    ];
 
     /// Its name in [`NodeFacts::features`].
     pub fn as_str(self) -> &'static str {
@@ -115,6 +123,7 @@ impl Feature {
             Self::Root => "root",
             Self::Disk => "disk",
             Self::Snapshots => "snapshots",
+            Self::Files => "files",
         }
     }
 

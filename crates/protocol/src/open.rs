@@ -15,12 +15,14 @@ use tokio::sync::mpsc;
 use utoipa::ToSchema;
 
 use crate::clip::clipped;
+use crate::files::{Upload, Watch};
 use crate::frame::{self, FrameError, Message, Reader};
 use crate::link::RunFrame;
 use crate::problem::{Code, Problem};
 pub use crate::run::request::Open;
 use crate::run::{RunEvent, RunId, RunInput, RunResult, Status};
 use crate::snapshot::NewSnapshot;
+use crate::transfer::Piece;
 
 /// One thing to do in an open sandbox. A relative path starts at its working directory.
 ///
@@ -68,6 +70,52 @@ pub enum Operation {
     },
     /// Scans the changes to `/workspace`, and gives those that policy releases as a patch.
     Diff,
+    /// Like `diff`, without some paths.
+    DiffExcept {
+        /// Paths or patterns, as in a `.gitignore` at the top of `/workspace`.
+        exclude: Vec<String>,
+    },
+    /// Like `write`, but into the file itself, as `open` does. It honours the file's mode, and
+    /// follows a link.
+    WriteInPlace {
+        /// The file.
+        path: String,
+        /// Its content. Only a caller that streams the content may leave it out.
+        #[serde(default)]
+        text: Option<String>,
+    },
+    /// Describes a file or folder as standard output, in JSON.
+    Stat {
+        /// The file or folder.
+        path: String,
+        /// Describes a link itself, in place of what it leads to.
+        #[serde(default)]
+        no_follow: bool,
+    },
+    /// Gives a file or folder another path, and makes the folders above that.
+    Move {
+        /// The file or folder.
+        from: String,
+        /// Its new path. A file or an empty folder there is replaced.
+        to: String,
+    },
+    /// Makes a folder, and those above it. One that is there already is no error.
+    MakeFolder {
+        /// The folder.
+        path: String,
+    },
+    /// Gives a line of JSON as standard output for each change in a folder.
+    Watch(Watch),
+    /// Puts the files of a transfer in a folder. Only a caller that streams can send one.
+    Upload(Upload),
+    /// Scans a folder or a file, and gives what policy releases as `output` events.
+    Download {
+        /// The folder or file.
+        path: String,
+        /// Paths or patterns to leave out, as in a `.gitignore` in that folder.
+        #[serde(default)]
+        exclude: Vec<String>,
+    },
     /// Saves the sandbox's files, and describes them in the result's `snapshot`.
     Snapshot(NewSnapshot),
     /// Destroys the sandbox. The result is that of its whole run.
@@ -75,6 +123,41 @@ pub enum Operation {
 }
 
 impl Message for Operation {}
+
+impl Operation {
+    /// The diff without `exclude`. With nothing to leave out, it is the one that every node knows.
+    pub fn diff(exclude: Vec<String>) -> Self {
+        match exclude.is_empty() {
+            true => Self::Diff,
+            false => Self::DiffExcept { exclude },
+        }
+    }
+
+    /// Whether the content of a file, or a transfer of files, follows it as input.
+    pub fn has_content(&self) -> bool {
+        matches!(
+            self,
+            Self::Write { text: None, .. }
+                | Self::WriteInPlace { text: None, .. }
+                | Self::Upload(_)
+        )
+    }
+
+    /// Whether only a node with [`Feature::Files`](crate::link::Feature::Files) knows it.
+    pub fn needs_files_feature(&self) -> bool {
+        matches!(
+            self,
+            Self::DiffExcept { .. }
+                | Self::WriteInPlace { .. }
+                | Self::Stat { .. }
+                | Self::Move { .. }
+                | Self::MakeFolder { .. }
+                | Self::Watch(_)
+                | Self::Upload(_)
+                | Self::Download { .. }
+        )
+    }
+}
 
 /// A command for an open sandbox.
 #[derive(Clone, Debug, Default, Deserialize, Serialize, ToSchema)]
@@ -122,6 +205,20 @@ pub struct Entry {
     pub changed_ns: i64,
 }
 
+/// A file or folder, as the operation `stat` describes it.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Stat {
+    /// What a listing says of it.
+    #[serde(flatten)]
+    pub entry: Entry,
+    /// Its permission bits.
+    pub mode: u32,
+    /// When its content last changed, in nanoseconds since 1970.
+    pub modified_ns: i64,
+    /// Where the path leads, if it names a link.
+    pub target: Option<String>,
+}
+
 /// What an [`Entry`] names.
 #[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -165,7 +262,7 @@ pub async fn ask(
     mut input: mpsc::Receiver<RunInput>,
     events: mpsc::Sender<RunEvent>,
 ) -> Result<RunResult, FrameError> {
-    let has_content = matches!(operation, Operation::Write { text: None, .. });
+    let has_content = operation.has_content();
     frame::write(&mut writer, operation).await?;
     let send = async {
         // If the other end stops reading, its result says why.
@@ -200,7 +297,10 @@ async fn send_content(
     // The first bytes may take long, and this says that they are coming.
     frame::write(writer, RunInput::Stdin(Bytes::new())).await?;
     while let Some(message) = input.recv().await {
-        let is_last = !matches!(message, RunInput::Stdin(_));
+        let is_last = match &message {
+            RunInput::File(piece) => *piece == Piece::End,
+            other => !matches!(other, RunInput::Stdin(_)),
+        };
         frame::write(writer, message).await?;
         if is_last {
             return Ok(());

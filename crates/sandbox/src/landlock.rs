@@ -12,6 +12,7 @@ use landlock::{
 use rustix::fs::FileType;
 
 use crate::error::Result;
+use crate::folders::Folders;
 use crate::landlock_abi::{UNIX_SOCKET_ABI, abi, failure};
 use crate::mounts::{Entry, Kind, Layout};
 use crate::spec::Access;
@@ -25,7 +26,11 @@ pub(crate) struct Layer {
 
 impl Layer {
     /// Call this in the new root.
-    pub(crate) fn prepare(layout: &Layout, readable: &[OwnedFd]) -> Result<Self> {
+    pub(crate) fn prepare(
+        layout: &Layout,
+        readable: &[OwnedFd],
+        writes_added: bool,
+    ) -> Result<Self> {
         // Later versions add nothing for files, and are untested here.
         let abi = ABI::from(abi()?.min(UNIX_SOCKET_ABI) as i32);
         let mut ruleset = Ruleset::default()
@@ -46,6 +51,9 @@ impl Layer {
         }
         for folder in readable {
             layer.allow(folder, AccessFs::ReadFile | AccessFs::ReadDir)?;
+        }
+        if let Some(added) = readable.get(Folders::ADDED).filter(|_| writes_added) {
+            layer.allow(added, AccessFs::from_write(ABI::V3))?;
         }
         Ok(layer)
     }

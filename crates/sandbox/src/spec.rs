@@ -75,6 +75,8 @@ pub struct Spec {
     pub kept_paths: Vec<KeptPath>,
     /// Whether to provide [`Folders::original`](crate::Folders::original).
     pub keep_original: bool,
+    /// For an inspection: whether it may write to [`Folders::added`](crate::Folders::added).
+    pub writes_added: bool,
     /// Read-only files to add, outside the scratch folders. They replace built-in ones.
     pub files: Vec<GeneratedFile>,
     /// Granted files of the host to hide or replace.
@@ -101,6 +103,7 @@ impl Spec {
             inputs: Vec::new(),
             kept_paths: Vec::new(),
             keep_original: false,
+            writes_added: false,
             files: Vec::new(),
             covers: Vec::new(),
             addresses: Vec::new(),

@@ -17,6 +17,7 @@ use stockade_protocol::transfer::CHUNK_BYTES;
 use tokio::sync::mpsc;
 
 use super::run::{self, Ended};
+use super::sandbox_files;
 use super::setup::Setup;
 use crate::flags::{any_bytes, duration, parse, variable};
 use crate::print;
@@ -55,6 +56,9 @@ enum Command {
         path: String,
         /// The file of this host to copy [default: standard input]
         from: Option<PathBuf>,
+        /// Write into the file itself, as a program would: honour its mode, and follow a link
+        #[arg(long)]
+        in_place: bool,
     },
     /// Print a sandbox's file, once it is scanned
     Read { sandbox: RunId, path: String },
@@ -67,7 +71,14 @@ enum Command {
     /// Remove a sandbox's file, or a folder with all in it
     Rm { sandbox: RunId, path: String },
     /// Print the changes to /workspace, once they are scanned, as a patch for `git apply`
-    Diff { sandbox: RunId },
+    Diff {
+        sandbox: RunId,
+        /// Leave out this path, or what this pattern matches in a .gitignore
+        #[arg(long, value_name = "PATH")]
+        exclude: Vec<String>,
+    },
+    #[command(flatten)]
+    Files(sandbox_files::Command),
     /// Save a sandbox's files, and print the id that `--from` takes
     Snapshot {
         sandbox: RunId,
@@ -129,15 +140,17 @@ pub(crate) fn main(Args { command, format }: Args) -> miette::Result<ExitCode> {
             sandbox,
             path,
             from,
+            in_place,
         } => {
             let source = open_source(from)?;
             std::thread::spawn(move || send(source, &content));
-            (sandbox, Operation::Write { path, text: None })
+            (sandbox, sandbox_files::write(path, in_place))
         }
         Command::Read { sandbox, path } => (sandbox, Operation::Read { path }),
         Command::Ls { sandbox, path } => (sandbox, Operation::List { path }),
         Command::Rm { sandbox, path } => (sandbox, Operation::Remove { path }),
-        Command::Diff { sandbox } => (sandbox, Operation::Diff),
+        Command::Diff { sandbox, exclude } => (sandbox, Operation::diff(exclude)),
+        Command::Files(command) => return sandbox_files::main(command, format),
         Command::Snapshot { sandbox, keep } => (sandbox, Operation::Snapshot(NewSnapshot { keep })),
         Command::Close { sandbox } => (sandbox, Operation::Close),
     };

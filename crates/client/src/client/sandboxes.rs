@@ -4,6 +4,7 @@ use std::io;
 
 use reqwest::{Body, Method, StatusCode};
 use stockade_protocol::{
+    frame,
     offer::Offer,
     open::Operation,
     run::{RunEvent, RunId, RunInput, RunResult},
@@ -31,7 +32,7 @@ impl Client {
         }
     }
 
-    /// Does one thing in an open sandbox. Only a write without `text` reads `input`.
+    /// Does one thing in an open sandbox. Only one that has content reads `input`.
     pub async fn operate(
         &self,
         sandbox: RunId,
@@ -45,6 +46,14 @@ impl Client {
                 .request(Method::PUT, &["sandboxes", &id, "file"])
                 .query(&[("path", path)])
                 .body(content(input)),
+            Operation::WriteInPlace { path, text: None } => self
+                .request(Method::PUT, &["sandboxes", &id, "file"])
+                .query(&[("path", &*path), ("in_place", "true")])
+                .body(content(input)),
+            Operation::Upload(upload) => self
+                .request(Method::PUT, &["sandboxes", &id, "folder"])
+                .query(&upload)
+                .body(transfer(input)),
             operation => self
                 .post(&["sandboxes", &id, "operations"])
                 .json(&operation),
@@ -63,5 +72,13 @@ fn content(mut input: mpsc::Receiver<RunInput>) -> Body {
             Some(RunInput::StdinClosed) => None,
             _ => Some(Err(io::Error::from(io::ErrorKind::UnexpectedEof))),
         })
+    }))
+}
+
+/// A body of frames. A transfer names its own end, so one that is cut off needs no error.
+fn transfer(mut input: mpsc::Receiver<RunInput>) -> Body {
+    Body::wrap_stream(futures_util::stream::poll_fn(move |context| {
+        let message = input.poll_recv(context);
+        message.map(|message| message.map(frame::encode))
     }))
 }

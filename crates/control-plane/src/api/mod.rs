@@ -11,6 +11,7 @@ mod result;
 mod review;
 mod revisions;
 mod runs;
+mod sandbox_files;
 mod sandboxes;
 mod secrets;
 mod snapshots;
@@ -104,7 +105,8 @@ routes! {
     get sandboxes::show_tasks_version [Run];
     post sandboxes::create_sandbox [Run, Delegate];
     post sandboxes::operate_sandbox [Run, Delegate];
-    put sandboxes::write_file [Run, Delegate] => Streamed;
+    put sandbox_files::write_file [Run, Delegate] => Streamed;
+    put sandbox_files::upload_folder [Run, Delegate] => Streamed;
 
     get snapshots::list_snapshots [Run, Delegate, View, Admin];
     delete snapshots::remove_snapshot [Run, Delegate, Admin];

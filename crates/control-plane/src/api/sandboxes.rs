@@ -2,27 +2,23 @@
 
 use axum::{
     Extension, Json,
-    body::Body,
     extract::{Path, Query, State},
     http::{HeaderMap, StatusCode},
     response::{IntoResponse, Response},
 };
-use futures_util::StreamExt;
 use serde::Deserialize;
 use stockade_protocol::{
     Blob,
     link::RunFrame,
     offer::Offer,
     open::Operation,
-    run::{RunEvent, RunId, RunInput, RunRequest, RunResult},
-    transfer::CHUNK_BYTES,
+    run::{RunEvent, RunId, RunRequest, RunResult},
 };
 use tokio::sync::mpsc;
 use utoipa::{IntoParams, ToSchema};
 
 use super::{
     Shared,
-    pace::SEND_PAUSE,
     result::{Collector, Unread, with_short_message},
     runs::{frames, idempotency_key, visible},
 };
@@ -35,7 +31,7 @@ use crate::{
 /// How an operation is answered.
 #[derive(Clone, Copy, Default, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
-enum Mode {
+pub(super) enum Mode {
     /// With the result, once it has ended.
     #[default]
     Wait,
@@ -47,17 +43,6 @@ enum Mode {
 #[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 pub(super) struct OperationOptions {
-    /// How to answer. By default, with the result.
-    #[param(inline)]
-    mode: Option<Mode>,
-}
-
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-#[serde(deny_unknown_fields)]
-pub(super) struct FileOptions {
-    /// The file. A relative path starts at the sandbox's working directory.
-    path: String,
     /// How to answer. By default, with the result.
     #[param(inline)]
     mode: Option<Mode>,
@@ -151,6 +136,9 @@ pub(super) async fn operate_sandbox(
 ) -> Result<Response> {
     let run = visible(&plane, &principal, id, &[]).await?;
     let collector = collector(&unread, &principal, options.mode)?;
+    if collector.is_some() {
+        require_whole_answer(&operation)?;
+    }
     let stream = plane
         .runs
         .operate(run, operation, mpsc::channel(1).1)
@@ -158,59 +146,30 @@ pub(super) async fn operate_sandbox(
     answer(stream, collector).await
 }
 
-/// Replaces a file in one of the caller's sandboxes with the request's body.
-#[utoipa::path(
-    put,
-    path = "/v1/sandboxes/{id}/file",
-    params(("id" = RunId, Path), FileOptions),
-    request_body(content_type = "application/octet-stream"),
-    responses((status = 200, description = "The result, whatever its status; or frames", content((RunResult = "application/json"), ("application/vnd.stockade.frames")))),
-)]
-pub(super) async fn write_file(
-    State(plane): Shared,
-    Extension(principal): Extension<Principal>,
-    Path(id): Path<RunId>,
-    Extension(unread): Extension<Unread>,
-    Query(FileOptions { path, mode }): Query<FileOptions>,
-    body: Body,
-) -> Result<Response> {
-    let run = visible(&plane, &principal, id, &[]).await?;
-    let collector = collector(&unread, &principal, mode)?;
-    let (content, unsent) = mpsc::channel(4);
-    let stream = plane
-        .runs
-        .operate(run, Operation::Write { path, text: None }, unsent)
-        .await?;
-    // The body is read to its end even after a refusal: most clients hear nothing before that.
-    let mut body = body.into_data_stream();
-    loop {
-        let over_and_quiet = async {
-            content.closed().await;
-            tokio::time::sleep(SEND_PAUSE).await;
-        };
-        let bytes = tokio::select! {
-            bytes = body.next() => bytes,
-            () = over_and_quiet => None,
-        };
-        let Some(bytes) = bytes else { break };
-        let mut bytes = bytes.or(Err(Error::invalid("the file's content was cut off")))?;
-        while !bytes.is_empty() {
-            let chunk = bytes.split_to(bytes.len().min(CHUNK_BYTES));
-            content.send(RunInput::Stdin(chunk)).await.ok();
+/// Refuses an operation whose answer can only be streamed.
+fn require_whole_answer(operation: &Operation) -> Result<()> {
+    let message = match operation {
+        Operation::Download { .. } => "the files of a download come only as frames",
+        Operation::Watch(watch) if watch.timeout.is_none() => {
+            "a watch without a `timeout` has no result to wait for"
         }
-    }
-    content.send(RunInput::StdinClosed).await.ok();
-    answer(stream, collector).await
+        _ => return Ok(()),
+    };
+    Err(Error::invalid(message).hint("add `?mode=stream`"))
 }
 
-fn collector(unread: &Unread, caller: &Principal, mode: Option<Mode>) -> Result<Option<Collector>> {
+pub(super) fn collector(
+    unread: &Unread,
+    caller: &Principal,
+    mode: Option<Mode>,
+) -> Result<Option<Collector>> {
     match mode.unwrap_or_default() {
         Mode::Wait => unread.admit(&caller.name).map(Some),
         Mode::Stream => Ok(None),
     }
 }
 
-async fn answer(stream: RunStream, collector: Option<Collector>) -> Result<Response> {
+pub(super) async fn answer(stream: RunStream, collector: Option<Collector>) -> Result<Response> {
     match collector {
         Some(collector) => collector.collect(stream).await,
         None => Ok(frames(stream)),

@@ -2,7 +2,7 @@
 
 use stockade_protocol::{
     Code,
-    link::{Call, RunFrame},
+    link::{Call, Feature, RunFrame},
     offer::Offer,
     open::{self, Operation},
     quic::Channel,
@@ -51,6 +51,12 @@ impl Runs {
                 }
             }));
         };
+        if operation.needs_files_feature() && !link.facts.has(Feature::Files) {
+            let message = format!("{} is too old for this file operation", run.node);
+            let problem = Code::Invalid.problem(message).hint("Upgrade the node.");
+            let result = RunResult::new(run.id, run.task, run.node, 0, Status::Invalid);
+            return Ok(RunStream::of(result.because(problem)));
+        }
         let share = self.streams.take(&run)?;
         if let Operation::Snapshot(wish) = operation {
             let (snapshots, (caller, stream)) = (self.snapshots.clone(), RunStream::new(run.id));

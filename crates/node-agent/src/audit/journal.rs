@@ -183,6 +183,7 @@ impl AuditLog for Journal {
     }
 
     fn operating(&self, operation: &Operation) {
+        let both;
         let (name, arguments) = match operation {
             Operation::Exec(exec) => ("exec", exec.argv.as_slice()),
             Operation::Write { path, .. } => ("write", std::slice::from_ref(path)),
@@ -190,6 +191,17 @@ impl AuditLog for Journal {
             Operation::List { path } => ("list", std::slice::from_ref(path)),
             Operation::Remove { path } => ("remove", std::slice::from_ref(path)),
             Operation::Diff => ("diff", [].as_slice()),
+            Operation::DiffExcept { exclude } => ("diff", exclude.as_slice()),
+            Operation::WriteInPlace { path, .. } => ("write", std::slice::from_ref(path)),
+            Operation::Stat { path, .. } => ("stat", std::slice::from_ref(path)),
+            Operation::Move { from, to } => {
+                both = [from.clone(), to.clone()];
+                ("move", both.as_slice())
+            }
+            Operation::MakeFolder { path } => ("make_folder", std::slice::from_ref(path)),
+            Operation::Watch(watch) => ("watch", std::slice::from_ref(&watch.path)),
+            Operation::Upload(upload) => ("upload", std::slice::from_ref(&upload.path)),
+            Operation::Download { path, .. } => ("download", std::slice::from_ref(path)),
             Operation::Snapshot(_) => ("snapshot", [].as_slice()),
             Operation::Wait { .. } | Operation::Signal { .. } | Operation::Close => return,
         };

@@ -83,24 +83,29 @@ impl Inputs {
     ) -> io::Result<()> {
         send(Piece::Total(self.bytes))?;
         visit_all(&self.paths, &mut |entry| {
-            match entry.kind() {
-                FileType::Directory => send(Piece::Folder(entry.path.clone()))?,
-                FileType::Symlink => send(Piece::Link(
-                    entry.path.clone(),
-                    ByteString(entry.link_target()?),
-                ))?,
-                FileType::RegularFile => match held.get(&version(entry)) {
-                    Some(&sha256) => send(Piece::Held {
-                        header: header(entry),
-                        sha256,
-                    })?,
-                    None => send_file(entry, &mut send)?,
-                },
-                _ => {}
+            match held.get(&version(entry)) {
+                Some(&sha256) => send(Piece::Held {
+                    header: header(entry),
+                    sha256,
+                })?,
+                None => entry.send(&mut send)?,
             }
             Ok(true)
         })?;
         send(Piece::End)
+    }
+}
+
+impl Entry<'_> {
+    /// Gives its pieces to `send`. A socket, a FIFO or a device has none.
+    pub fn send(&self, send: &mut impl FnMut(Piece) -> io::Result<()>) -> io::Result<()> {
+        let path = self.path.clone();
+        match self.kind() {
+            FileType::Directory => send(Piece::Folder(path)),
+            FileType::Symlink => send(Piece::Link(path, ByteString(self.link_target()?))),
+            FileType::RegularFile => send_file(self, send),
+            _ => Ok(()),
+        }
     }
 }
 

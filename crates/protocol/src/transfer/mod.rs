@@ -80,6 +80,18 @@ impl Piece {
         }
     }
 
+    /// The same piece at the path that `to` gives for its own, or none if that gives none.
+    pub fn moved(mut self, to: impl FnOnce(&RelativePath) -> Option<RelativePath>) -> Option<Self> {
+        match &mut self {
+            Self::File { header, .. } | Self::Held { header, .. } => {
+                header.path = to(&header.path)?
+            }
+            Self::Folder(path) | Self::Link(path, _) => *path = to(path)?,
+            Self::Total(_) | Self::More(_) | Self::End => {}
+        }
+        Some(self)
+    }
+
     /// The bytes that travel raw, behind the JSON of their frame.
     pub(crate) fn data(&mut self) -> Option<&mut Bytes> {
         match self {

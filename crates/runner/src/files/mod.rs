@@ -1,7 +1,10 @@
 //! Files at a sandbox's boundary: uploads and `path` parameters on the way in, and scanned outputs
 //! on the way out.
 
+pub(crate) mod baseline;
 pub(crate) mod collector;
+pub(crate) mod excluded;
+pub(crate) mod operations;
 pub(crate) mod parameters;
 mod quarantine;
 pub(crate) mod release;

@@ -84,6 +84,11 @@ impl Sandbox {
     pub(crate) fn inspect_beside(&self, limits: Limits) -> Result<Pending, Error> {
         self.0.inspect_beside(limits).map(Pending)
     }
+
+    /// The same, with the right to write to the folder for what the caller adds.
+    pub(crate) fn add_beside(&self, limits: Limits) -> Result<Pending, Error> {
+        self.0.add_beside(limits).map(Pending)
+    }
 }
 
 impl Process {

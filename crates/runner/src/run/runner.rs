@@ -7,7 +7,7 @@ use stockade_protocol::transfer::Digests;
 
 use super::{network, open};
 use crate::files::uploaded::Uploaded;
-use crate::files::{Quarantine, collector, parameters};
+use crate::files::{Quarantine, collector, operations, parameters};
 use crate::images::{ImageFolder, Images, unpacker};
 use crate::isolation::{Builtin, Config, Error, Isolation, Range};
 use crate::snapshot::archiver;
@@ -15,7 +15,7 @@ use crate::snapshot::archiver;
 /// The functions of this program that can run as a confined process.
 const BUILTINS: &[(&str, Builtin)] = &[
     (collector::NAME, collector::main),
-    (open::file_builtin::NAME, open::file_builtin::main),
+    (operations::NAME, operations::main),
     (parameters::NAME, parameters::main),
     (archiver::NAME, archiver::main),
     (unpacker::NAME, unpacker::main),

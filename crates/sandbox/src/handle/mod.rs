@@ -326,12 +326,17 @@ impl Sandbox {
 
     /// Like [`Sandbox::inspect`], while this sandbox goes on and may change its folders.
     pub fn inspect_beside(&self, limits: Limits) -> Result<Pending> {
-        let request = ToKeeper::InspectBeside(limits, self.as_root);
-        Pending::begin(
-            self.keeper.launcher.keeper()?,
-            &request,
-            &self.folders.descriptors(),
-        )
+        self.beside(&ToKeeper::InspectBeside(limits, self.as_root))
+    }
+
+    /// Like [`Sandbox::inspect_beside`], for a built-in that writes to [`Folders::added`].
+    pub fn add_beside(&self, limits: Limits) -> Result<Pending> {
+        self.beside(&ToKeeper::AddBeside(limits, self.as_root))
+    }
+
+    fn beside(&self, request: &ToKeeper) -> Result<Pending> {
+        let keeper = self.keeper.launcher.keeper()?;
+        Pending::begin(keeper, request, &self.folders.descriptors())
     }
 }
 

@@ -75,7 +75,7 @@ pub(crate) fn enter_new_root(
     let stage = stage::Stage::mount(identity)?;
     let scratch = scratch::Scratch::mount(&stage, spec.limits.disk_bytes, disk)?;
     let beneath = restore::fill(&scratch, &stage, spec, stored.as_ref())?;
-    let original = workspace::fill(
+    let views = workspace::fill(
         &scratch,
         &stage,
         &inputs,
@@ -86,7 +86,7 @@ pub(crate) fn enter_new_root(
     if let Some(repository) = repository {
         workspace::lay_repository(&scratch, &stage, repository, &table)?;
     }
-    let folders = scratch.folders(original)?;
+    let folders = scratch.folders(&stage, views)?;
 
     let builder = place::Builder {
         config,

@@ -27,9 +27,19 @@ pub(super) const FOLDERS: [(&str, &str, u32); 5] = [
 /// One that appears only where the spec asks for it.
 pub(super) const OPTIONAL: (&str, &str, u32) = (VAR_TMP, "var-tmp", 0o1777);
 
+/// The name of [`Folders::added`] on the tmpfs.
+const ADDED: &str = "added";
+
 const BYTES_PER_FILE: u64 = 4096;
 /// Stockade's own folders on the tmpfs should not use up a small limit.
 const SPARE_FILES: u64 = 64;
+
+/// Unchanging views of what the workspace began with. See [`Folders`].
+#[derive(Default)]
+pub(super) struct Views {
+    pub(super) original: Option<OwnedFd>,
+    pub(super) inputs: Option<OwnedFd>,
+}
 
 pub(super) struct Scratch {
     mount: Mount,
@@ -73,15 +83,24 @@ impl Scratch {
         Entry::require(&self.mount, "workspace")
     }
 
-    pub(super) fn folders(&self, original: Option<OwnedFd>) -> Result<Folders> {
+    pub(super) fn folders(&self, stage: &Stage, views: Views) -> Result<Folders> {
         let open = |name| {
             let folder = Entry::require(&self.mount, name).and_then(|entry| entry.open_folder());
             folder.step(Cause::Mounts, format_args!("open /{name}"))
         };
+        let make_added = || {
+            fs::mkdirat(&self.mount, ADDED, Mode::RWXU)
+                .map_err(io::Error::from)
+                .and_then(|()| stage.give_to_task(&self.mount, ADDED))
+                .step(Cause::Mounts, "make the folder for uploads")?;
+            open(ADDED)
+        };
         Ok(Folders {
             output: open("output")?,
             workspace: open("workspace")?,
-            original,
+            added: views.original.is_some().then(make_added).transpose()?,
+            original: views.original,
+            inputs: views.inputs,
         })
     }
 

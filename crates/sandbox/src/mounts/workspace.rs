@@ -4,7 +4,7 @@
 //! What cannot be a layer is copied to the stage first.
 
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::path::{Component, Path, PathBuf};
 
 use rustix::fs::{self, CWD, FileType, Mode, XattrFlags};
@@ -14,7 +14,7 @@ use super::copy::Copier;
 use super::entry::Entry;
 use super::kept;
 use super::mount::{Mount, path_of};
-use super::scratch::Scratch;
+use super::scratch::{Scratch, Views};
 use super::stage::{self, Stage};
 use super::table::MountTable;
 use crate::error::{Cause, Error, Result, Step};
@@ -84,8 +84,8 @@ fn is_cache(folder: &Path) -> bool {
     folder.join("CACHEDIR.TAG").is_file() || folder.try_exists().is_ok_and(|exists| !exists)
 }
 
-/// Puts the inputs in the workspace, over the files of `beneath`. With `keep_original`, returns an
-/// unchanging view of them all.
+/// Puts the inputs in the workspace, over the files of `beneath`. With `keep_original`, returns
+/// unchanging views of them.
 pub(super) fn fill(
     scratch: &Scratch,
     stage: &Stage,
@@ -93,27 +93,32 @@ pub(super) fn fill(
     beneath: Option<&Entry>,
     table: &MountTable,
     keep_original: bool,
-) -> Result<Option<OwnedFd>> {
+) -> Result<Views> {
     if inputs.is_empty() && beneath.is_none() && !keep_original {
-        return Ok(None);
+        return Ok(Views::default());
     }
-    let mut layers = layers(stage, inputs, table)?;
-    if let Some(beneath) = beneath {
-        layers = format!("{layers}:{}", path_of(beneath));
-    }
-    let view = || -> io::Result<Entry> {
+    let of_inputs = layers(stage, inputs, table)?;
+    let all = match beneath {
+        Some(beneath) => format!("{of_inputs}:{}", path_of(beneath)),
+        None => of_inputs.clone(),
+    };
+    let view = |layers: &str| -> io::Result<Entry> {
         let lower = format!("{layers}:{}", stage::EMPTY);
         let (_, name) = stage.park(Mount::new("overlay", &[("lowerdir", &lower)])?)?;
         Entry::require(stage, name)
     };
-    let fill = || -> io::Result<Option<OwnedFd>> {
+    let fill = || -> io::Result<Views> {
         if can_hold_changes(scratch, stage.identity) {
-            overlay(scratch, stage, &layers, "workspace")?;
+            overlay(scratch, stage, &all, "workspace")?;
         } else {
             let workspace = scratch.workspace()?;
-            scratch.fill_for_free(|| Copier(stage).contents(&view()?, &workspace, 0))?;
+            scratch.fill_for_free(|| Copier(stage).contents(&view(&all)?, &workspace, 0))?;
         }
-        keep_original.then(|| view()?.open_folder()).transpose()
+        let kept = |layers: &str| keep_original.then(|| view(layers)?.open_folder());
+        Ok(Views {
+            original: kept(&all).transpose()?,
+            inputs: beneath.and_then(|_| kept(&of_inputs)).transpose()?,
+        })
     };
     fill()
         .step(Cause::Input, "lay the inputs under /workspace")

@@ -71,7 +71,7 @@ fn confine(
     cgroup::join(entrances)?;
     furnish_namespaces(spec, entered)?;
     hold_connections(spec, entered, commands)?;
-    let layer = landlock::Layer::prepare(&root.layout, &readable)?;
+    let layer = landlock::Layer::prepare(&root.layout, &readable, spec.writes_added)?;
     if spec.as_root {
         root_inside::become_root(*identity)?;
     } else {

@@ -39,14 +39,18 @@ pub(super) fn serve(
     let mut first = Some(begin(false));
     while let Ok((request, descriptors)) = watchdog.receive(caller) {
         let as_root = request.is_for_root();
+        let writes_added = matches!(request, ToKeeper::AddBeside(..));
         let empty = |limits| Spec {
             as_root,
+            writes_added,
             ..Spec::empty(limits)
         };
         let (spec, beside) = match (request, descriptors.get(1)) {
             (ToKeeper::Create(spec), None) => (*spec, None),
             (ToKeeper::Inspect(limits, _), Some(_)) => (empty(limits), None),
-            (ToKeeper::InspectBeside(limits, _), Some(folder)) => (empty(limits), Some(folder)),
+            (ToKeeper::InspectBeside(limits, _) | ToKeeper::AddBeside(limits, _), Some(folder)) => {
+                (empty(limits), Some(folder))
+            }
             (ToKeeper::Begin | ToKeeper::Kill, _) => continue,
             _ => return,
         };

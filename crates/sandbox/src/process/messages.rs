@@ -36,6 +36,8 @@ pub(crate) enum ToKeeper {
     Inspect(Limits, bool),
     /// The same, for the folders of another keeper's sandbox.
     InspectBeside(Limits, bool),
+    /// The same, with the right to write to the folder for what the caller adds.
+    AddBeside(Limits, bool),
     /// The sandbox is taken into use, and its time starts to count.
     Begin,
     Kill,
@@ -45,7 +47,9 @@ impl ToKeeper {
     pub(crate) fn is_for_root(&self) -> bool {
         match self {
             Self::Create(spec) => spec.as_root,
-            Self::Inspect(_, as_root) | Self::InspectBeside(_, as_root) => *as_root,
+            Self::Inspect(_, as_root)
+            | Self::InspectBeside(_, as_root)
+            | Self::AddBeside(_, as_root) => *as_root,
             Self::Begin | Self::Kill => false,
         }
     }

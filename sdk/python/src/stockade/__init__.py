@@ -21,13 +21,17 @@ from ._errors import (
     TransportError,
     WithheldError,
 )
+from ._files_async import AsyncWatch
+from ._files_sync import Watch
 from ._options import Fleet, Limits, Local
-from ._results import Code, Denial, Entry, Finding, Output, Result, Snapshot, Usage
+from ._results import Change, Code, Denial, Entry, Finding, Output, Result, Snapshot, Stat, Usage
 from ._sync import Command, Sandbox, list_snapshots, remove_snapshot, run
 
 __all__ = [
     "AsyncCommand",
     "AsyncSandbox",
+    "AsyncWatch",
+    "Change",
     "Code",
     "Command",
     "CommandError",
@@ -49,9 +53,11 @@ __all__ = [
     "SandboxClosedError",
     "ServerError",
     "Snapshot",
+    "Stat",
     "StockadeError",
     "TransportError",
     "Usage",
+    "Watch",
     "WithheldError",
     "list_snapshots",
     "list_snapshots_async",

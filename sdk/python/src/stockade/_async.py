@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import json
 import os
 import re
 import signal
@@ -15,10 +14,10 @@ from ._errors import (
     ResultError,
     SandboxClosedError,
     StockadeError,
-    require_file_success,
     require_start,
     require_success,
 )
+from ._files_async import AsyncFiles
 from ._fleet import FleetBackend
 from ._frames import Progress
 from ._local import LocalBackend
@@ -32,7 +31,8 @@ from ._options import (
     TaskOptions,
     reject_unknown,
 )
-from ._results import Entry, Json, Result, Snapshot, parse_snapshot
+from ._results import Json, Result, Snapshot, parse_snapshot
+from ._upload import Upload
 
 _ID_DIGITS = "0123456789ABCDEFGHJKMNPQRSTVWXYZ"
 _KILL_SECONDS = 10.0
@@ -41,14 +41,8 @@ _KILL_SECONDS = 10.0
 async def run_async(command: str | Sequence[str] = (), **options: Unpack[RunOptions]) -> Result:
     """Runs one command, or a typed task with `params`, in a sandbox of its own."""
     reject_unknown(options, RunOptions.__optional_keys__)
-    request = _options.run_request(command, options)
-    files = {path: _encoded(content) for path, content in options.get("files", {}).items()}
     progress = _progress(options)
-    backend = _backend(options.get("via"))
-    try:
-        await backend.start(request, files, progress)
-    finally:
-        await backend.close()
+    await _start(_options.run_request(command, options), options, progress)
     return _checked(progress.result, options)
 
 
@@ -79,7 +73,7 @@ class AsyncSandbox:
         _require_id(id, "sandbox")
         self.id = id
         self.commands = AsyncCommands(self)
-        self.files = AsyncFiles(self)
+        self.files = AsyncFiles(self._operate)
         self._backend = _backend(via)
         self._last: Result | None = None
 
@@ -90,19 +84,17 @@ class AsyncSandbox:
         """Opens a sandbox. It ends on `close`, after `idle_time` seconds unused, or at a limit."""
         reject_unknown(options, TaskOptions.__optional_keys__)
         opening = {} if idle_time is None else {"idle_time": _options.duration(idle_time)}
-        via = _options.destination(options.get("via"))
-        backend, progress = _backend(via), Progress()
-        try:
-            await backend.start(_options.task_request(options) | {"open": opening}, {}, progress)
-        finally:
-            await backend.close()
+        via = options["via"] = _options.destination(options.get("via"))
+        progress = Progress()
+        await _start(_options.task_request(options) | {"open": opening}, options, progress)
         if not progress.opened or progress.id is None:
             raise ResultError(require_success(progress.result))
         return cls(progress.id, via=via)
 
-    async def diff(self) -> str:
-        """The changes to /workspace, as a patch for `git apply`."""
-        result = require_success(await self._operate("diff"))
+    async def diff(self, *, exclude: Sequence[str] = ()) -> str:
+        """The changes to /workspace, as a patch for `git apply`. `exclude` is as a .gitignore."""
+        operation = {"diff_except": {"exclude": _options.patterns(exclude)}} if exclude else "diff"
+        result = require_success(await self._operate(operation))
         return result.stdout_bytes.decode(errors="surrogateescape")
 
     async def snapshot(self, *, keep: float | None = None) -> Snapshot:
@@ -133,7 +125,10 @@ class AsyncSandbox:
         await self.close()
 
     async def _operate(
-        self, operation: Json | str, progress: Progress | None = None, content: bytes | None = None
+        self,
+        operation: Json | str,
+        progress: Progress | None = None,
+        content: bytes | Upload | None = None,
     ) -> Result:
         if self._last is not None:
             raise SandboxClosedError(self._last, f"sandbox {self.id} is closed")
@@ -196,38 +191,18 @@ class AsyncCommands:
         )
 
 
-class AsyncFiles:
-    """`box.files`. A relative path starts at /workspace."""
-
-    def __init__(self, sandbox: AsyncSandbox) -> None:
-        self._sandbox = sandbox
-
-    async def write(self, path: str, content: str | bytes) -> None:
-        """Replaces a file in one step, and makes the folders above it."""
-        if content is None:
-            raise TypeError("a file's content is text or bytes, not None")
-        await self._operate("write", path, _encoded(content))
-
-    async def read(self, path: str) -> str:
-        """A file's text, once the scanner has passed it."""
-        return (await self.read_bytes(path)).decode()
-
-    async def read_bytes(self, path: str) -> bytes:
-        """A file's bytes, once the scanner has passed them."""
-        return (await self._operate("read", path)).stdout_bytes
-
-    async def list(self, path: str = ".") -> list[Entry]:
-        """A folder's entries, by name."""
-        listing = (await self._operate("list", path)).stdout
-        return [Entry._parse(entry) for entry in json.loads(listing)]
-
-    async def remove(self, path: str) -> None:
-        """Removes a file, or a folder with all in it. One that is absent is no error."""
-        await self._operate("remove", path)
-
-    async def _operate(self, verb: str, path: str, content: bytes | None = None) -> Result:
-        operation = {verb: {"path": path}}
-        return require_file_success(await self._sandbox._operate(operation, content=content))
+async def _start(request: Json, options: TaskOptions, progress: Progress) -> None:
+    """Runs a task to its result, or until its sandbox is open."""
+    files = options.get("files")
+    upload = await asyncio.to_thread(Upload, files) if files else Upload({})
+    if upload:
+        request["files"] = request.get("files", {}) | {"upload": True}
+    backend = _backend(options.get("via"))
+    try:
+        await backend.start(request, upload, progress)
+    finally:
+        await backend.close()
+        upload.check()
 
 
 def _backend(via: Fleet | Local | None) -> FleetBackend | LocalBackend:
@@ -246,10 +221,6 @@ def _progress(options: Streaming) -> Progress:
 
 def _checked(result: Result, options: Streaming) -> Result:
     return require_success(result) if options.get("check", True) else require_start(result)
-
-
-def _encoded(content: str | bytes) -> bytes:
-    return content.encode() if isinstance(content, str) else content
 
 
 def _order(command: str | Sequence[str], options: StartOptions) -> Json:

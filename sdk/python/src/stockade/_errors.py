@@ -92,7 +92,12 @@ class SandboxClosedError(ResultError):
 
 
 class FileError(ResultError):
-    """A file operation failed. `result.exit_code` is the `errno`."""
+    """A file operation failed."""
+
+    @property
+    def errno(self) -> int:
+        """Why, as the sandbox's kernel said it: `errno.EACCES`, `errno.EISDIR` and so on."""
+        return self.result.exit_code or errno.EIO
 
 
 class NotFoundError(FileError):

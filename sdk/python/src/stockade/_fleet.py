@@ -9,7 +9,7 @@ import os
 import random
 import ssl
 import uuid
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 
 import httpx
 
@@ -18,6 +18,7 @@ from ._errors import ServerError, StockadeError, TransportError
 from ._frames import Progress
 from ._options import Fleet
 from ._results import Json, parse_code
+from ._upload import Upload
 
 _FRAMES = "application/vnd.stockade.frames"
 _RETRIED_STATUSES = frozenset({429, 502, 503, 504})
@@ -53,7 +54,7 @@ class FleetBackend:
         """Drops the connections."""
         await self._http.aclose()
 
-    async def start(self, request: Json, files: Mapping[str, bytes], progress: Progress) -> None:
+    async def start(self, request: Json, files: Upload, progress: Progress) -> None:
         """Runs a task to its result, or until its sandbox is open."""
         image = _image.find(request.get("image", ""))
         if image:
@@ -66,7 +67,7 @@ class FleetBackend:
             call = self._http.build_request("POST", "/v1/runs?mode=stream", json=request)
             call.headers.update(headers)
             frames = itertools.chain(
-                image.frames() if image else (), _frames.upload(files) if files else ()
+                image.frames() if image else (), files.frames() if files else ()
             )
             await self._follow(call, progress, frames if uploads else None)
 
@@ -82,23 +83,35 @@ class FleetBackend:
             _require_files(progress)
 
     async def operate(
-        self, sandbox: str, operation: Json | str, content: bytes | None, progress: Progress
+        self,
+        sandbox: str,
+        operation: Json | str,
+        content: bytes | Upload | None,
+        progress: Progress,
     ) -> None:
         """Does one thing in an open sandbox. A repeat at worst makes a spare snapshot."""
 
         async def attempt() -> None:
             route, query = f"/v1/sandboxes/{sandbox}", {"mode": "stream"}
             if content is not None and isinstance(operation, dict):
-                query |= operation["write"]
-                call = self._http.build_request(
-                    "PUT", f"{route}/file", params=query, content=content
-                )
+                call = self._put(route, query, operation, content)
             else:
                 route += "/operations"
                 call = self._http.build_request("POST", route, params=query, json=operation)
             await self._follow(call, progress, None)
 
-        await self._retry(attempt, lambda: not progress.has_output)
+        # A move that was done would fail the second time.
+        await self._retry(attempt, lambda: not progress.has_output and "move" not in operation)
+
+    def _put(
+        self, route: str, query: Json, operation: Json, content: bytes | Upload
+    ) -> httpx.Request:
+        [(verb, fields)] = operation.items()
+        query = query | fields | ({"in_place": True} if verb == "write_in_place" else {})
+        if isinstance(content, bytes):
+            return self._http.build_request("PUT", f"{route}/file", params=query, content=content)
+        body = _stream(content.frames())
+        return self._http.build_request("PUT", f"{route}/folder", params=query, content=body)
 
     async def list_snapshots(self) -> list[Json]:
         """The snapshots that the caller may see."""

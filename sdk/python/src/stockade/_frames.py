@@ -5,7 +5,7 @@ import inspect
 import json
 import os
 import struct
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
 from ._errors import TransportError
@@ -25,16 +25,6 @@ def encode(message: object, data: bytes = b"") -> bytes:
 def chunks(content: bytes) -> Iterator[bytes]:
     """The content, in pieces that fit a frame."""
     return (content[start : start + CHUNK_BYTES] for start in range(0, len(content), CHUNK_BYTES))
-
-
-def upload(files: Mapping[str, bytes]) -> Iterator[bytes]:
-    """The frames that put files in a run's workspace."""
-    for path, content in files.items():
-        header = {"path": path, "bytes": len(content), "executable": False, "modified": None}
-        pieces = chunks(content)
-        yield encode({"file": {"file": header}}, next(pieces, b""))
-        yield from (encode({"file": "more"}, piece) for piece in pieces)
-    yield encode({"file": "end"})
 
 
 async def decode(stream: AsyncIterator[bytes]) -> AsyncIterator[tuple[Json, bytes]]:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import itertools
 import json
 import os
 import socket
@@ -14,6 +15,7 @@ from ._errors import StockadeError, TransportError
 from ._frames import Progress
 from ._options import ENVIRONMENT, Local
 from ._results import Json
+from ._upload import Upload
 
 _CREDENTIALS = struct.Struct("iII")
 
@@ -27,13 +29,13 @@ class LocalBackend:
     async def close(self) -> None:
         """There is nothing to drop."""
 
-    async def start(self, request: Json, files: Mapping[str, bytes], progress: Progress) -> None:
+    async def start(self, request: Json, files: Upload, progress: Progress) -> None:
         """Runs a task to its result, or until its sandbox is open."""
         # As flags they add their permits.
         flags = [f"--{key}={request[key]}" for key in ENVIRONMENT if key in request]
         process = await self._spawn(["--open", *flags] if "open" in request else flags)
         assert process.stdin and process.stdout and process.stderr
-        frames = [_frames.encode(request), *(_frames.upload(files) if files else ())]
+        frames = itertools.chain([_frames.encode(request)], files.frames() if files else ())
         sending = asyncio.create_task(_send(process.stdin, frames))
         complaint = asyncio.create_task(process.stderr.read())
         try:
@@ -50,7 +52,11 @@ class LocalBackend:
             raise StockadeError(message or f"stockade ended with code {process.returncode}")
 
     async def operate(
-        self, sandbox: str, operation: Json | str, content: bytes | None, progress: Progress
+        self,
+        sandbox: str,
+        operation: Json | str,
+        content: bytes | Upload | None,
+        progress: Progress,
     ) -> None:
         """Does one thing in an open sandbox."""
         connection = await _connect(sandbox)
@@ -123,9 +129,11 @@ async def _connect(sandbox: str) -> socket.socket | None:
     return peer
 
 
-def _operation_frames(operation: Json | str, content: bytes | None) -> list[bytes]:
+def _operation_frames(operation: Json | str, content: bytes | Upload | None) -> Iterable[bytes]:
     if content is None:
         return [_frames.encode(operation)]
+    if isinstance(content, Upload):
+        return itertools.chain([_frames.encode(operation)], content.frames())
     # The holder waits only briefly for content to begin, so an empty frame goes with the operation.
     return [
         _frames.encode(operation) + _frames.encode("stdin"),

@@ -11,6 +11,9 @@ from ._results import Json
 Callback = Callable[[str], object]
 """Gets each piece of text as it comes. In the async interface it may be a coroutine function."""
 
+FileSources = Mapping[str, str | bytes | os.PathLike[str]] | str | os.PathLike[str]
+"""A folder or a file of this host. Or relative paths, each with its content or with a `Path`."""
+
 ENVIRONMENT = ("image", "user", "storage")
 """The options that are also flags of the same name."""
 
@@ -61,6 +64,7 @@ class TaskOptions(TypedDict, total=False):
     user: Literal["task", "root"]
     storage: Literal["memory", "disk"]
     from_snapshot: str
+    files: FileSources
     via: Fleet | Local
 
 
@@ -77,7 +81,6 @@ class RunOptions(TaskOptions, Streaming, total=False):
 
     params: Mapping[str, str | int | bool]
     stdin: str
-    files: Mapping[str, str | bytes]
 
 
 class StartOptions(TypedDict, total=False):
@@ -126,6 +129,11 @@ def duration(seconds: float) -> str:
     return f"{round(seconds * 1000)}ms"
 
 
+def patterns(exclude: Sequence[str]) -> list[str]:
+    """Paths to leave out. One string is one path, and not a sequence of letters."""
+    return [exclude] if isinstance(exclude, str) else list(exclude)
+
+
 def task_request(options: TaskOptions) -> Json:
     """The part of a request that a run and a sandbox share."""
     limits = options.get("limits", {})
@@ -144,9 +152,6 @@ def task_request(options: TaskOptions) -> Json:
 
 def run_request(command: str | Sequence[str], options: RunOptions) -> Json:
     """The request for one run."""
-    for path in options.get("files", {}):
-        if "\0" in path or {"", ".", ".."} & set(path.split("/")):
-            raise ValueError(f"{path!r} in `files` is not a plain relative path")
     params = {
         name: str(value).lower() if isinstance(value, bool) else str(value)
         for name, value in options.get("params", {}).items()
@@ -155,5 +160,5 @@ def run_request(command: str | Sequence[str], options: RunOptions) -> Json:
         "argv": argv(command),
         "params": params,
         "stdin": options.get("stdin", ""),
-        "files": {"upload": bool(options.get("files")), "outputs": True},
+        "files": {"outputs": True},
     }

@@ -99,6 +99,28 @@ class Entry(_Record):
 
 
 @dataclass(frozen=True)
+class Stat(Entry):
+    """A file or folder of a sandbox."""
+
+    mode: int
+    """The permission bits."""
+    modified_ns: int
+    """When the content last changed, in nanoseconds since 1970."""
+    target: str | None
+    """Where the path leads, if it names a link."""
+
+
+@dataclass(frozen=True)
+class Change(_Record):
+    """Something that happened in a folder that is watched."""
+
+    kind: Literal["created", "changed", "removed", "overflow"]
+    path: str
+    """Beneath the watched path, or "." for that itself."""
+    folder: bool
+
+
+@dataclass(frozen=True)
 class Snapshot(_Record):
     """The saved files of a sandbox. Give its `id` as `from_snapshot`."""
 

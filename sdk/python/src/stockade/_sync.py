@@ -7,13 +7,13 @@ from typing import Self, Unpack
 from ._async import (
     AsyncCommand,
     AsyncCommands,
-    AsyncFiles,
     AsyncSandbox,
     list_snapshots_async,
     remove_snapshot_async,
     run_async,
 )
 from ._bridge import Bridge, wait
+from ._files_sync import Files
 from ._options import (
     CommandOptions,
     Fleet,
@@ -24,7 +24,7 @@ from ._options import (
     TaskOptions,
     destination,
 )
-from ._results import Entry, Result, Snapshot
+from ._results import Result, Snapshot
 
 
 def run(command: str | Sequence[str] = (), **options: Unpack[RunOptions]) -> Result:
@@ -59,9 +59,9 @@ class Sandbox:
         via = options["via"] = destination(options.get("via"))
         return cls(wait(AsyncSandbox.create(idle_time=idle_time, **options)).id, via=via)
 
-    def diff(self) -> str:
-        """The changes to /workspace, as a patch for `git apply`."""
-        return wait(self._inner.diff())
+    def diff(self, *, exclude: Sequence[str] = ()) -> str:
+        """The changes to /workspace, as a patch for `git apply`. `exclude` is as a .gitignore."""
+        return wait(self._inner.diff(exclude=exclude))
 
     def snapshot(self, *, keep: float | None = None) -> Snapshot:
         """Saves the sandbox's files, for `keep` seconds or else as long as is allowed."""
@@ -113,30 +113,3 @@ class Commands:
     def start(self, command: str | Sequence[str], **options: Unpack[StartOptions]) -> Command:
         """Starts a command in the background."""
         return Command(wait(self._inner.start(command, **options)))
-
-
-class Files:
-    """`box.files`. A relative path starts at /workspace."""
-
-    def __init__(self, inner: AsyncFiles) -> None:
-        self._inner = inner
-
-    def write(self, path: str, content: str | bytes) -> None:
-        """Replaces a file in one step, and makes the folders above it."""
-        wait(self._inner.write(path, content))
-
-    def read(self, path: str) -> str:
-        """A file's text, once the scanner has passed it."""
-        return wait(self._inner.read(path))
-
-    def read_bytes(self, path: str) -> bytes:
-        """A file's bytes, once the scanner has passed them."""
-        return wait(self._inner.read_bytes(path))
-
-    def list(self, path: str = ".") -> list[Entry]:
-        """A folder's entries, by name."""
-        return wait(self._inner.list(path))
-
-    def remove(self, path: str) -> None:
-        """Removes a file, or a folder with all in it. One that is absent is no error."""
-        wait(self._inner.remove(path))

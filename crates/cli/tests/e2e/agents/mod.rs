@@ -1,6 +1,7 @@
 //! What agents plug into: open sandboxes, the MCP server, the Python SDK and the OpenAPI document.
 
 mod bad_operations;
+mod files;
 mod fleet;
 mod mcp;
 pub mod open;

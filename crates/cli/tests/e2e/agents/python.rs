@@ -88,6 +88,12 @@ fn the_sdk_works_on_a_fleet() {
 }
 
 #[test]
+fn the_sdk_handles_files_in_both_places() {
+    pytest(&place(), &["test_files.py"]);
+    pytest(&place().with_fleet(), &["test_files.py"]);
+}
+
+#[test]
 fn the_official_mcp_client_works_locally() {
     pytest(&place(), &["test_mcp.py"]);
 }

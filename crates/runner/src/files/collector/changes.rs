@@ -4,14 +4,16 @@ use std::collections::BTreeSet;
 use std::io::{self, Cursor, ErrorKind, Read};
 
 use rustix::fs::FileType;
-use stockade_protocol::transfer::{Entry, Folder, RelativePath, next_chunk};
+use stockade_protocol::transfer::{Entry, RelativePath, next_chunk};
 use stockade_scan::{Finding, Kind};
 
 use super::ignored::Ignored;
+use super::layers::Layers;
 use super::messages::{Item, Report};
 use super::patch::{self, Blob, BlobKind};
 use super::reporting::Collector;
 use super::walk::{make_readable, too_deep};
+use crate::files::excluded::Excluded;
 
 /// Both versions of a changed file are held in memory, so neither may be larger.
 const LARGEST_FILE: u64 = 32 << 20;
@@ -22,14 +24,16 @@ type Versions<T> = [Option<T>; 2];
 struct Comparison<'a> {
     collector: &'a mut Collector,
     ignored: Ignored,
+    excluded: Excluded,
 }
 
 pub(super) fn collect(
     collector: &mut Collector,
-    original: &Folder,
-    workspace: &Folder,
+    original: &Layers,
+    workspace: &Layers,
 ) -> io::Result<()> {
     Comparison {
+        excluded: Excluded::new(&collector.orders.exclude)?,
         collector,
         ignored: Ignored::new(original),
     }
@@ -40,7 +44,7 @@ impl Comparison<'_> {
     fn folders(
         &mut self,
         at: Option<&RelativePath>,
-        folders: Versions<&Folder>,
+        folders: Versions<&Layers>,
         within_ignored: bool,
     ) -> io::Result<()> {
         let mut names = BTreeSet::new();
@@ -61,8 +65,7 @@ impl Comparison<'_> {
                 .iter()
                 .all(|hidden| hidden != path.as_path())
             {
-                let [old, new] = folders.map(|folder| entry(folder?, &path).transpose());
-                self.entries(&path, [old.transpose()?, new.transpose()?], within_ignored)?;
+                self.entries(&path, folders, within_ignored)?;
             }
         }
         self.ignored.leave();
@@ -73,9 +76,11 @@ impl Comparison<'_> {
     fn entries(
         &mut self,
         path: &RelativePath,
-        entries: Versions<Entry<'_>>,
+        parents: Versions<&Layers>,
         within_ignored: bool,
     ) -> io::Result<()> {
+        let [old, new] = parents.map(|parent| parent?.entry(path).transpose());
+        let entries = [old.transpose()?, new.transpose()?];
         let of_kind = |kinds: &[FileType]| {
             entries
                 .each_ref()
@@ -85,6 +90,7 @@ impl Comparison<'_> {
         for (versions, is_folder) in [(files, false), (of_kind(&[FileType::Directory]), true)] {
             if matches!(versions, [None, None])
                 || matches!(versions, [Some(old), Some(new)] if !is_folder && is_untouched(old, new))
+                || self.excluded.matches(path.as_path(), is_folder)
             {
                 continue;
             }
@@ -93,7 +99,7 @@ impl Comparison<'_> {
                 continue;
             }
             let compared = if is_folder {
-                self.subfolders(path, versions, ignored)
+                self.subfolders(path, parents, versions, ignored)
             } else {
                 self.files(path, versions)
             };
@@ -113,6 +119,7 @@ impl Comparison<'_> {
     fn subfolders(
         &mut self,
         path: &RelativePath,
+        parents: Versions<&Layers>,
         versions: Versions<&Entry<'_>>,
         ignored: bool,
     ) -> io::Result<()> {
@@ -120,7 +127,8 @@ impl Comparison<'_> {
             return self.unfit(path, too_deep());
         }
         self.make_readable(versions[1])?;
-        let [old, new] = versions.map(|entry| entry.map(Entry::open_folder).transpose());
+        let [old, new] = [versions[0].and(parents[0]), versions[1].and(parents[1])]
+            .map(|parent| parent.map(|parent| parent.child(path)).transpose());
         self.folders(Some(path), [old?.as_ref(), new?.as_ref()], ignored)
     }
 
@@ -242,13 +250,6 @@ fn is_repository(name: &[u8]) -> bool {
         let part = String::from_utf8_lossy(part).to_ascii_lowercase();
         matches!(part.trim_end_matches(['.', ' ']), ".git" | "git~1")
     })
-}
-
-fn entry<'a>(folder: &'a Folder, path: &RelativePath) -> io::Result<Option<Entry<'a>>> {
-    match folder.entry(path.clone()) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        found => found.map(Some).map_err(|error| path.blame(error)),
-    }
 }
 
 /// Whether both views show the same file of the input, so that it need not be read. A task cannot

@@ -4,7 +4,9 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
-use stockade_protocol::transfer::{Folder, RelativePath};
+use stockade_protocol::transfer::RelativePath;
+
+use super::layers::Layers;
 
 /// The rest of a longer `.gitignore` is not read.
 const RULE_BYTES: u64 = 256 << 10;
@@ -20,9 +22,10 @@ pub(super) struct Ignored {
 
 impl Ignored {
     /// Reads the repository of the workspace as it began, if it is one.
-    pub(super) fn new(original: &Folder) -> Self {
-        let git = original.child(".git".as_ref()).ok();
-        let info = git.as_ref().and_then(|git| git.child("info".as_ref()).ok());
+    pub(super) fn new(original: &Layers) -> Self {
+        let child = |folder: &Layers, name: &str| folder.child(&RelativePath::new(name).ok()?).ok();
+        let git = child(original, ".git");
+        let info = git.as_ref().and_then(|git| child(git, "info"));
         let excluded = info.and_then(|info| read(&info, "exclude", RULE_BYTES).ok());
         Self {
             rules: vec![rules(Path::new(""), &excluded.unwrap_or_default())],
@@ -34,7 +37,7 @@ impl Ignored {
     }
 
     /// Adds the rules of the folder at `path`, until [`Ignored::leave`].
-    pub(super) fn enter(&mut self, path: Option<&RelativePath>, folder: Option<&Folder>) {
+    pub(super) fn enter(&mut self, path: Option<&RelativePath>, folder: Option<&Layers>) {
         let text = folder.and_then(|folder| read(folder, ".gitignore", RULE_BYTES).ok());
         self.rules.push(rules(
             path.map_or(Path::new(""), RelativePath::as_path),
@@ -74,10 +77,11 @@ impl Ignored {
     }
 }
 
-fn read(folder: &Folder, name: &str, most: u64) -> io::Result<Vec<u8>> {
+fn read(folder: &Layers, name: &str, most: u64) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     folder
-        .entry(RelativePath::new(name)?)?
+        .entry(&RelativePath::new(name)?)?
+        .ok_or(io::ErrorKind::NotFound)?
         .open_file()?
         .take(most)
         .read_to_end(&mut bytes)?;

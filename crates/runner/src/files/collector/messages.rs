@@ -23,6 +23,8 @@ pub(crate) struct Orders {
     pub(crate) deliver: bool,
     /// Paths in the workspace that the task could not read, and that stay out of the patch.
     pub(crate) hidden: Vec<PathBuf>,
+    /// Patterns for the paths that the caller leaves out of the patch.
+    pub(crate) exclude: Vec<String>,
 }
 
 /// What the collector says. The patch, if there is one, comes before the outputs.

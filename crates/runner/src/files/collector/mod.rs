@@ -5,6 +5,7 @@
 
 mod changes;
 mod ignored;
+mod layers;
 mod messages;
 mod outputs;
 mod patch;
@@ -18,8 +19,10 @@ use rustix::fs::Mode;
 use stockade_protocol::transfer::Folder;
 use stockade_scan::{Scanner, Secrets};
 
+use self::layers::Layers;
 pub(super) use self::messages::{Item, Orders, Report};
 use self::reporting::Collector;
+use super::baseline;
 use crate::isolation::{Call, Folders};
 
 /// The collector's name among the built-ins.
@@ -54,6 +57,8 @@ impl Collector {
             output,
             workspace,
             original,
+            added,
+            ..
         }: Folders,
     ) -> io::Result<()> {
         // The task may have taken its own rights away, and the collector is the same user.
@@ -67,7 +72,10 @@ impl Collector {
             } else {
                 open(workspace)?
             };
-            changes::collect(self, &original.into(), &workspace)?;
+            let uploads =
+                added.and_then(|added| Folder::from(added).child(baseline::FILES.as_ref()).ok());
+            let original = Layers(uploads.into_iter().chain([original.into()]).collect());
+            changes::collect(self, &original, &Layers(vec![workspace]))?;
             self.report(Report::PatchDone)?;
         }
         if live {

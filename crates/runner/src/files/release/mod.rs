@@ -77,13 +77,20 @@ impl<'a> OutputRelease<'a> {
         self.collect(pending, &folders, orders).await
     }
 
-    /// Handles up to `room` bytes of the patch of a sandbox that goes on.
-    pub(crate) async fn run_beside(&mut self, sandbox: &Sandbox, room: u64) -> Result<(), Problem> {
+    /// Handles up to `room` bytes of the patch of a sandbox that goes on, without the paths that
+    /// `exclude` matches.
+    pub(crate) async fn run_beside(
+        &mut self,
+        sandbox: &Sandbox,
+        room: u64,
+        exclude: Vec<String>,
+    ) -> Result<(), Problem> {
         let pending = sandbox
             .inspect_beside(scan::limits(self.grant))
             .map_err(failed)?;
         let orders = Orders {
             live: true,
+            exclude,
             ..scan::orders(self.job, self.grant, room)
         };
         self.collect(pending, sandbox.folders(), orders).await

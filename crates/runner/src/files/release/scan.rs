@@ -84,6 +84,7 @@ pub(super) fn orders(job: &Job, grant: &Grant, room: u64) -> Orders {
         room,
         patch: job.request.files.patch,
         live: false,
+        exclude: Vec::new(),
         deliver: job.request.files.outputs,
         hidden: unreadable
             .filter_map(|region| Some(region.path.as_path().strip_prefix(WORKSPACE).ok()?.into()))

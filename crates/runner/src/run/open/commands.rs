@@ -38,12 +38,15 @@ pub(super) struct Child {
     pub(super) process: Process,
     pub(super) stdin: Option<Endpoint>,
     pub(super) stdout: Endpoint,
-    stderr: Endpoint,
+    pub(super) stderr: Endpoint,
 }
 
 impl Child {
     pub(super) async fn spawn(sandbox: &Sandbox, command: Command) -> Result<Self, Error> {
-        let (process, streams) = sandbox.spawn(command, &[]).await?;
+        Self::of(sandbox.spawn(command, &[]).await?)
+    }
+
+    pub(super) fn of((process, streams): (Process, Streams)) -> Result<Self, Error> {
         let Streams::Pipes {
             stdin,
             stdout,

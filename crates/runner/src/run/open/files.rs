@@ -4,66 +4,34 @@
 //! change it. From there it goes the way of any run's output: collector, Cedar, caller or quarantine.
 
 use std::io;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use bytes::Bytes;
-use rustix::io::Errno;
 use stockade_policy::Grant;
+use stockade_protocol::Code;
+use stockade_protocol::files::Watch;
+use stockade_protocol::open::Operation;
 use stockade_protocol::run::{Files, Limit, RunEvent, RunInput, RunRequest, RunResult, Status};
-use stockade_protocol::transfer::Piece;
-use stockade_protocol::{Code, Problem};
+use stockade_protocol::transfer::{Piece, RelativePath};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use super::commands::Child;
-use super::file_builtin::{self, Verb};
+use super::file_call::{Failure, Outcome, feed, spawn, without_dots};
 use super::sandbox::OpenSandbox;
-use crate::files::builtin;
+use crate::files::excluded::Excluded;
+use crate::files::operations::Verb;
 use crate::files::release::OutputRelease;
 use crate::isolation::failed;
-use crate::isolation::{
-    Access, Error, Exit, Limits, OUTPUT, Region, Sandbox, Source, Spec, WORKSPACE,
-};
+use crate::isolation::{Access, Limits, OUTPUT, Region, Sandbox, Source, Spec, WORKSPACE};
 use crate::job::Job;
 use crate::run::outcome;
-
-const LONGEST_PATH: usize = 3840;
-
-/// Why a file operation was not done.
-pub(super) enum Failure {
-    /// With the operation's result.
-    Refused(Box<RunResult>),
-    Sandbox(Error),
-    SandboxEnded,
-}
-
-pub(super) type Outcome<T = RunResult> = Result<T, Failure>;
-
-impl From<Error> for Failure {
-    fn from(error: Error) -> Self {
-        Self::Sandbox(error)
-    }
-}
-
-impl From<RunResult> for Failure {
-    fn from(result: RunResult) -> Self {
-        Self::Refused(Box::new(result))
-    }
-}
 
 /// What a scan looks at.
 enum Subject {
     /// The output folder of a sandbox whose processes are dead.
     Copy(Sandbox),
-    Changes,
-}
-
-/// What comes next of a write whose content is streamed.
-enum Content {
-    More(Bytes),
-    End,
-    CutOff,
+    /// The workspace, but for the paths that these patterns match.
+    Changes(Vec<String>),
 }
 
 impl OpenSandbox {
@@ -88,13 +56,47 @@ impl OpenSandbox {
         }
     }
 
-    /// An operation whose standard output is its answer.
-    pub(super) async fn plain(
+    /// Carries out any operation on files.
+    pub(super) async fn on_files(
         &self,
-        verb: Verb,
-        path: &str,
+        operation: Operation,
+        input: mpsc::Receiver<RunInput>,
         events: &mpsc::Sender<RunEvent>,
     ) -> Outcome {
+        let (verb, path) = match operation {
+            Operation::Write { path, text } => {
+                return self.write(Verb::Write, &path, text, input).await;
+            }
+            Operation::WriteInPlace { path, text } => {
+                return self.write(Verb::WriteInPlace, &path, text, input).await;
+            }
+            Operation::Upload(upload) => return self.upload(&upload, input).await,
+            Operation::Read { path } => return self.read(&path, events).await,
+            Operation::Download { path, exclude } => {
+                return self.download(&path, exclude, events).await;
+            }
+            Operation::Diff => return self.diff(Vec::new(), events).await,
+            Operation::DiffExcept { exclude } => return self.diff(exclude, events).await,
+            Operation::List { path } => (Verb::List, path),
+            Operation::Remove { path } => (Verb::Remove, path),
+            Operation::MakeFolder { path } => (Verb::MakeFolder, path),
+            Operation::Stat { path, no_follow } => (Verb::Stat { follow: !no_follow }, path),
+            Operation::Move { from, to } => (Verb::Move(self.resolve(&to)?), from),
+            Operation::Watch(Watch {
+                path,
+                recursive,
+                timeout,
+            }) => (Verb::Watch { recursive, timeout }, path),
+            _ => {
+                let problem = Code::Internal.problem("this is no operation on files");
+                return Err(self.failure(Status::Error, problem).into());
+            }
+        };
+        self.plain(&verb, &path, events).await
+    }
+
+    /// An operation whose standard output is its answer.
+    async fn plain(&self, verb: &Verb, path: &str, events: &mpsc::Sender<RunEvent>) -> Outcome {
         let child = spawn(&self.run.sandbox, verb, &self.resolve(path)?).await?;
         self.pass_on(
             &child.stdout,
@@ -110,110 +112,99 @@ impl OpenSandbox {
         self.await_end(child, verb, path).await
     }
 
-    pub(super) async fn write(
+    async fn read(&self, path: &str, events: &mpsc::Sender<RunEvent>) -> Outcome {
+        let place = Path::new(OUTPUT).join(name_outside(&self.resolve(path)?));
+        let _turn = self.scans.acquire().await;
+        let copy = self.copy_out(path, Verb::Read, Verb::Copy, &place).await?;
+        self.release(Subject::Copy(copy), as_stdout, events).await
+    }
+
+    async fn download(
         &self,
         path: &str,
-        text: Option<String>,
-        mut input: mpsc::Receiver<RunInput>,
+        exclude: Vec<String>,
+        events: &mpsc::Sender<RunEvent>,
     ) -> Outcome {
-        let target = self.resolve(path)?;
-        let (first, is_streamed) = match text {
-            Some(text) => (Bytes::from(text), false),
-            None => match next_content(&mut input).await {
-                Content::More(bytes) => (bytes, true),
-                Content::End => (Bytes::new(), false),
-                Content::CutOff => {
-                    let message =
-                        format!("cannot write {path:?}: its content was cut off or is missing");
-                    let hint = "A write needs `text`, unless its content is streamed.";
-                    return Err(self
-                        .refuse(Code::Invalid.problem(message).hint(hint))
-                        .into());
-                }
-            },
+        let name = name_outside(&self.resolve(path)?);
+        let pack = Verb::Pack {
+            name: name.clone(),
+            exclude: self.checked(exclude)?,
         };
-        let child = spawn(&self.run.sandbox, Verb::Write, &target).await?;
-        let send = async {
-            add(&child, &first).await?;
-            if is_streamed {
-                loop {
-                    match next_content(&mut input).await {
-                        Content::More(bytes) => add(&child, &bytes).await?,
-                        Content::End => break,
-                        Content::CutOff => return Ok(false),
-                    }
-                }
-            }
-            complete(&child).await.map(|()| true)
+        let _turn = self.scans.acquire().await;
+        let copy = self.copy_out(path, pack, Verb::UnpackCopy, Path::new(OUTPUT));
+        let as_output = |piece: Piece| {
+            piece
+                .moved(|path| beneath(path, &name))
+                .map(RunEvent::Output)
         };
-        match send.await {
-            Ok(false) => {
-                let message = format!("cannot write {path:?}: its content was cut off");
-                Err(self.refuse(Code::Invalid.problem(message)).into())
-            }
-            // A built-in that has stopped reading says why as it exits.
-            Ok(true) | Err(_) => self.await_end(child, Verb::Write, path).await,
+        self.release(Subject::Copy(copy.await?), as_output, events)
+            .await
+    }
+
+    async fn diff(&self, exclude: Vec<String>, events: &mpsc::Sender<RunEvent>) -> Outcome {
+        let subject = Subject::Changes(self.checked(exclude)?);
+        let _turn = self.scans.acquire().await;
+        self.release(subject, as_stdout, events).await
+    }
+
+    fn checked(&self, exclude: Vec<String>) -> Outcome<Vec<String>> {
+        match Excluded::new(&exclude) {
+            Ok(_) => Ok(exclude),
+            Err(error) => Err(self.refuse(Code::Invalid.problem(error)).into()),
         }
     }
 
-    pub(super) async fn read(&self, path: &str, events: &mpsc::Sender<RunEvent>) -> Outcome {
-        let source = self.resolve(path)?;
-        let _turn = self.scans.acquire().await;
+    /// Pipes what `from` prints of `path` to `to`, which writes it at `place` in an empty sandbox.
+    /// Returns that sandbox, with its processes dead.
+    async fn copy_out(&self, path: &str, from: Verb, to: Verb, place: &Path) -> Outcome<Sandbox> {
         let room = self.allowance.left();
         let staging = self.isolation.create(staging(room)).await?;
-        let reader = spawn(&self.run.sandbox, Verb::Read, &source).await?;
-        let writer = spawn(
-            &staging,
-            Verb::Copy,
-            &Path::new(OUTPUT).join(name_outside(&source)),
-        )
-        .await?;
+        let reader = spawn(&self.run.sandbox, &from, &self.resolve(path)?).await?;
+        let writer = spawn(&staging, &to, place).await?;
         let (mut bytes, never) = (0, CancellationToken::new());
         while let Some(chunk) = reader.stdout.read(&never).await.map_err(failed)? {
             bytes += chunk.len() as u64;
             if bytes > room {
                 return Err(self.over_limit(self.success(self.run.job.id)).into());
             }
-            if add(&writer, &chunk).await.is_err() {
-                break;
+            if feed(&writer, &chunk).await.is_err() {
+                self.await_end(writer, &to, path).await?;
+                return Err(failed(io::ErrorKind::BrokenPipe.into()).into());
             }
         }
-        self.await_end(reader, Verb::Read, path).await?;
-        drop(complete(&writer).await);
-        self.await_end(writer, Verb::Copy, path).await?;
+        self.await_end(reader, &from, path).await?;
+        self.await_end(writer, &to, path).await?;
         staging.kill();
         staging.report().await?;
-        self.release(Subject::Copy(staging), events).await
+        Ok(staging)
     }
 
-    pub(super) async fn diff(&self, events: &mpsc::Sender<RunEvent>) -> Outcome {
-        let _turn = self.scans.acquire().await;
-        self.release(Subject::Changes, events).await
-    }
-
-    /// Scans, and gives what policy releases to the caller as standard output.
-    async fn release(&self, subject: Subject, events: &mpsc::Sender<RunEvent>) -> Outcome {
-        let (job, grant) = self.for_release(matches!(subject, Subject::Changes))?;
+    /// Scans, and gives the caller the event that `wrap` makes of each piece that policy releases.
+    async fn release(
+        &self,
+        subject: Subject,
+        wrap: impl Fn(Piece) -> Option<RunEvent>,
+        events: &mpsc::Sender<RunEvent>,
+    ) -> Outcome {
+        let (job, grant) = self.for_release(matches!(subject, Subject::Changes(_)))?;
         let (pieces, mut unsent) = mpsc::channel(4);
         let scan = async {
             let pieces = pieces;
-            let quarantine = self.quarantine.as_ref();
+            let (quarantine, room) = (self.quarantine.as_ref(), self.allowance.left());
             let mut release = OutputRelease::new(&job, &grant, &self.secrets, &pieces, quarantine);
             let outcome = match subject {
-                Subject::Copy(staging) => release.run(staging, self.allowance.left()).await,
-                Subject::Changes => {
-                    release
-                        .run_beside(&self.run.sandbox, self.allowance.left())
-                        .await
+                Subject::Copy(staging) => release.run(staging, room).await,
+                Subject::Changes(exclude) => {
+                    release.run_beside(&self.run.sandbox, room, exclude).await
                 }
             };
             (outcome, release.finish())
         };
         let deliver = async {
-            while let Some(event) = unsent.recv().await {
-                if let Some(content) = content(event) {
-                    self.allowance.take(content.len() as u64);
-                    drop(events.send(RunEvent::Stdout(content)).await);
+            while let Some(RunEvent::Output(piece) | RunEvent::Patch(piece)) = unsent.recv().await {
+                self.allowance.take(piece.content_bytes());
+                if let Some(event) = wrap(piece) {
+                    drop(events.send(event).await);
                 }
             }
         };
@@ -279,86 +270,19 @@ impl OpenSandbox {
         }
         .because(problem)
     }
-
-    async fn await_end(&self, mut child: Child, verb: Verb, path: &str) -> Outcome {
-        child.stdin = None;
-        drop(child.stdout);
-        let result = self.success(self.run.job.id);
-        let errno = match child.process.exit().await? {
-            Exit::Code(0) => return Ok(result),
-            Exit::Code(errno) => errno,
-            Exit::SandboxEnded if verb != Verb::Copy => return Err(Failure::SandboxEnded),
-            _ => Errno::INTR.raw_os_error(),
-        };
-        let context = format!("cannot {} {path:?}", verb.as_str());
-        let result = RunResult {
-            exit_code: Some(errno),
-            ..result
-        };
-        Err(result
-            .because(outcome::in_context(&context, explain(errno)))
-            .into())
-    }
-
-    fn resolve(&self, path: &str) -> Outcome<PathBuf> {
-        let (job, cwd) = (&self.run.job, self.run.job.request.cwd.as_deref());
-        let start = match (cwd, &job.rootfs) {
-            (None, Some(rootfs)) if job.kept_paths.is_empty() => {
-                rootfs.working_folder(&self.run.grant)
-            }
-            _ => None,
-        };
-        let start = start.unwrap_or_else(|| Path::new(WORKSPACE).join(cwd.unwrap_or_default()));
-        let whole = start.join(path);
-        if path.is_empty() || path.contains('\0') || whole.as_os_str().len() > LONGEST_PATH {
-            let message = format!("a path has 1 to {LONGEST_PATH} bytes, and no NUL");
-            return Err(self.refuse(Code::Invalid.problem(message)).into());
-        }
-        Ok(whole)
-    }
 }
 
-async fn spawn(sandbox: &Sandbox, verb: Verb, path: &Path) -> Result<Child, Error> {
-    let args = vec![verb.as_str().to_owned(), path.display().to_string()];
-    Child::spawn(sandbox, builtin(file_builtin::NAME, args)).await
-}
-
-async fn next_content(input: &mut mpsc::Receiver<RunInput>) -> Content {
-    loop {
-        return match input.recv().await {
-            Some(RunInput::Stdin(bytes)) if bytes.is_empty() => continue,
-            Some(RunInput::Stdin(bytes)) => Content::More(bytes),
-            Some(RunInput::StdinClosed) => Content::End,
-            _ => Content::CutOff,
-        };
-    }
-}
-
-/// Gives more content to a built-in that writes.
-async fn add(writer: &Child, content: &[u8]) -> io::Result<()> {
-    if content.is_empty() {
-        Ok(())
-    } else {
-        send_chunk(writer, content).await
-    }
-}
-
-async fn complete(writer: &Child) -> io::Result<()> {
-    send_chunk(writer, &[]).await
-}
-
-async fn send_chunk(writer: &Child, chunk: &[u8]) -> io::Result<()> {
-    let stdin = writer.stdin.as_ref().ok_or(io::ErrorKind::BrokenPipe)?;
-    stdin.write_all(&(chunk.len() as u64).to_be_bytes()).await?;
-    stdin.write_all(chunk).await
-}
-
-fn content(event: RunEvent) -> Option<Bytes> {
-    match event {
-        RunEvent::Output(Piece::File { data, .. } | Piece::More(data))
-        | RunEvent::Patch(Piece::More(data)) => Some(data),
+fn as_stdout(piece: Piece) -> Option<RunEvent> {
+    match piece {
+        Piece::File { data, .. } | Piece::More(data) => Some(RunEvent::Stdout(data)),
         _ => None,
     }
+}
+
+/// The path that the caller of a download of `name` gets for one of its files.
+fn beneath(path: &RelativePath, name: &Path) -> Option<RelativePath> {
+    let rest = path.as_path().strip_prefix(name).ok()?.as_os_str();
+    RelativePath::join(None, if rest.is_empty() { path.name() } else { rest }).ok()
 }
 
 /// A sandbox with nothing in it but room for one file of up to `bytes`.
@@ -391,41 +315,11 @@ fn staging(bytes: u64) -> Spec {
 /// The name by which the scanner and policy know a file: its path beneath `/output` or
 /// `/workspace`, as in a run, and otherwise beneath `/`.
 fn name_outside(path: &Path) -> PathBuf {
-    let mut plain = PathBuf::from("/");
-    for component in path.components() {
-        match component {
-            Component::ParentDir => drop(plain.pop()),
-            other => plain.push(other),
-        }
-    }
+    let plain = without_dots(path);
     let beneath = [OUTPUT, WORKSPACE, "/"]
         .into_iter()
         .find_map(|top| plain.strip_prefix(top).ok());
     beneath.map(Path::to_owned).unwrap_or_default()
-}
-
-/// What the built-in's exit code means.
-fn explain(errno: i32) -> Problem {
-    match Errno::from_raw_os_error(errno) {
-        Errno::INVAL => Code::Invalid.problem("it is not a regular file"),
-        Errno::TOOBIG => {
-            let message = format!("it has more than {} entries", file_builtin::MOST_ENTRIES);
-            Code::TooLarge
-                .problem(message)
-                .hint("List it with a command.")
-        }
-        Errno::NOSPC => Code::Limit.problem("the sandbox has reached its disk limit"),
-        errno @ (Errno::ACCESS | Errno::ROFS) => Code::Denied
-            .problem(errno)
-            .hint("File operations have only the task's own rights."),
-        errno @ Errno::PERM => Code::Denied.problem(errno),
-        errno @ Errno::NOENT => Code::NotFound.problem(errno),
-        errno
-        @ (Errno::ISDIR | Errno::NOTDIR | Errno::NAMETOOLONG | Errno::LOOP | Errno::EXIST) => {
-            Code::Invalid.problem(errno)
-        }
-        errno => Code::Unavailable.problem(errno),
-    }
 }
 
 #[cfg(test)]

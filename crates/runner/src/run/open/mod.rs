@@ -4,7 +4,8 @@
 //! that sandbox's inbox. `serve` takes it from there, and hands it to `commands`, `files` or `snapshot`.
 
 mod commands;
-pub(super) mod file_builtin;
+mod file_call;
+mod file_input;
 mod files;
 mod history;
 mod registry;

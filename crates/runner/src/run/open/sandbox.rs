@@ -10,7 +10,7 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use super::history::History;
-use crate::files::Quarantine;
+use crate::files::{Quarantine, baseline};
 use crate::images::Images;
 use crate::isolation::Isolation;
 use crate::run::outflow::Allowance;
@@ -28,6 +28,8 @@ pub(crate) struct OpenSandbox {
     pub(super) saving: Saving,
     pub(super) secrets: Secrets,
     pub(super) allowance: Allowance,
+    /// What is left for the copies that make uploads part of the baseline of `diff`.
+    pub(super) baseline_room: Allowance,
     pub(super) history: Mutex<History>,
     /// A scan has memory of its own, so a sandbox gets one at a time.
     pub(super) scans: Semaphore,
@@ -64,6 +66,7 @@ impl OpenSandbox {
             saving,
             secrets: transfer::held_secrets(&run.job),
             allowance: Allowance::new(run.grant.limits.output_bytes),
+            baseline_room: Allowance::new(baseline::room(&run.grant)),
             history: Mutex::default(),
             scans: Semaphore::new(1),
             end: OnceLock::new(),

@@ -10,7 +10,6 @@ use stockade_protocol::open::Operation;
 use stockade_protocol::run::{RunEvent, RunInput, RunResult, Status};
 use tokio::sync::mpsc;
 
-use super::file_builtin::Verb;
 use super::registry::{Inbox, Request};
 use super::sandbox::{End, OpenSandbox};
 use crate::isolation::{Error, Exit};
@@ -94,7 +93,7 @@ impl OpenSandbox {
             caller,
         } = request;
         // Input that nobody reads would hold up its stream, and hide that the caller has gone.
-        if !matches!(operation, Operation::Write { text: None, .. }) {
+        if !operation.has_content() {
             input.close();
         }
         let observer = &self.run.job.observer;
@@ -109,20 +108,11 @@ impl OpenSandbox {
             _ if is_full => Some(self.busy()),
             Operation::Exec(exec) => return self.exec(exec, caller).await,
             Operation::Wait { command } => self.wait(command, events).await,
-            Operation::Write { path, text } => {
-                self.conclude(self.write(&path, text, input), events).await
-            }
-            Operation::Read { path } => self.conclude(self.read(&path, events), events).await,
-            Operation::List { path } => {
-                self.conclude(self.plain(Verb::List, &path, events), events)
-                    .await
-            }
-            Operation::Remove { path } => {
-                self.conclude(self.plain(Verb::Remove, &path, events), events)
-                    .await
-            }
-            Operation::Diff => self.conclude(self.diff(events), events).await,
             Operation::Snapshot(_) => self.conclude(self.snapshot(terms), events).await,
+            on_files => {
+                let work = Box::pin(self.on_files(on_files, input, events));
+                self.conclude(work, events).await
+            }
         };
         if let Some(result) = &result {
             observer.operated(result);

@@ -8,7 +8,7 @@ use stockade_protocol::run::{RunResult, Snapshot, Status};
 use stockade_protocol::snapshot::{Record, Terms};
 use stockade_protocol::{Code, Problem};
 
-use super::files::{Failure, Outcome};
+use super::file_call::{Failure, Outcome};
 use super::sandbox::{OpenSandbox, Saving};
 use crate::images::unpacker::Unpacker;
 use crate::run::outcome;
