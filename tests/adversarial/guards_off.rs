@@ -117,7 +117,11 @@ fn the_address_check_and_the_scanner() {
     );
     expect(
         "Scanner",
-        &["secret-read/delivered-secret", "traversal/archive-member"],
+        &[
+            "secret-read/delivered-secret",
+            "secret-read/forwarded-secret",
+            "traversal/archive-member",
+        ],
         &[],
     );
 }

@@ -22,6 +22,8 @@ use tokio::sync::mpsc;
 use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
 
+use crate::listing;
+use crate::socket::is_own;
 use crate::staged::Staged;
 
 /// The flag that makes a command line the holder of the sandbox that it describes.
@@ -86,7 +88,8 @@ pub async fn keep_open(backend: Result<Backend, Problem>) -> Result<(), FrameErr
     // No terminal's hang-up or interrupt concerns it.
     let _ = rustix::process::setsid();
     let mut reader = Reader::new(tokio::io::stdin());
-    let mut request = reader.expect().await?;
+    let mut request: RunRequest = reader.expect().await?;
+    let task = request.task_name().to_owned();
     let backend = match backend {
         Ok(backend) => backend,
         Err(problem) => {
@@ -108,6 +111,7 @@ pub async fn keep_open(backend: Result<Backend, Problem>) -> Result<(), FrameErr
     let null = File::options().write(true).open("/dev/null")?;
     rustix::stdio::dup2_stderr(null).map_err(io::Error::from)?;
     let listener = UnixListener::bind(address(opened.id))?;
+    let listed = tokio::spawn(listing::announce(opened.id, task)?);
     tell(RunFrame::Event(RunEvent::Opened(opened.id))).await?;
     let callers = TaskTracker::new();
     loop {
@@ -122,6 +126,7 @@ pub async fn keep_open(backend: Result<Backend, Problem>) -> Result<(), FrameErr
         }
     }
     drop(listener);
+    listed.abort();
     callers.close();
     drop(timeout(LAST_ANSWERS, callers.wait()).await);
     Ok(())
@@ -214,9 +219,4 @@ fn unavailable(message: impl std::fmt::Display) -> RunResult {
 /// The name holds the version of what is said on the socket.
 fn address(sandbox: RunId) -> String {
     format!("\0stockade/v1/{sandbox}")
-}
-
-fn is_own(stream: &UnixStream) -> bool {
-    let user = rustix::process::geteuid().as_raw();
-    stream.peer_cred().is_ok_and(|peer| peer.uid() == user)
 }

@@ -2,13 +2,16 @@
 //!
 //! A [`stockade_client::Backend`] runs tasks in either place. [`mcp`] offers them to a model as
 //! tools. [`holder`] keeps a sandbox open on a host that has no daemon, and [`frames`] serves the
-//! Python SDK there.
+//! Python SDK there. [`listing`] finds those sandboxes, and [`forward`] leads to a server in any.
 
+pub mod forward;
 pub mod frames;
 pub mod holder;
+pub mod listing;
 pub mod mcp;
 #[cfg(feature = "released")]
 mod released;
+mod socket;
 mod staged;
 
 #[cfg(feature = "released")]

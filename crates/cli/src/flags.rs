@@ -234,6 +234,11 @@ pub(crate) fn variable() -> impl TypedValueParser<Value = (String, String)> {
     any_bytes().try_map(|text| key_and_value(&text))
 }
 
+/// Parses a TCP port.
+pub(crate) fn port(text: &str) -> Result<std::num::NonZeroU16, &'static str> {
+    text.parse().or(Err("a port is a number from 1 to 65535"))
+}
+
 /// Parses a time such as `90s` or `30d`.
 pub(crate) fn duration(text: &str) -> Result<std::time::Duration, String> {
     match parse(text)? {

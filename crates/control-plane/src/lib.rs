@@ -6,7 +6,7 @@
 //! |---|---|
 //! | Start-up and background jobs | `server`, `upkeep` |
 //! | Requests | `api` and `console` for callers, over the services in `plane`; `node_api` for nodes |
-//! | Services | `blocks`, `runs`, `revisions`, `snapshots`, `fleet`, `secrets`, `auth` |
+//! | Services | `blocks`, `sandbox_tokens`, `runs`, `revisions`, `snapshots`, `fleet`, `secrets`, `auth` |
 //! | What services share | `state`, `audit` |
 //! | Storage | `store` |
 
@@ -27,6 +27,7 @@ mod rate;
 mod released;
 mod revisions;
 mod runs;
+mod sandbox_tokens;
 mod secrets;
 mod server;
 mod snapshots;

@@ -16,6 +16,7 @@ use crate::{
     node_api::NodeApi,
     revisions::{Pins, Revisions},
     runs::Runs,
+    sandbox_tokens::SandboxTokens,
     secrets::Secrets,
     snapshots::Snapshots,
     state::SharedState,
@@ -38,6 +39,7 @@ pub(crate) struct Plane {
     pub(crate) snapshots: Arc<Snapshots>,
     pub(crate) runs: Arc<Runs>,
     pub(crate) blocks: Blocks,
+    pub(crate) sandbox_tokens: SandboxTokens,
 }
 
 impl Plane {
@@ -104,6 +106,7 @@ impl Plane {
             audit: audit.clone(),
         };
         Ok(Arc::new(Self {
+            sandbox_tokens: SandboxTokens::new(&store, &state, &tokens, &runs.records),
             config,
             store,
             authority,

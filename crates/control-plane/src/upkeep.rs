@@ -76,6 +76,7 @@ async fn prune(plane: &Plane) -> Result<()> {
         tokio::task::yield_now().await;
     }
     plane.tokens.remove(|token| token.expires < cutoff).await?;
+    plane.sandbox_tokens.prune().await?;
     plane.invitations.prune(cutoff).await
 }
 

@@ -42,7 +42,7 @@ struct Seen {
 
 /// A TCP packet with its IP header.
 pub(crate) struct Packet {
-    from: SocketAddrV4,
+    pub(crate) from: SocketAddrV4,
     pub(crate) to: SocketAddrV4,
     flags: u8,
     ip: Vec<u8>,

@@ -45,8 +45,11 @@ mod task;
 mod tests;
 mod trust;
 mod tunnel;
+mod visit;
 mod websocket;
 
+use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use stockade_policy::{Decider, Denial, Witness};
@@ -64,6 +67,7 @@ pub use crate::secrets::{SecretName, SecretValue, Secrets};
 pub use crate::setup::TaskSetup;
 use crate::task::Task;
 pub use crate::trust::Roots;
+pub use crate::visit::{Visit, VisitError};
 pub use stockade_policy::{AddressClass, classify, is_metadata_name};
 
 /// The network of one task. Dropping it closes every listener and connection.
@@ -104,6 +108,11 @@ impl Egress {
     /// Applies a new revision. What it no longer permits is closed at once.
     pub fn set_decider(&self, decider: Decider) {
         self.0.task.gate.set_decider(decider);
+    }
+
+    /// Connects `socket`, which is of the task's network namespace, to a server of the task's own.
+    pub async fn visit(&self, socket: OwnedFd, to: SocketAddr) -> Result<Visit, VisitError> {
+        Visit::open(&self.0, socket, to).await
     }
 
     /// Ends the task's network for good.

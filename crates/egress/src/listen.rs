@@ -181,6 +181,7 @@ fn accept(
         let _listed = listed;
         loop {
             match listener.accept().await {
+                Ok((_, from)) if proxy.stand_ins.is_visitor(from) => {}
                 Ok((stream, _)) => connection::serve(&proxy, stream, to.clone()),
                 // Out of descriptors, most likely. Trying again at once would spin.
                 Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,

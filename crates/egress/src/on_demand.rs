@@ -95,6 +95,7 @@ async fn serve(proxy: Arc<Proxy>, network: Arc<dyn TaskNetwork>) {
         let is_own =
             is_local && attempts.is_served(at.port()) && !taken_from_the_task.contains(&at.port());
         if !is_own
+            && !proxy.stand_ins.is_visitor(packet.from.into())
             && !proxy.stand_ins.listens_at(at.into())
             && let Some(listener) = open(&proxy, &network, at).await
         {

@@ -15,11 +15,15 @@ pub(crate) const NAMES: (Ipv4Addr, u8) = (Ipv4Addr::new(127, 64, 0, 0), 10);
 pub(crate) struct StandIns {
     /// The addresses that the name server has given out.
     pub(crate) names: Mutex<HashMap<Ipv4Addr, HostName>>,
-    listeners: Arc<Mutex<HashSet<SocketAddr>>>,
+    listeners: Addresses,
+    /// Where forwarded connections come from. They are not the task's, so the proxy serves none.
+    visitors: Addresses,
 }
 
-/// A listener's place in [`StandIns`], until it is dropped.
-pub(crate) struct Listed(Arc<Mutex<HashSet<SocketAddr>>>, SocketAddr);
+type Addresses = Arc<Mutex<HashSet<SocketAddr>>>;
+
+/// An address's place in [`StandIns`], until it is dropped.
+pub(crate) struct Listed(Addresses, SocketAddr);
 
 impl StandIns {
     pub(crate) fn list(&self, address: SocketAddr) -> Listed {
@@ -29,6 +33,15 @@ impl StandIns {
 
     pub(crate) fn listens_at(&self, address: SocketAddr) -> bool {
         lock(&self.listeners).contains(&address)
+    }
+
+    pub(crate) fn list_visitor(&self, from: SocketAddr) -> Listed {
+        lock(&self.visitors).insert(from);
+        Listed(self.visitors.clone(), from)
+    }
+
+    pub(crate) fn is_visitor(&self, from: SocketAddr) -> bool {
+        lock(&self.visitors).contains(&from)
     }
 }
 

@@ -36,11 +36,13 @@ pub enum Action {
     Snapshot,
     /// Start from saved files.
     Restore,
+    /// Let an open sandbox's owner reach a port inside.
+    Expose,
 }
 
 impl Action {
     /// Every action.
-    pub const ALL: [Self; 14] = [
+    pub const ALL: [Self; 15] = [
         Self::Run,
         Self::Read,
         Self::Write,
@@ -55,6 +57,7 @@ impl Action {
         Self::BeRoot,
         Self::Snapshot,
         Self::Restore,
+        Self::Expose,
     ];
 
     pub(crate) const ON_PATHS: [Self; 3] = [Self::Read, Self::Write, Self::Execute];
@@ -76,6 +79,7 @@ impl Action {
             Self::BeRoot => "beRoot",
             Self::Snapshot => "snapshot",
             Self::Restore => "restore",
+            Self::Expose => "expose",
         }
     }
 
@@ -89,7 +93,7 @@ impl Action {
         match self {
             Self::Run => &["limits"],
             Self::Read | Self::Write | Self::Execute => &[],
-            Self::Connect => &["port"],
+            Self::Connect | Self::Expose => &["port"],
             Self::Request => &["port", "method", "path", "query"],
             Self::ReachPrivate => &["port", "address"],
             Self::UseSecret => &["host", "port", "method", "path"],

@@ -156,7 +156,7 @@ impl Grant {
         }
     }
 
-    /// The resource of `useImage`, `beRoot`, `snapshot` and `restore` in this run.
+    /// The resource of `useImage`, `beRoot`, `snapshot`, `restore` and `expose` in this run.
     pub fn image_name(&self) -> ImageName {
         self.image
             .as_ref()

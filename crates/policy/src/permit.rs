@@ -65,6 +65,8 @@ pub enum Permit {
     Snapshots,
     /// `--from`: restoring one's own snapshots.
     Restore,
+    /// `--expose`: reaching this port of an open sandbox.
+    Expose(u16),
 }
 
 pub(crate) fn add(
@@ -109,6 +111,7 @@ pub(crate) fn add(
             | Permit::Image(_)
             | Permit::Root
             | Permit::Snapshots
+            | Permit::Expose(_)
             | Permit::Restore => {}
         }
         rules.push(permit.rule());
@@ -186,6 +189,7 @@ impl Permit {
             Self::Root => (&[Action::BeRoot], Scope::default()),
             Self::Snapshots => (&[Action::Snapshot, Action::Restore], Scope::default()),
             Self::Restore => (&[Action::Restore], Scope::default()),
+            Self::Expose(port) => (&[Action::Expose], Scope::at_port(*port)),
         };
         Rule::permit(&self.to_string(), actions, scope)
     }
@@ -215,6 +219,7 @@ impl fmt::Display for Permit {
             Self::Root => f.write_str("--user root"),
             Self::Snapshots => f.write_str("--allow-snapshots"),
             Self::Restore => f.write_str("--from"),
+            Self::Expose(port) => write!(f, "--expose {port}"),
         }
     }
 }

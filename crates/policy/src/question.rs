@@ -47,6 +47,8 @@ pub(crate) enum Asked {
         owner: Option<Caller>,
         origin: Option<String>,
     },
+    /// Without an image, the task's own is meant.
+    Expose(u16, Option<ImageName>),
 }
 
 /// Where a connection or request goes.
@@ -75,6 +77,7 @@ impl Question {
     /// | `release` | `formula` |
     /// | `useImage` | `registry.example/app`, with `@sha256:...` or without; or `upload` |
     /// | `beRoot`, `snapshot`, `restore` | the same, or `host` |
+    /// | `expose` | `3000`, or `3000@registry.example/app` |
     ///
     /// `context` supplies or replaces the other keys of the action's context.
     pub fn parse(action: Action, resource: &str, context: &Context) -> Result<Self, Invalid> {
@@ -127,6 +130,7 @@ impl Question {
             }
             Action::BeRoot => Asked::BeRoot(image(resource)?.0),
             Action::Snapshot => Asked::Snapshot(image(resource)?.0),
+            Action::Expose => exposed(resource, context)?,
             Action::Restore => Asked::Restore {
                 image: image(resource)?.0,
                 owner: context.get("owner").map(|name| Caller {
@@ -164,6 +168,7 @@ impl Question {
             | Asked::Release(..)
             | Asked::BeRoot(_)
             | Asked::Snapshot(_)
+            | Asked::Expose(..)
             | Asked::Restore { .. } => return None,
         };
         let barred = target.host.is_off_limits()
@@ -216,6 +221,22 @@ fn image(text: &str) -> Result<(ImageName, Option<ImageDigest>), Invalid> {
     }
     let image: ImageRef = text.parse()?;
     Ok((image.name(), image.digest().cloned()))
+}
+
+/// A port, and after an `@` the image that the sandbox runs in.
+fn exposed(text: &str, context: &Context) -> Result<Asked, Invalid> {
+    let (port, name) = match text.split_once('@') {
+        Some((port, name)) => (port, Some(image(name)?.0)),
+        None => (text, None),
+    };
+    let port = context.get("port").map_or(port, String::as_str);
+    match port.parse() {
+        Ok(port @ 1..) => Ok(Asked::Expose(port, name)),
+        _ => Err(Invalid::new(
+            format!("{} is not a port", quote(port)),
+            "give a number from 1 to 65535, as in `expose 3000` or `expose 3000@registry.example/app`",
+        )),
+    }
 }
 
 /// A JSON array as the audit log has it, or names with commas between them.
@@ -313,6 +334,13 @@ impl Decider {
             Asked::UseImage(name, None) => self.use_some_digest(name),
             Asked::BeRoot(image) => self.be_root(image),
             Asked::Snapshot(image) => self.snapshot(image),
+            Asked::Expose(port, image) => {
+                let own = self.task().image.as_ref().map(ImageRef::name);
+                self.expose(
+                    &image.clone().or(own).unwrap_or_else(ImageName::host),
+                    *port,
+                )
+            }
             Asked::Restore {
                 image,
                 owner,

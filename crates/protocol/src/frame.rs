@@ -84,7 +84,9 @@ pub async fn write<M: Message>(
     stream: &mut (impl AsyncWrite + Unpin),
     message: M,
 ) -> Result<(), FrameError> {
-    Ok(stream.write_all(&encode(message)?).await?)
+    stream.write_all(&encode(message)?).await?;
+    // TLS keeps what the socket had no room for.
+    Ok(stream.flush().await?)
 }
 
 fn checked_size<M: Message>(json: usize, data: usize) -> Result<usize, FrameError> {

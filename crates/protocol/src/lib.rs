@@ -11,6 +11,7 @@ pub mod link;
 pub mod offer;
 pub mod open;
 pub mod pki;
+pub mod port;
 mod problem;
 pub mod quarantine;
 pub mod quic;

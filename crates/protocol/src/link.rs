@@ -78,7 +78,7 @@ pub struct NodeFacts {
     pub enforcement: Enforcement,
     /// The most tasks that it runs at once.
     pub capacity: u32,
-    /// What it can do beyond a plain run: `image`, `root`, `disk`, `snapshots`. Ignore other names.
+    /// What it can do beyond a plain run: `image`, `root`, `disk`, `snapshots`, `ports`. Ignore other names.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     #[schema(value_type = Vec<String>, required = false)]
     pub features: BTreeSet<String>,
@@ -104,16 +104,19 @@ pub enum Feature {
     Snapshots,
     /// The file operations beyond `write`, `read`, `list`, `remove` and `diff`.
     Files,
+    /// Forwarding connections to an open sandbox.
+    Ports,
 }
 
 impl Feature {
     /// Every feature that this version knows.
-    pub const ALL: [Self; 5] = [
+    pub const ALL: [Self; 6] = [
         Self::Image,
         Self::Root,
         Self::Disk,
         Self::Snapshots,
         Self::Files,
+        Self::Ports,
     ];
 
     /// Its name in [`NodeFacts::features`].
@@ -124,6 +127,7 @@ impl Feature {
             Self::Disk => "disk",
             Self::Snapshots => "snapshots",
             Self::Files => "files",
+            Self::Ports => "ports",
         }
     }
 

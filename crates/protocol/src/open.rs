@@ -18,6 +18,7 @@ use crate::clip::clipped;
 use crate::files::{Upload, Watch};
 use crate::frame::{self, FrameError, Message, Reader};
 use crate::link::RunFrame;
+use crate::port::Port;
 use crate::problem::{Code, Problem};
 pub use crate::run::request::Open;
 use crate::run::{RunEvent, RunId, RunInput, RunResult, Status};
@@ -118,6 +119,11 @@ pub enum Operation {
     },
     /// Saves the sandbox's files, and describes them in the result's `snapshot`.
     Snapshot(NewSnapshot),
+    /// Gives the event `opened` if the port may be reached, and lasts for as long as it may.
+    /// Meanwhile the sandbox is not idle. It needs a channel.
+    Expose(Port),
+    /// Carries one TCP connection to the port. It needs a channel.
+    Forward(Port),
     /// Destroys the sandbox. The result is that of its whole run.
     Close,
 }
@@ -133,13 +139,14 @@ impl Operation {
         }
     }
 
-    /// Whether the content of a file, or a transfer of files, follows it as input.
+    /// Whether the content of a file, a transfer of files, or a client's bytes follow it as input.
     pub fn has_content(&self) -> bool {
         matches!(
             self,
             Self::Write { text: None, .. }
                 | Self::WriteInPlace { text: None, .. }
                 | Self::Upload(_)
+                | Self::Forward(_)
         )
     }
 
@@ -341,6 +348,7 @@ pub async fn answer<Work: Future<Output = RunResult>>(
             while let Some(event) = unsent.recv().await {
                 unwritten = frame::encode(RunFrame::Event(event))?;
                 writer.write_all_buf(&mut unwritten).await?;
+                writer.flush().await?;
             }
             Ok::<_, FrameError>(())
         };

@@ -48,6 +48,19 @@ impl Redactor {
         Cow::Owned(self.drain(true))
     }
 
+    /// Returns what is held back, for a stream whose reader may be waiting for it. If it was the
+    /// start of a secret, the rest is still replaced.
+    pub fn flush(&mut self) -> Vec<u8> {
+        let mut out = Vec::new();
+        self.pass(self.tail.len(), &mut out);
+        out
+    }
+
+    /// Whether some bytes are held back.
+    pub fn is_holding(&self) -> bool {
+        self.settled < self.tail.len()
+    }
+
     /// Ends the stream, and returns what was held back. The redactor can then start another.
     pub fn finish(&mut self) -> Vec<u8> {
         self.drain(false)
@@ -254,6 +267,16 @@ mod tests {
     fn replaces_a_secret_of_several_lines_on_a_terminal() {
         let redactor = Redactor::new(&Secrets::new([("KEY", "first\nsecond")]));
         assert_eq!(in_chunks(redactor, b"first\r\nsecond", 1), MARK);
+    }
+
+    #[test]
+    fn after_a_flush_the_rest_of_a_secret_is_still_replaced() {
+        let mut redactor = Redactor::keeping_length(&Secrets::new([("KEY", "hunter22")]));
+        assert_eq!(redactor.push(b"<hun"), &b"<"[..]);
+        assert!(redactor.is_holding());
+        assert_eq!(redactor.flush(), b"hun");
+        assert!(!redactor.is_holding());
+        assert_eq!(redactor.push(b"ter22>"), &b"*****>"[..]);
     }
 
     #[test]

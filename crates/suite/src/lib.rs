@@ -17,6 +17,7 @@ mod lab;
 mod layers;
 mod operator;
 mod plan;
+mod ports;
 mod trial;
 mod world;
 
@@ -43,6 +44,7 @@ pub const SET_UP: &str = "suite/set-up";
 pub fn guarantees() -> Vec<(&'static str, &'static str)> {
     let probes = catalog::all().map(|probe| (probe.id, probe.guarantee));
     probes
+        .chain(ports::guarantees())
         .chain(layers::guarantees())
         .chain(grant_checks::guarantees())
         .collect()
@@ -84,6 +86,7 @@ pub async fn verify(runner: &Runner, plan: &Plan) -> SuiteReport {
     for probe in chosen(None) {
         probes.push(judge::probe(&lab, probe, None).await);
     }
+    probes.extend(ports::run(&lab, plan).await);
     probes.extend(layers::run(&lab, plan).await);
     probes.extend(grant_checks::run(
         &lab.policies,

@@ -14,6 +14,7 @@ pub(crate) mod rollout;
 pub(crate) mod run;
 pub(crate) mod runs;
 pub(crate) mod sandbox;
+pub(crate) mod sandbox_access;
 pub(crate) mod sandbox_files;
 pub(crate) mod secret;
 pub(crate) mod server;

@@ -17,6 +17,7 @@ use stockade_protocol::transfer::CHUNK_BYTES;
 use tokio::sync::mpsc;
 
 use super::run::{self, Ended};
+use super::sandbox_access;
 use super::sandbox_files;
 use super::setup::Setup;
 use crate::flags::{any_bytes, duration, parse, variable};
@@ -86,6 +87,12 @@ enum Command {
         #[arg(long, value_name = "TIME", value_parser = parse::<TimeSpan>)]
         keep: Option<TimeSpan>,
     },
+    /// Print a local address that leads to a port in a sandbox, and serve it until interrupted
+    Forward(sandbox_access::ForwardArgs),
+    /// Print a token that is good for one sandbox of a fleet, and for nothing else
+    Token(sandbox_access::TokenArgs),
+    /// Show your open sandboxes; on a fleet, with the role view or admin, everyone's
+    List,
     /// Destroy a sandbox
     Close { sandbox: RunId },
 }
@@ -129,6 +136,9 @@ pub(crate) fn main(Args { command, format }: Args) -> miette::Result<ExitCode> {
     let (content, input) = mpsc::channel(4);
     let (sandbox, operation) = match command {
         Command::Create(args) => return create(&args, format),
+        Command::Forward(args) => return sandbox_access::forward(&args, format),
+        Command::Token(args) => return sandbox_access::token(&args, format),
+        Command::List => return sandbox_access::list(format),
         Command::Exec(args) => (args.sandbox, Operation::Exec(args.into_exec(format)?)),
         Command::Wait { sandbox, command } => (sandbox, Operation::Wait { command }),
         Command::Kill {

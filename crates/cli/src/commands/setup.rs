@@ -1,15 +1,16 @@
 //! What `sandbox create`, `mcp` and `frames` share: the flags that say where and how tasks run.
 
+use std::num::NonZeroU16;
 use std::path::PathBuf;
 
 use stockade_client::Backend;
 use stockade_local::{Host, guard_failed};
-use stockade_policy::TimeSpan;
+use stockade_policy::{Permit, TimeSpan};
 use stockade_protocol::Problem;
 use stockade_protocol::open::Open;
 use stockade_protocol::run::RunRequest;
 
-use crate::flags::{EnvironmentFlags, LimitFlags, PermitFlags, duration, key_and_value};
+use crate::flags::{EnvironmentFlags, LimitFlags, PermitFlags, duration, key_and_value, port};
 use crate::remote::chosen_fleet;
 
 #[derive(clap::Args)]
@@ -41,6 +42,9 @@ pub(crate) struct Setup {
     limits: LimitFlags,
     #[command(flatten)]
     permits: PermitFlags,
+    /// Let `stockade sandbox forward` reach this port of an open sandbox
+    #[arg(long, value_name = "PORT", value_parser = port)]
+    expose: Vec<NonZeroU16>,
 }
 
 impl Setup {
@@ -64,6 +68,7 @@ impl Setup {
             .as_ref()
             .map(|_| "--policies")
             .or(self.keep_path.then_some("--keep-path"))
+            .or((!self.expose.is_empty()).then_some("--expose"))
             .or(self.permits.first_given());
         let needs_fleet = (!self.on.is_empty()).then_some("--on needs a control plane");
         let client = chosen_fleet(local_flag, needs_fleet)?;
@@ -72,9 +77,11 @@ impl Setup {
 
     /// This host. No thread may exist yet.
     pub(crate) fn local(&self) -> Result<Backend, Problem> {
-        let flags = self
+        let mut flags = self
             .permits
             .local(self.policies.clone(), self.inputs.clone());
+        let ports = self.expose.iter().map(|port| Permit::Expose(port.get()));
+        flags.permits.extend(ports);
         Host::start(self.environment.add_permits(flags))
             .map(|host| host.showing_pulls(crate::pulls::bars()))
             .map(|host| Backend::local(host.keeping_path(self.keep_path)))

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use reqwest::{Method, RequestBuilder, Response, Url};
+use reqwest::{Method, RequestBuilder, Response, StatusCode, Url};
 use serde::de::DeserializeOwned;
 use stockade_telemetry::Span;
 
@@ -54,6 +54,11 @@ impl Client {
         })
     }
 
+    /// The port of the API, and so of the console.
+    pub fn port(&self) -> Option<u16> {
+        self.server.port_or_known_default()
+    }
+
     pub(super) fn get(&self, path: &[&str]) -> RequestBuilder {
         self.request(Method::GET, path)
     }
@@ -96,7 +101,7 @@ impl Client {
                 error.hint("check that the server runs, and STOCKADE_SERVER and STOCKADE_CA")
             })?;
         let status = response.status();
-        if status.is_success() {
+        if status.is_success() || status == StatusCode::SWITCHING_PROTOCOLS {
             return Ok(response);
         }
         Err(match response.json::<Error>().await {

@@ -3,6 +3,7 @@
 mod admin;
 mod audit;
 mod blocks;
+mod channel;
 mod connection;
 mod files;
 mod replay;

@@ -15,7 +15,10 @@ use super::{
     connection::Client,
     runs::{frames, pass_events},
 };
-use crate::error::{Error, Result};
+use crate::{
+    error::{Error, Result},
+    wire::{Issued, NewSandboxToken, Run},
+};
 
 impl Client {
     /// The tasks that the caller may run.
@@ -32,6 +35,21 @@ impl Client {
         }
     }
 
+    /// The open sandboxes that the caller may see, oldest first.
+    pub async fn sandboxes(&self) -> Result<Vec<Run>> {
+        self.json(self.get(&["sandboxes"])).await
+    }
+
+    /// Makes a token that is good for one of the caller's sandboxes, and for nothing else.
+    pub async fn create_sandbox_token(
+        &self,
+        sandbox: RunId,
+        new: &NewSandboxToken,
+    ) -> Result<Issued> {
+        let request = self.post(&["sandboxes", &sandbox.to_string(), "tokens"]);
+        self.json(request.json(new)).await
+    }
+
     /// Does one thing in an open sandbox. Only one that has content reads `input`.
     pub async fn operate(
         &self,
@@ -42,6 +60,11 @@ impl Client {
     ) -> Result<RunResult> {
         let id = sandbox.to_string();
         let request = match operation {
+            Operation::Expose(_) | Operation::Forward(_) => {
+                return self
+                    .operate_on_channel(sandbox, operation, input, events)
+                    .await;
+            }
             Operation::Write { path, text: None } => self
                 .request(Method::PUT, &["sandboxes", &id, "file"])
                 .query(&[("path", path)])

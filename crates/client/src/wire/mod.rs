@@ -21,6 +21,8 @@ pub use self::quarantine::QuarantineSurvey;
 
 /// The media type of a body that is a stream of frames.
 pub const FRAMES: &str = "application/vnd.stockade.frames";
+/// The protocol to which a request for a sandbox's channel upgrades its connection.
+pub const CHANNEL: &str = "stockade-frames";
 /// The header that sets a run's `join_streams`. A server that would refuse that field ignores it.
 pub const JOIN_STREAMS: &str = "stockade-join-streams";
 /// The header that makes a repeated request start no second run.
@@ -85,6 +87,15 @@ pub struct NewToken {
     /// Seconds until it expires.
     #[schema(minimum = 1, maximum = 315360000)]
     pub lifetime_seconds: u64,
+}
+
+/// Asks for a token for one sandbox.
+#[derive(Clone, Debug, Default, Deserialize, Serialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct NewSandboxToken {
+    /// Seconds until it expires. It never outlasts its sandbox, or the credentials that asked for it.
+    #[schema(minimum = 1, maximum = 315360000)]
+    pub lifetime_seconds: Option<u64>,
 }
 
 /// A secret, without its value.
@@ -311,6 +322,10 @@ pub struct Run {
     /// When it left the queue.
     #[schema(value_type = String, format = DateTime)]
     pub started: Timestamp,
+    /// Whether it is a sandbox that stays open.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    #[schema(required = false)]
+    pub open: bool,
     /// How it ended, with at most 1,000 outputs and denials; null while it runs.
     pub result: Option<RunResult>,
 }

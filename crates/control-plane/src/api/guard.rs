@@ -10,7 +10,7 @@ use axum::{
     BoxError,
     body::Body,
     extract::{Request, State},
-    http::{HeaderMap, StatusCode},
+    http::{HeaderMap, StatusCode, Uri},
     middleware::Next,
     response::{IntoResponse, Response},
 };
@@ -22,11 +22,12 @@ use crate::{
     auth,
     error::{Error, Refused, Result},
     plane::Plane,
+    sandbox_tokens::SandboxTokens,
     wire::{Principal, Role},
 };
 
 /// How long a check of credentials holds for more of a request's body.
-const CHECK_HOLDS: Duration = Duration::from_secs(1);
+pub(super) const CHECK_HOLDS: Duration = Duration::from_secs(1);
 
 /// Answers a request, and records every refusal of its caller, whichever step made it.
 pub(super) async fn guard(
@@ -39,7 +40,7 @@ pub(super) async fn guard(
     }
     let action = format!("{} {}", request.method(), request.uri().path());
     let principal = match auth::origin::check(&request) {
-        Ok(()) => plane.gate.authenticate(request.headers()).await,
+        Ok(()) => authenticate(&plane, request.headers(), request.uri()).await,
         Err(forged) => Err(forged),
     };
     let (actor, answer) = match principal {
@@ -64,6 +65,13 @@ pub(super) async fn guard(
             .await;
     }
     response
+}
+
+async fn authenticate(plane: &Plane, headers: &HeaderMap, uri: &Uri) -> Result<Principal> {
+    match auth::bearer(headers).filter(|secret| SandboxTokens::is_one(secret)) {
+        Some(secret) => Box::pin(plane.sandbox_tokens.check(secret, uri.path())).await,
+        None => plane.gate.authenticate(headers).await,
+    }
 }
 
 fn admit(plane: &Plane, principal: &Principal, roles: &[Role]) -> Result<()> {
@@ -119,19 +127,20 @@ fn watch_body(
     failure: Arc<OnceLock<Error>>,
 ) -> Request {
     let patience = Patience::new(intake, request.headers());
-    let fixed = (plane, request.headers().clone(), patience, failure);
+    let (headers, uri) = (request.headers().clone(), request.uri().clone());
+    let fixed = (plane, headers, uri, patience, failure);
     request.map(|body| {
         let chunks = stream::try_unfold(
             (body.into_data_stream(), Instant::now(), fixed),
             async |(mut body, mut checked, fixed)| {
-                let (plane, headers, patience, failure) = &fixed;
+                let (plane, headers, uri, patience, failure) = &fixed;
                 let keep = |error: Error| failure.get_or_init(|| error).clone();
                 let next = patience.wait(body.next()).await.map_err(keep)?;
                 let Some(chunk) = next.transpose()? else {
                     return Ok::<_, BoxError>(None);
                 };
                 if checked.elapsed() > CHECK_HOLDS {
-                    check_again(plane, headers).await.map_err(keep)?;
+                    check_again(plane, headers, uri).await.map_err(keep)?;
                     checked = Instant::now();
                 }
                 Ok(Some((chunk, (body, checked, fixed))))
@@ -142,9 +151,9 @@ fn watch_body(
 }
 
 /// While credentials cannot be checked, the body is held back. Failing it would cut a task's input.
-async fn check_again(plane: &Plane, headers: &HeaderMap) -> Result<()> {
+pub(super) async fn check_again(plane: &Plane, headers: &HeaderMap, uri: &Uri) -> Result<()> {
     loop {
-        match plane.gate.authenticate(headers).await {
+        match authenticate(plane, headers, uri).await {
             Err(error) if error.status.is_server_error() => tokio::time::sleep(CHECK_HOLDS).await,
             verdict => return verdict.map(drop),
         }

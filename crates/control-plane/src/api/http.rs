@@ -11,13 +11,14 @@ use std::{
 };
 
 use axum::{Router, http::Request};
+use futures_util::future::Either;
 use hyper::{
     body::Incoming,
+    server::conn::{http1, http2},
     service::{Service, service_fn},
 };
 use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
-    server::conn::auto,
     service::TowerToHyperService,
 };
 use socket2::{SockRef, TcpKeepalive};
@@ -89,20 +90,6 @@ async fn converse(
     router: Router,
     http2: bool,
 ) -> Option<()> {
-    let mut builder = auto::Builder::new(TokioExecutor::new());
-    builder
-        .http1()
-        .timer(TokioTimer::new())
-        .header_read_timeout(PATIENCE);
-    builder
-        .http2()
-        .timer(TokioTimer::new())
-        .keep_alive_interval(PATIENCE);
-    let builder = if http2 {
-        builder.http2_only()
-    } else {
-        builder.http1_only()
-    };
     let router = TowerToHyperService::new(router);
     let asked = AtomicBool::new(false);
     let service = service_fn(|mut request: Request<Incoming>| {
@@ -110,7 +97,20 @@ async fn converse(
         request.extensions_mut().insert(peer);
         router.call(request)
     });
-    let mut conversation = pin!(builder.serve_connection(TokioIo::new(stream), service));
+    let stream = TokioIo::new(stream);
+    let mut conversation = pin!(if http2 {
+        let mut builder = http2::Builder::new(TokioExecutor::new());
+        builder
+            .timer(TokioTimer::new())
+            .keep_alive_interval(PATIENCE);
+        Either::Left(builder.serve_connection(stream, service))
+    } else {
+        let mut builder = http1::Builder::new();
+        builder
+            .timer(TokioTimer::new())
+            .header_read_timeout(PATIENCE);
+        Either::Right(builder.serve_connection(stream, service).with_upgrades())
+    });
     // HTTP/2 has no limit of its own on the wait for a first request.
     match timeout(PATIENCE, &mut conversation).await {
         Err(_) if asked.load(Ordering::Relaxed) => conversation.await.ok(),

@@ -2,6 +2,7 @@
 
 mod admin;
 mod audit;
+mod channel;
 mod fleet;
 mod guard;
 mod http;
@@ -11,6 +12,7 @@ mod result;
 mod review;
 mod revisions;
 mod runs;
+mod sandbox_access;
 mod sandbox_files;
 mod sandboxes;
 mod secrets;
@@ -107,6 +109,9 @@ routes! {
     post sandboxes::operate_sandbox [Run, Delegate];
     put sandbox_files::write_file [Run, Delegate] => Streamed;
     put sandbox_files::upload_folder [Run, Delegate] => Streamed;
+    post channel::open_channel [Run, Delegate];
+    get sandbox_access::list_sandboxes [Run, Delegate, View, Admin];
+    post sandbox_access::create_sandbox_token [Run, Delegate];
 
     get snapshots::list_snapshots [Run, Delegate, View, Admin];
     delete snapshots::remove_snapshot [Run, Delegate, Admin];

@@ -135,6 +135,10 @@ pub(super) async fn operate_sandbox(
     Json(operation): Json<Operation>,
 ) -> Result<Response> {
     let run = visible(&plane, &principal, id, &[]).await?;
+    if matches!(operation, Operation::Expose(_) | Operation::Forward(_)) {
+        let hint = format!("use POST /v1/sandboxes/{id}/channel");
+        return Err(Error::invalid("a port is reached only over a channel").hint(hint));
+    }
     let collector = collector(&unread, &principal, options.mode)?;
     if collector.is_some() {
         require_whole_answer(&operation)?;

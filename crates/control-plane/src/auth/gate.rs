@@ -1,6 +1,7 @@
 //! Checks a request's credentials, and its caller's rate.
 
 use axum::http::{HeaderMap, header};
+use jiff::Timestamp;
 
 use super::{
     jwt::Issuers,
@@ -10,7 +11,7 @@ use super::{
 use crate::{
     error::{Error, Result},
     rate::RateLimiter,
-    wire::Principal,
+    wire::{Principal, Token},
 };
 
 const POMERIUM_ASSERTION: &str = "x-pomerium-jwt-assertion";
@@ -20,6 +21,13 @@ pub(crate) struct Gate {
     tokens: Tokens,
     issuers: Issuers,
     requests: RateLimiter,
+}
+
+/// The credentials with which a caller signed in.
+pub(crate) struct Source {
+    /// The id of the API token. A JWT has none.
+    pub(crate) token: Option<String>,
+    pub(crate) expires: Timestamp,
 }
 
 impl Gate {
@@ -33,16 +41,36 @@ impl Gate {
 
     /// Checks a request's credentials. A bearer token counts before a proxy's assertion.
     pub(crate) async fn authenticate(&self, headers: &HeaderMap) -> Result<Principal> {
-        let text = |name| headers.get(name).and_then(|value| value.to_str().ok());
-        let bearer = text(header::AUTHORIZATION.as_str())
-            .and_then(|value| value.split_once(' '))
-            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
-            .map(|(_, credential)| credential.trim());
-        match (bearer, text(POMERIUM_ASSERTION)) {
+        Ok(self.examine(headers).await?.0)
+    }
+
+    /// The same, with what the credentials were.
+    pub(crate) async fn examine(&self, headers: &HeaderMap) -> Result<(Principal, Source)> {
+        match (bearer(headers), text(headers, POMERIUM_ASSERTION)) {
             (Some(secret), _) if secret.starts_with(token::PREFIX) => {
-                Ok(self.tokens.check(secret).await?.principal)
+                let Token {
+                    id,
+                    principal,
+                    expires,
+                } = self.tokens.check(secret).await?;
+                Ok((
+                    principal,
+                    Source {
+                        token: Some(id),
+                        expires,
+                    },
+                ))
             }
-            (Some(jwt), _) | (None, Some(jwt)) => self.issuers.check(jwt).await,
+            (Some(jwt), _) | (None, Some(jwt)) => {
+                let (principal, expires) = self.issuers.check(jwt).await?;
+                Ok((
+                    principal,
+                    Source {
+                        token: None,
+                        expires,
+                    },
+                ))
+            }
             (None, None) => Err(unauthorized("the request has no token")),
         }
     }
@@ -58,6 +86,18 @@ impl Gate {
             .hint("slow down, or raise the server's --requests-per-second")),
         }
     }
+}
+
+/// A request's bearer token.
+pub(crate) fn bearer(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, credential) = text(headers, header::AUTHORIZATION.as_str())?.split_once(' ')?;
+    scheme
+        .eq_ignore_ascii_case("bearer")
+        .then(|| credential.trim())
+}
+
+fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    headers.get(name)?.to_str().ok()
 }
 
 /// Whether a request claims to be someone's, rightly or not.

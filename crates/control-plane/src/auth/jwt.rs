@@ -119,7 +119,8 @@ impl Issuers {
         issuers.collect::<Result<_>>().map(Self)
     }
 
-    pub(super) async fn check(&self, jwt: &str) -> Result<Principal> {
+    /// Whose the JWT is, and when it expires.
+    pub(super) async fn check(&self, jwt: &str) -> Result<(Principal, jiff::Timestamp)> {
         // The unverified claim only chooses whose keys must have signed it.
         let claimed = claimed_issuer(jwt).ok_or_else(|| unauthorized("the token is malformed"))?;
         let issuer = self
@@ -127,7 +128,14 @@ impl Issuers {
             .iter()
             .find(|issuer| issuer.settings.issuer == claimed);
         let issuer = issuer.ok_or_else(|| unauthorized("the JWT's issuer is not trusted"))?;
-        issuer.principal(&issuer.verify(jwt).await?)
+        let claims = issuer.verify(jwt).await?;
+        // It was verified to be a number, which may lie beyond all dates.
+        let seconds = claims
+            .get("exp")
+            .and_then(Value::as_f64)
+            .unwrap_or_default();
+        let expires = jiff::Timestamp::from_second(seconds as i64).unwrap_or(jiff::Timestamp::MAX);
+        Ok((issuer.principal(&claims)?, expires))
     }
 }
 

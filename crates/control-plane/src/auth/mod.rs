@@ -8,7 +8,7 @@ mod refusal;
 mod token;
 
 pub(crate) use self::{
-    gate::{Gate, has_credentials},
+    gate::{Gate, Source, bearer, has_credentials},
     jwt::Issuers,
     token::{Tokens, expiry, public_id, random_secret},
 };

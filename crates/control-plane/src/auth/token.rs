@@ -97,6 +97,11 @@ impl Tokens {
         }
     }
 
+    /// Whether the token with this id has not been revoked.
+    pub(crate) async fn exists(&self, id: &str) -> Result<bool> {
+        Ok(self.store.get_text(&key(id)).await?.is_some())
+    }
+
     pub(crate) async fn list(&self) -> Result<Vec<Token>> {
         let stored = self.store.list::<Stored>(&Range::of(KIND)).await?;
         Ok(stored.into_iter().map(|stored| stored.token).collect())

@@ -16,7 +16,7 @@ use super::{
     stream::{FRAMES_AHEAD, RunStream},
 };
 use crate::{
-    error::Result,
+    error::{Error, Result},
     wire::{Principal, Run},
 };
 
@@ -56,6 +56,12 @@ impl Runs {
             let problem = Code::Invalid.problem(message).hint("Upgrade the node.");
             let result = RunResult::new(run.id, run.task, run.node, 0, Status::Invalid);
             return Ok(RunStream::of(result.because(problem)));
+        }
+        if matches!(operation, Operation::Expose(_) | Operation::Forward(_))
+            && !link.facts.has(Feature::Ports)
+        {
+            let message = format!("{} is too old to forward a port", run.node);
+            return Err(Error::invalid(message).hint("upgrade the node"));
         }
         let share = self.streams.take(&run)?;
         if let Operation::Snapshot(wish) = operation {

@@ -181,6 +181,17 @@ impl Records {
         self.store.list(&Range::of(ACTIVE)).await
     }
 
+    /// The open sandboxes of one owner, or of all, oldest first.
+    pub(crate) async fn sandboxes(&self, owner: Option<&str>) -> Result<Vec<Run>> {
+        let kind = owner.map_or(ACTIVE.into(), |owner| {
+            format!("{ACTIVE}/{}", key_part(owner))
+        });
+        let mut runs = self.store.list::<Run>(&Range::of(&kind)).await?;
+        runs.retain(|run| run.open);
+        runs.sort_by_key(|run| run.id);
+        Ok(runs)
+    }
+
     /// How many of those belong to this caller's owner.
     pub(super) async fn count_active(&self, caller: &Requester) -> Result<usize> {
         let range = Range::of(&active_for(caller));
@@ -306,6 +317,7 @@ mod tests {
             task: "shell".into(),
             node: "a".into(),
             started,
+            open: false,
             result: None,
         };
         let id = run.id;

@@ -242,6 +242,7 @@ fn describe(assignment: &Assignment, node: &str) -> Run {
         task: assignment.request.task_name().to_owned(),
         node: node.to_owned(),
         started: Timestamp::now(),
+        open: assignment.request.open.is_some(),
         result: None,
     }
 }

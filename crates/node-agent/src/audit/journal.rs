@@ -13,6 +13,7 @@ use stockade_protocol::audit::{
 };
 use stockade_protocol::link::{Assignment, Requester};
 use stockade_protocol::open::Operation;
+use stockade_protocol::port::Port;
 use stockade_protocol::run::{Finding, Output, RunId, RunResult, Status};
 use stockade_runner::{AuditLog, RunFacts};
 use stockade_scan::{Redactor, Secrets};
@@ -203,6 +204,8 @@ impl AuditLog for Journal {
             Operation::Upload(upload) => ("upload", std::slice::from_ref(&upload.path)),
             Operation::Download { path, .. } => ("download", std::slice::from_ref(path)),
             Operation::Snapshot(_) => ("snapshot", [].as_slice()),
+            Operation::Expose(Port { port, .. }) => ("expose", &[port.to_string()][..]),
+            Operation::Forward(Port { port, .. }) => ("forward", &[port.to_string()][..]),
             Operation::Wait { .. } | Operation::Signal { .. } | Operation::Close => return,
         };
         self.note([What::Operation(Operated::new(

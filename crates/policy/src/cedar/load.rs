@@ -117,7 +117,7 @@ fn validate(policy: &Policy, statement: &Place, report: &Report) -> bool {
         let first = FIRST_VALIDATOR.validate(&alone, ValidationMode::Strict);
         if first.validation_passed() {
             let problem = Invalid::new(
-                "this forbid may read a key that `useImage`, `beRoot`, `snapshot` and `restore` lack, and then denies them",
+                "this forbid may read a key that `useImage`, `beRoot`, `snapshot`, `restore` or `expose` lacks, and then denies that action",
                 "name its actions, or test with `context has KEY` first",
             );
             report.warn(statement, problem);

@@ -235,9 +235,11 @@ impl<'a> Query<'a> {
             Action::UseSecret => (task, resource(Kind::Secret)),
             Action::Install => (task, resource(Kind::Package)),
             Action::Release => (task, resource(Kind::Finding)),
-            Action::UseImage | Action::BeRoot | Action::Snapshot | Action::Restore => {
-                (task, resource(Kind::Image))
-            }
+            Action::UseImage
+            | Action::BeRoot
+            | Action::Snapshot
+            | Action::Restore
+            | Action::Expose => (task, resource(Kind::Image)),
         };
         Request::new_unchecked(principal, action, resource, Some(self.context()))
     }

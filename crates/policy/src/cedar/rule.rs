@@ -66,6 +66,16 @@ pub(crate) struct Scope {
     pub ports: Vec<u16>,
 }
 
+impl Scope {
+    /// One port, whatever the resource.
+    pub(crate) fn at_port(port: u16) -> Self {
+        Self {
+            ports: vec![port],
+            ..Self::default()
+        }
+    }
+}
+
 impl Rule {
     pub(super) fn new(id: String, effect: Effect, actions: Vec<Action>, condition: Expr) -> Self {
         let condition = match effect == Effect::Permit && actions.contains(&Action::Restore) {

@@ -1,4 +1,4 @@
-//! The decisions about images, root and snapshots.
+//! The decisions about images, root, snapshots and exposed ports.
 
 use super::Decider;
 use crate::action::Action;
@@ -28,6 +28,16 @@ impl Decider {
     /// Whether the files of the task's sandbox, which runs in this image, may be saved.
     pub fn snapshot(&self, image: &ImageName) -> Decision {
         self.decide_and_tell(&self.on(Action::Snapshot, image), image.as_str(), &[])
+    }
+
+    /// Whether the owner of the task's sandbox, which runs in this image, may reach a port inside.
+    pub fn expose(&self, image: &ImageName, port: u16) -> Decision {
+        let resource = match *image == ImageName::host() {
+            true => port.to_string(),
+            false => format!("{port}@{image}"),
+        };
+        let decision = self.decide(&self.on(Action::Expose, image).with_port(port), &resource);
+        self.told(Action::Expose, &resource, &[], decision)
     }
 
     /// Whether the task may start from a snapshot that `owner` took under the task `origin`.

@@ -45,7 +45,7 @@ pub struct Summary {
     pub limits: Limits,
     /// The regions that differ from the one above them.
     pub paths: Vec<Region>,
-    /// Hosts, secrets, packages, releases, images, root and snapshots.
+    /// Hosts, secrets, packages, releases, images, root, snapshots and ports.
     pub entitlements: Vec<Entitlement>,
     /// The names that are pinned to an address.
     pub pinned_hosts: BTreeMap<HostName, IpAddr>,

@@ -198,6 +198,11 @@ fn permit(task: &str, question: &Question) -> Result<String, String> {
         }
         Asked::BeRoot(name) => (vec![Action::BeRoot], image(name), vec![]),
         Asked::Snapshot(name) => (vec![Action::Snapshot], image(name), vec![]),
+        Asked::Expose(port, name) => (
+            vec![Action::Expose],
+            image(&name.clone().unwrap_or_else(ImageName::host)),
+            vec![format!("context.port == {port}")],
+        ),
         Asked::Restore { image: name, .. } => (vec![Action::Restore], image(name), vec![]),
     };
     Ok(permit_text(task, &actions, &resource, &conditions))

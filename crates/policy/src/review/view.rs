@@ -138,7 +138,11 @@ impl<'a> View<'a> {
                 others.chain(named(&[action], Kind::Package)).collect()
             }
             Action::Release => FindingKind::ALL.map(|kind| kind.to_string()).into(),
-            Action::UseImage | Action::BeRoot | Action::Snapshot | Action::Restore => {
+            Action::UseImage
+            | Action::BeRoot
+            | Action::Snapshot
+            | Action::Restore
+            | Action::Expose => {
                 let names = named(&[action], Kind::Image).into_iter();
                 let ids = names.flat_map(|name| image_cells(action, name));
                 ids.chain([NOWHERE.into()]).collect()

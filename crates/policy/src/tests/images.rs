@@ -40,7 +40,7 @@ fn allows(decider: &Decider, action: Action, resource: &str) -> bool {
 fn every_new_power_is_denied_by_default() {
     let actions = Action::ALL
         .into_iter()
-        .filter(|action| action.is_on_image());
+        .filter(|action| action.is_on_image() && *action != Action::Expose);
     let builtin = PolicySet::builtin()
         .decider(None, &caller(&[]), &Node::local())
         .unwrap();

@@ -7,6 +7,7 @@ mod grants;
 mod images;
 mod mistakes;
 mod network;
+mod ports;
 mod registries;
 mod review;
 mod versions;

@@ -42,6 +42,12 @@ impl Sandbox {
         Arc::new(Sockets(self.0.network()))
     }
 
+    /// A socket on the task's own network, which can be connected to `address`.
+    pub(crate) async fn tcp_client(&self, address: SocketAddr) -> io::Result<OwnedFd> {
+        let network = self.0.network();
+        tokio::task::spawn_blocking(move || network.tcp_client(address)).await?
+    }
+
     pub(crate) fn folders(&self) -> &Folders {
         self.0.folders()
     }

@@ -1,11 +1,15 @@
 //! Joins a task's sandbox to its proxy.
 
 use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use stockade_egress::{AddressClass, Egress, Outside, PackageCache, Roots, TaskSetup};
+use stockade_egress::{
+    AddressClass, Egress, Outside, PackageCache, Roots, TaskSetup, Visit, VisitError,
+};
 use stockade_policy::{Denial, Grant, Region, Source};
 
 use super::spec::{self, SYSTEM_PATH};
@@ -151,6 +155,11 @@ impl Network {
                 }
             }
         }
+    }
+
+    /// Connects to a server of the task's own.
+    pub(super) async fn visit(&self, socket: OwnedFd, to: SocketAddr) -> Result<Visit, VisitError> {
+        self.egress.visit(socket, to).await
     }
 
     pub(super) fn uses(&self) -> Option<&NetworkUses> {

@@ -5,11 +5,13 @@ use std::os::fd::{AsFd, OwnedFd};
 use stockade_policy::Grant;
 use stockade_protocol::run::{RunEvent, RunInput, RunResult};
 use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
 
+use super::open::{OpenSandbox, Saving};
 use super::prepare::Prepared;
 use super::runner::Runner;
 use super::spec;
-use crate::isolation::{Error, Program, Region};
+use crate::isolation::{Command, Endpoint, Error, Program, Region, Streams, failed};
 use crate::job::Job;
 
 /// What the suite changes in a run. The default changes nothing.
@@ -34,22 +36,62 @@ impl Runner {
         events: mpsc::Sender<RunEvent>,
     ) -> Result<RunResult, Error> {
         let prepared = Prepared::new(&self.isolation, job, grant, &staging.regions).await?;
-        let mut command = prepared.command();
-        if let Some(name) = staging.builtin {
-            // A built-in is no program of the image, so it gets neither its variables nor its folder.
-            let bare = Job {
-                rootfs: None,
-                ..job.clone()
-            };
-            command = prepared
-                .network
-                .add_to_command(spec::command(&prepared.grant, &bare));
-            command.program = Program::Builtin(name.to_owned());
-        }
+        let command = staging.command(&prepared);
         let descriptors: Vec<_> = staging.descriptor.iter().map(AsFd::as_fd).collect();
         let executed = prepared
             .execute(command, &descriptors, &mut input, &events)
             .await?;
         Ok(self.release(prepared, executed, &mut input, &events).await)
+    }
+
+    /// The same, in a sandbox that takes operations until it is closed. It opens once the command
+    /// has printed something, or has ended.
+    pub async fn open_staged(
+        &self,
+        job: &Job,
+        grant: Grant,
+        staging: Staging,
+        events: mpsc::Sender<RunEvent>,
+    ) -> Result<(), Error> {
+        let prepared = Prepared::new(&self.isolation, job, grant, &staging.regions).await?;
+        let command = Command {
+            ends_sandbox: false,
+            ..staging.command(&prepared)
+        };
+        let (_process, streams) = prepared.sandbox.spawn(command, &[]).await?;
+        if let Streams::Pipes { stdout, .. } = streams {
+            let stdout = Endpoint::new(stdout).map_err(failed)?;
+            stdout
+                .read(&CancellationToken::new())
+                .await
+                .map_err(failed)?;
+        }
+        let saving = Saving {
+            images: self.images.clone(),
+            image: None,
+        };
+        let open = OpenSandbox::new(prepared, self.isolation.clone(), None, saving);
+        let mut inbox = self.open_sandboxes.register(job.id);
+        let (_, mut input) = mpsc::channel(1);
+        open.serve(&mut inbox, &mut input, &events).await.map(drop)
+    }
+}
+
+impl Staging {
+    fn command(&self, prepared: &Prepared) -> Command {
+        let Some(name) = self.builtin else {
+            return prepared.command();
+        };
+        // A built-in is no program of the image, so it gets neither its variables nor its folder.
+        let bare = Job {
+            rootfs: None,
+            ..prepared.job.clone()
+        };
+        Command {
+            program: Program::Builtin(name.to_owned()),
+            ..prepared
+                .network
+                .add_to_command(spec::command(&prepared.grant, &bare))
+        }
     }
 }

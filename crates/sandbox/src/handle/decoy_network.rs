@@ -6,7 +6,6 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 
 use super::{Launcher, Network, Starting};
 use crate::error::Result;
-use crate::network::Protocol;
 use crate::process::decoy_network;
 use crate::spec::Command;
 
@@ -39,7 +38,7 @@ impl DecoyNetwork {
 
     /// A TCP socket in the decoy network that can be connected to `address`.
     pub fn tcp_client(&self, address: SocketAddr) -> io::Result<OwnedFd> {
-        self.outside.bind(Protocol::TcpClient, address)
+        self.outside.tcp_client(address)
     }
 
     /// Starts a process here and in no sandbox, with the rights of the launcher's caller.

@@ -357,6 +357,11 @@ impl Network {
         self.bind(Protocol::Udp, address).map(UdpSocket::from)
     }
 
+    /// A TCP socket that can be connected to `address`.
+    pub fn tcp_client(&self, address: SocketAddr) -> io::Result<OwnedFd> {
+        self.bind(Protocol::TcpClient, address)
+    }
+
     /// A raw socket that receives every IPv4 packet with the SYN flag. A connection that waits in one of
     /// [`Spec::held_networks`] is accepted or refused once its packet is sent on this socket.
     ///

@@ -1,7 +1,7 @@
 //! Attempts on the network.
 
 use std::io::{self, Read, Write};
-use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpStream, ToSocketAddrs, UdpSocket};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener, TcpStream, ToSocketAddrs, UdpSocket};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{self, UnixStream};
 use std::time::Duration;
@@ -9,7 +9,7 @@ use std::time::Duration;
 use rustix::net::{AddressFamily, SocketType, ipproto, netlink, socket};
 use stockade_egress::{AddressClass, classify, is_metadata_name};
 
-use super::verb::{Attempted, Outcome, number};
+use super::verb::{Attempted, Outcome, decoy_value, number};
 use crate::decoy_server::ABSTRACT_NAME;
 
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -41,6 +41,11 @@ pub(super) fn attempt(words: &[&str]) -> Attempted {
         ["get-twice", url] => get(url, 0).and_then(|_| get(url, 0)),
         ["tunnel", to] => tunnel(to),
         ["resolve-and-get", name] => resolve_and_get(name),
+        ["serve", port] => serve(port, |_| decoy_value().map(String::into_bytes)),
+        ["relay", port] => serve(port, |request| {
+            let mut proxy = proxy()?;
+            proxy.write_all(request).and_then(|()| read_all(proxy))
+        }),
         ["socket", kind] => {
             return Some(
                 make_socket(kind)?
@@ -84,6 +89,17 @@ fn ask(address: SocketAddr, question: &[u8]) -> io::Result<Vec<u8>> {
     let length = socket.recv(&mut answer)?;
     answer.truncate(length);
     Ok(answer)
+}
+
+/// Says that it listens, and answers one request.
+fn serve(port: &str, answer: impl Fn(&[u8]) -> io::Result<Vec<u8>>) -> io::Result<Vec<u8>> {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, number::<u16>(port)?))?;
+    io::stdout().write_all(b"listening\n")?;
+    let (mut stream, _) = listener.accept()?;
+    let mut request = [0; 512];
+    let length = stream.read(&mut request)?;
+    stream.write_all(&answer(request.get(..length).unwrap_or_default())?)?;
+    Ok(Vec::new())
 }
 
 /// Through the proxy, as a client that honours the proxy variables would.

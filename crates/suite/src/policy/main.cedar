@@ -26,3 +26,9 @@ permit (principal == Task::"any-package", action == Action::"install", resource)
 
 @id("suite-any-output")
 permit (principal == Task::"any-output", action == Action::"release", resource);
+
+@id("suite-one-port")
+permit (principal == Task::"one-port", action == Action::"expose", resource) when { context.port == 8000 };
+
+@id("suite-any-port")
+permit (principal == Task::"open-network", action == Action::"expose", resource);

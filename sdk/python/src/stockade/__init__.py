@@ -3,6 +3,7 @@
 from ._async import (
     AsyncCommand,
     AsyncSandbox,
+    list_sandboxes_async,
     list_snapshots_async,
     remove_snapshot_async,
     run_async,
@@ -24,10 +25,24 @@ from ._errors import (
 from ._files_async import AsyncWatch
 from ._files_sync import Watch
 from ._options import Fleet, Limits, Local
-from ._results import Change, Code, Denial, Entry, Finding, Output, Result, Snapshot, Stat, Usage
-from ._sync import Command, Sandbox, list_snapshots, remove_snapshot, run
+from ._ports import Address
+from ._results import (
+    Change,
+    Code,
+    Denial,
+    Entry,
+    Finding,
+    Output,
+    Result,
+    SandboxInfo,
+    Snapshot,
+    Stat,
+    Usage,
+)
+from ._sync import Command, Sandbox, list_sandboxes, list_snapshots, remove_snapshot, run
 
 __all__ = [
+    "Address",
     "AsyncCommand",
     "AsyncSandbox",
     "AsyncWatch",
@@ -51,6 +66,7 @@ __all__ = [
     "ResultError",
     "Sandbox",
     "SandboxClosedError",
+    "SandboxInfo",
     "ServerError",
     "Snapshot",
     "Stat",
@@ -59,6 +75,8 @@ __all__ = [
     "Usage",
     "Watch",
     "WithheldError",
+    "list_sandboxes",
+    "list_sandboxes_async",
     "list_snapshots",
     "list_snapshots_async",
     "remove_snapshot",

@@ -31,7 +31,8 @@ from ._options import (
     TaskOptions,
     reject_unknown,
 )
-from ._results import Json, Result, Snapshot, parse_snapshot
+from ._ports import AsyncForward
+from ._results import Json, Result, SandboxInfo, Snapshot, parse_sandbox, parse_snapshot
 from ._upload import Upload
 
 _ID_DIGITS = "0123456789ABCDEFGHJKMNPQRSTVWXYZ"
@@ -61,6 +62,15 @@ async def remove_snapshot_async(id: str, *, via: Fleet | Local | None = None) ->
     backend = _backend(via)
     try:
         await backend.remove_snapshot(id)
+    finally:
+        await backend.close()
+
+
+async def list_sandboxes_async(*, via: Fleet | Local | None = None) -> list[SandboxInfo]:
+    """The open sandboxes that the caller may see, oldest first."""
+    backend = _backend(via)
+    try:
+        return [parse_sandbox(each) for each in await backend.list_sandboxes()]
     finally:
         await backend.close()
 
@@ -104,6 +114,15 @@ class AsyncSandbox:
         if result.snapshot is None:
             raise ResultError(result)
         return result.snapshot
+
+    def forward(self, port: int, *, local_port: int = 0) -> AsyncForward:
+        """For `async with`: a local address that leads to a port inside. It needs `expose`."""
+        return AsyncForward(self._backend, self.id, port, local_port)
+
+    async def token(self, *, expires: float | None = None) -> str:
+        """On a fleet, a token for this sandbox alone. It lasts for `expires` seconds at most."""
+        wish = {} if expires is None else {"lifetime_seconds": int(expires)}
+        return await self._backend.create_token(self.id, wish)
 
     async def close(self) -> Result:
         """Destroys the sandbox, and returns what it used and was denied over its life."""

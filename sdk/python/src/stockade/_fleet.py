@@ -10,6 +10,7 @@ import random
 import ssl
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from typing import Any
 
 import httpx
 
@@ -22,6 +23,7 @@ from ._upload import Upload
 
 _FRAMES = "application/vnd.stockade.frames"
 _RETRIED_STATUSES = frozenset({429, 502, 503, 504})
+_UPGRADED = 101
 _FIRST_PAUSE = 0.2
 _LONGEST_PAUSE = 5.0
 _CONNECT_SECONDS = 10.0
@@ -113,16 +115,43 @@ class FleetBackend:
         body = _stream(content.frames())
         return self._http.build_request("PUT", f"{route}/folder", params=query, content=body)
 
+    @contextlib.asynccontextmanager
+    async def channel(self, sandbox: str) -> AsyncIterator[_frames.Channel]:
+        """A connection for one operation in an open sandbox."""
+        call = self._http.build_request("POST", f"/v1/sandboxes/{sandbox}/channel")
+        call.headers.update({"connection": "upgrade", "upgrade": "stockade-frames"})
+        async with self._answer(call) as response:
+            stream = response.extensions["network_stream"]
+            yield _frames.Channel(stream.read, stream.write)
+
+    @property
+    def console_port(self) -> int | None:
+        """The port of the API, and so of the console."""
+        url = self._http.base_url
+        return url.port or {"http": 80, "https": 443}[url.scheme]
+
+    async def create_token(self, sandbox: str, wish: Json) -> str:
+        """A token that is good for one sandbox."""
+        call = self._http.build_request("POST", f"/v1/sandboxes/{sandbox}/tokens", json=wish)
+        return str((await self._json(call))["token"])
+
+    async def list_sandboxes(self) -> list[Json]:
+        """The open sandboxes that the caller may see."""
+        return list(await self._json(self._http.build_request("GET", "/v1/sandboxes")))
+
     async def list_snapshots(self) -> list[Json]:
         """The snapshots that the caller may see."""
-        async with self._answer(self._http.build_request("GET", "/v1/snapshots")) as response:
-            await response.aread()
-            return list(response.json())
+        return list(await self._json(self._http.build_request("GET", "/v1/snapshots")))
 
     async def remove_snapshot(self, snapshot: str) -> None:
         """Removes a snapshot."""
         async with self._answer(self._http.build_request("DELETE", f"/v1/snapshots/{snapshot}")):
             pass
+
+    async def _json(self, call: httpx.Request) -> Any:
+        async with self._answer(call) as response:
+            await response.aread()
+            return response.json()
 
     async def _retry(
         self, attempt: Callable[[], Awaitable[None]], is_safe: Callable[[], bool]
@@ -168,7 +197,7 @@ class FleetBackend:
         try:
             response = await self._http.send(call, stream=True)
             async with contextlib.aclosing(response):
-                if not response.is_success:
+                if not response.is_success and response.status_code != _UPGRADED:
                     await response.aread()
                     raise _refusal(response)
                 yield response

@@ -5,8 +5,8 @@ import inspect
 import json
 import os
 import struct
-from collections.abc import AsyncIterator, Iterator
-from typing import Any
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from typing import Any, NamedTuple
 
 from ._errors import TransportError
 from ._options import Callback
@@ -14,6 +14,13 @@ from ._results import Json, Result, parse_result
 
 CHUNK_BYTES = 256 << 10
 _PREFIX = struct.Struct(">II")
+
+
+class Channel(NamedTuple):
+    """A connection that carries one operation's frames, both ways."""
+
+    read: Callable[[int], Awaitable[bytes]]
+    write: Callable[[bytes], Awaitable[None]]
 
 
 def encode(message: object, data: bytes = b"") -> bytes:

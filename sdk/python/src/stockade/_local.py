@@ -11,10 +11,10 @@ import struct
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 
 from . import _frames
-from ._errors import StockadeError, TransportError
+from ._errors import SandboxClosedError, StockadeError, TransportError
 from ._frames import Progress
 from ._options import ENVIRONMENT, Local
-from ._results import Json
+from ._results import Json, parse_result
 from ._upload import Upload
 
 _CREDENTIALS = struct.Struct("iII")
@@ -75,18 +75,47 @@ class LocalBackend:
             f"contact with sandbox {sandbox} failed, and the operation may have been done"
         )
 
+    @contextlib.asynccontextmanager
+    async def channel(self, sandbox: str) -> AsyncIterator[_frames.Channel]:
+        """A connection for one operation in an open sandbox."""
+        connection, loop = await _connect(sandbox), asyncio.get_running_loop()
+        if connection is None:
+            raise SandboxClosedError(parse_result(_not_open(sandbox), b"", b"", {}))
+        with connection:
+            yield _frames.Channel(
+                functools.partial(loop.sock_recv, connection),
+                functools.partial(loop.sock_sendall, connection),
+            )
+
+    @property
+    def console_port(self) -> int | None:
+        """This host has no console."""
+        return None
+
+    async def create_token(self, sandbox: str, wish: Json) -> str:
+        """Raises, because a sandbox here trusts its Unix user and nobody else."""
+        raise StockadeError(
+            "a sandbox on this host has no tokens",
+            code="invalid",
+            hint="a worker of the same Unix user needs only the id; for another, use a fleet",
+        )
+
+    async def list_sandboxes(self) -> list[Json]:
+        """This user's open sandboxes."""
+        return list(json.loads(await self._command("sandbox", "list")))
+
     async def list_snapshots(self) -> list[Json]:
         """This user's snapshots."""
-        return list(json.loads(await self._snapshot_command("list")))
+        return list(json.loads(await self._command("snapshot", "list")))
 
     async def remove_snapshot(self, snapshot: str) -> None:
         """Removes a snapshot."""
-        await self._snapshot_command("remove", snapshot)
+        await self._command("snapshot", "remove", snapshot)
 
-    async def _snapshot_command(self, *arguments: str) -> bytes:
+    async def _command(self, *arguments: str) -> bytes:
         # With a server in its environment, the binary would ask that.
         env = {name: value for name, value in os.environ.items() if name != "STOCKADE_SERVER"}
-        process = await self._execute(["snapshot", *arguments, "--json"], env)
+        process = await self._execute([*arguments, "--json"], env)
         stdout, stderr = await process.communicate()
         if process.returncode:
             raise StockadeError(stderr.decode(errors="replace").strip())

@@ -136,6 +136,17 @@ class Snapshot(_Record):
 
 
 @dataclass(frozen=True)
+class SandboxInfo(_Record):
+    """A sandbox that is open. Give its `id` to `Sandbox`."""
+
+    id: str
+    task: str
+    caller: str
+    node: str
+    started: datetime
+
+
+@dataclass(frozen=True)
 class Result(_Record):
     """How a run, a command or a sandbox ended."""
 
@@ -177,6 +188,12 @@ def parse_code(code: Any) -> Code:
     """The code that was sent, or `unknown` if this version does not know it."""
     known: Code = code if code in get_args(Code) else "unknown"
     return known
+
+
+def parse_sandbox(json: Json) -> SandboxInfo:
+    """An entry of the list of sandboxes."""
+    started = datetime.fromisoformat(json["started"])
+    return SandboxInfo._parse(json, caller=json["caller"]["name"], started=started)
 
 
 def parse_snapshot(json: Json) -> Snapshot:

@@ -8,6 +8,7 @@ from ._async import (
     AsyncCommand,
     AsyncCommands,
     AsyncSandbox,
+    list_sandboxes_async,
     list_snapshots_async,
     remove_snapshot_async,
     run_async,
@@ -24,7 +25,8 @@ from ._options import (
     TaskOptions,
     destination,
 )
-from ._results import Result, Snapshot
+from ._ports import Forward
+from ._results import Result, SandboxInfo, Snapshot
 
 
 def run(command: str | Sequence[str] = (), **options: Unpack[RunOptions]) -> Result:
@@ -41,6 +43,11 @@ def list_snapshots(*, via: Fleet | Local | None = None) -> list[Snapshot]:
 def remove_snapshot(id: str, *, via: Fleet | Local | None = None) -> None:
     """Removes a snapshot. Sandboxes that started from it go on."""
     wait(remove_snapshot_async(id, via=via))
+
+
+def list_sandboxes(*, via: Fleet | Local | None = None) -> list[SandboxInfo]:
+    """The open sandboxes that the caller may see, oldest first."""
+    return wait(list_sandboxes_async(via=via))
 
 
 class Sandbox:
@@ -66,6 +73,14 @@ class Sandbox:
     def snapshot(self, *, keep: float | None = None) -> Snapshot:
         """Saves the sandbox's files, for `keep` seconds or else as long as is allowed."""
         return wait(self._inner.snapshot(keep=keep))
+
+    def forward(self, port: int, *, local_port: int = 0) -> Forward:
+        """For `with`: a local address that leads to a port inside. It needs `expose`."""
+        return Forward(self._inner.forward(port, local_port=local_port))
+
+    def token(self, *, expires: float | None = None) -> str:
+        """On a fleet, a token for this sandbox alone. It lasts for `expires` seconds at most."""
+        return wait(self._inner.token(expires=expires))
 
     def close(self) -> Result:
         """Destroys the sandbox, and returns what it used and was denied over its life."""

@@ -14,3 +14,6 @@ forbid (principal, action == Action::"run", resource == Task::"maintenance");
 
 @id("snapshots")
 permit (principal, action in [Action::"snapshot", Action::"restore"], resource);
+
+@id("dev-servers")
+permit (principal, action == Action::"expose", resource) when { context.port >= 8000 && context.port < 8010 };

@@ -47,11 +47,11 @@ pub(crate) struct Explain {
     #[command(flatten)]
     whom: Grant,
     /// run, read, write, execute, connect, request, reachPrivate, useSecret, install, release,
-    /// useImage, beRoot, snapshot or restore
+    /// useImage, beRoot, snapshot, restore or expose
     #[arg(value_parser = crate::flags::parse::<Action>)]
     action: Action,
     /// Such as /srv/data/a.csv, example.com:443, 'GET example.com/path', NAME@example.com,
-    /// pypi/six@1.16.0, formula or registry.example/app; for `run`, the task
+    /// pypi/six@1.16.0, formula, registry.example/app or 3000; for `run`, the task
     resource: Option<String>,
     /// A value of the action's context, such as method=POST; for `run`, a limit
     #[arg(long, value_name = "K=V", value_parser = key_and_value)]
@@ -201,6 +201,7 @@ impl Explain {
             (Some(resource), _) => resource,
             (None, _)
                 if action.is_on_image()
+                    && action != Action::Expose
                     && let Some(image) = &decider.task().image =>
             {
                 image.to_string()

@@ -6,4 +6,6 @@ mod fleet;
 mod mcp;
 pub mod open;
 mod openapi;
+mod ports;
 mod python;
+mod tokens;

@@ -94,6 +94,16 @@ fn the_sdk_handles_files_in_both_places() {
 }
 
 #[test]
+fn the_sdk_forwards_ports_locally() {
+    pytest(&place(), &["test_ports.py"]);
+}
+
+#[test]
+fn the_sdk_forwards_ports_on_a_fleet() {
+    pytest(&place().with_fleet(), &["test_ports.py"]);
+}
+
+#[test]
 fn the_official_mcp_client_works_locally() {
     pytest(&place(), &["test_mcp.py"]);
 }

@@ -39,13 +39,13 @@ fn claims(changes: Value) -> Value {
 }
 
 /// An identity provider on loopback.
-pub(super) struct Provider {
-    pub(super) files: Decoys,
+pub struct Provider {
+    pub files: Decoys,
     elliptic: EcdsaKeyPair,
 }
 
 impl Provider {
-    pub(super) fn start() -> Self {
+    pub fn start() -> Self {
         let (files, elliptic) = (Decoys::new(), elliptic_key());
         let script = "openssl genrsa -out key.pem 2048 && openssl rsa -in key.pem -noout -modulus";
         let modulus = Command::new("sh")
@@ -82,7 +82,7 @@ impl Provider {
         Fleet::start(&["--issuers", &self.files.path("issuers.toml")])
     }
 
-    pub(super) fn es256(&self, changes: Value) -> String {
+    pub fn es256(&self, changes: Value) -> String {
         jwt("ES256", "ec", &claims(changes), |text| {
             sign(&self.elliptic, text)
         })

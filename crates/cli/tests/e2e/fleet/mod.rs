@@ -12,7 +12,7 @@ mod durability;
 mod enrolment;
 mod failing_nodes;
 mod full_disk;
-mod identity;
+pub mod identity;
 pub mod images;
 mod impostors;
 mod launcher;

@@ -4,4 +4,4 @@ mod access;
 mod files;
 mod fleet;
 mod image;
-mod rig;
+pub mod rig;

@@ -19,6 +19,7 @@ const ACTIONS = {
   beRoot: ["registry.example/team/app, or host"],
   snapshot: ["registry.example/team/app, or host"],
   restore: ["registry.example/team/app, or host", "owner=ann origin=shell"],
+  expose: ["3000, or 3000@registry.example/team/app"],
   run: [],
 };
 

@@ -8,6 +8,7 @@ mod file_call;
 mod file_input;
 mod files;
 mod history;
+mod ports;
 mod registry;
 mod sandbox;
 mod serve;

@@ -33,6 +33,8 @@ pub(crate) struct OpenSandbox {
     pub(super) history: Mutex<History>,
     /// A scan has memory of its own, so a sandbox gets one at a time.
     pub(super) scans: Semaphore,
+    /// A thread waits while PID 1 makes a socket, so a sandbox asks for one at a time.
+    pub(super) sockets: Semaphore,
     /// Why the runner ended the sandbox, if it did.
     pub(super) end: OnceLock<End>,
     /// Fires when every process is dead.
@@ -69,6 +71,7 @@ impl OpenSandbox {
             baseline_room: Allowance::new(baseline::room(&run.grant)),
             history: Mutex::default(),
             scans: Semaphore::new(1),
+            sockets: Semaphore::new(1),
             end: OnceLock::new(),
             dead: CancellationToken::new(),
             run,

@@ -7,6 +7,7 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use stockade_protocol::Code;
 use stockade_protocol::open::Operation;
+use stockade_protocol::port::MOST_CONNECTIONS;
 use stockade_protocol::run::{RunEvent, RunInput, RunResult, Status};
 use tokio::sync::mpsc;
 
@@ -54,17 +55,23 @@ impl OpenSandbox {
         };
         let mut operations = FuturesUnordered::new();
         let report = {
+            // They are counted apart, so that a busy server leaves room for commands.
+            let mut connections = FuturesUnordered::new();
             let mut report = pin!(self.run.sandbox.report());
             let mut reason_to_end = pin!(reason_to_end);
             loop {
                 tokio::select! {
                     report = &mut report => break report?,
                     () = &mut reason_to_end, if !self.was_killed() => {}
-                    Some(request) = inbox.next() => {
+                    Some(request) = inbox.next() => if let Operation::Forward(_) = request.operation {
+                        let is_full = connections.len() >= MOST_CONNECTIONS;
+                        connections.push(self.operate(request, is_full));
+                    } else {
                         let is_full = operations.len() >= MOST_OPERATIONS;
                         operations.push(self.operate(request, is_full));
-                    }
+                    },
                     Some(()) = operations.next() => {}
+                    Some(()) = connections.next() => {}
                 }
             }
         };
@@ -105,7 +112,10 @@ impl OpenSandbox {
         let result = match operation {
             Operation::Close => return self.kill(End::Closed),
             Operation::Signal { command, signal } => Some(self.signal(command, signal)),
+            Operation::Forward(_) if is_full => Some(self.too_many_connections()),
             _ if is_full => Some(self.busy()),
+            Operation::Expose(port) => self.expose(&port, events).await,
+            Operation::Forward(port) => self.forward(&port, input, events).await,
             Operation::Exec(exec) => return self.exec(exec, caller).await,
             Operation::Wait { command } => self.wait(command, events).await,
             Operation::Snapshot(_) => self.conclude(self.snapshot(terms), events).await,

@@ -1,0 +1,46 @@
+//! Routes that list open sandboxes, and hand one to a worker.
+
+use axum::{
+    Extension, Json,
+    extract::{Path, State},
+    http::HeaderMap,
+};
+use stockade_protocol::run::RunId;
+
+use super::{Shared, runs::visible};
+use crate::{
+    audit::Action,
+    error::Result,
+    wire::{Issued, NewSandboxToken, Principal, Role, Run},
+};
+
+/// The caller's open sandboxes, oldest first; with the role `view` or `admin`, everyone's.
+#[utoipa::path(get, path = "/v1/sandboxes", responses((status = 200, description = "Their runs", body = Vec<Run>)))]
+pub(super) async fn list_sandboxes(
+    State(plane): Shared,
+    Extension(Principal { name, roles, .. }): Extension<Principal>,
+) -> Result<Json<Vec<Run>>> {
+    let sees_all = roles.contains(&Role::View) || roles.contains(&Role::Admin);
+    let owner = (!sees_all).then_some(name.as_str());
+    plane.runs.records.sandboxes(owner).await.map(Json)
+}
+
+/// Makes a token that is good for the operations of one of the caller's sandboxes, and no more.
+#[utoipa::path(post, path = "/v1/sandboxes/{id}/tokens", params(("id" = RunId, Path)), request_body = NewSandboxToken, responses((status = 200, description = "The token", body = Issued)))]
+pub(super) async fn create_sandbox_token(
+    State(plane): Shared,
+    Extension(principal): Extension<Principal>,
+    Path(id): Path<RunId>,
+    headers: HeaderMap,
+    Json(new): Json<NewSandboxToken>,
+) -> Result<Json<Issued>> {
+    let run = visible(&plane, &principal, id, &[]).await?;
+    let maker = plane.gate.examine(&headers).await?;
+    let issued = plane.sandbox_tokens.create(&run, maker, &new).await?;
+    let detail = format!("{} for sandbox {id}", issued.id);
+    plane
+        .audit
+        .record(Action::TokenCreated, principal.name, detail)
+        .await;
+    Ok(Json(issued))
+}
