@@ -21,6 +21,8 @@ fuzz_target!(|content: &[u8]| {
         &content[..content.len().min(40)],
     ];
     let name = names[content.len() % names.len()];
+    let (old, new) = content.split_at(content.len() / 2);
+    stockade_scan::keeps_scripts(name, old, new);
     for finding in SCANNER.scan(name, true, Cursor::new(content)) {
         let shown = finding.detail + &finding.place;
         assert!(

@@ -1,4 +1,4 @@
-// The policy that applies when no folder is given. It permits no network and no release.
+// The policy that applies when no folder is given. It permits no network.
 @id("anyone-runs-tasks")
 permit (
   principal,
@@ -162,4 +162,17 @@ when
    Path::"/tmp",
    Path::"/home/task",
    Path::"/dev/shm"]
+};
+
+// A patch may edit a page that has scripts, if it adds and alters none. This is the only release.
+// `unless { context.introduced }` says the same, but a node of the first version refuses that.
+@id("edits-keep-a-pages-scripts")
+permit (
+  principal,
+  action == Action::"release",
+  resource == Finding::"script"
+)
+unless
+{
+  if context has introduced then context.introduced else context.path like "*"
 };

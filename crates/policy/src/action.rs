@@ -98,7 +98,7 @@ impl Action {
             Self::ReachPrivate => &["port", "address"],
             Self::UseSecret => &["host", "port", "method", "path"],
             Self::Install => &["version", "binary"],
-            Self::Release => &["path"],
+            Self::Release => &["path", "introduced"],
             Self::UseImage => &["registry", "repository", "digest"],
             Self::BeRoot | Self::Snapshot => &[],
             Self::Restore => &["owner", "origin"],

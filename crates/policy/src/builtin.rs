@@ -38,9 +38,7 @@ struct BuiltInPermit {
 
 const PERMITS: [BuiltInPermit; 4] = [
     BuiltInPermit {
-        comment: &[
-            "The policy that applies when no folder is given. It permits no network and no release.",
-        ],
+        comment: &["The policy that applies when no folder is given. It permits no network."],
         id: "anyone-runs-tasks",
         group: None,
         actions: &[Action::Run],
@@ -79,6 +77,26 @@ const PERMITS: [BuiltInPermit; 4] = [
     },
 ];
 
+/// The one permit that is not about paths, and so not in [`PERMITS`].
+const PAGES_ID: &str = "edits-keep-a-pages-scripts";
+
+/// A new fleet starts with this policy. A node of the first version must load it too, and refuses
+/// both a key that it does not know and a permit that plainly never matches.
+const PAGES_TEXT: &str = r#"
+// A patch may edit a page that has scripts, if it adds and alters none. This is the only release.
+// `unless { context.introduced }` says the same, but a node of the first version refuses that.
+@id("edits-keep-a-pages-scripts")
+permit (
+  principal,
+  action == Action::"release",
+  resource == Finding::"script"
+)
+unless
+{
+  if context has introduced then context.introduced else context.path like "*"
+};
+"#;
+
 /// Debian installs Ruby's gems, with their compiled parts, in `/var/lib/gems`.
 const SYSTEM_PROGRAMS: &str =
     "/usr /bin /sbin /lib /lib32 /lib64 /libx32 /etc/alternatives /var/lib/gems";
@@ -94,7 +112,14 @@ impl PolicyFolder {
 
 pub(crate) fn load(report: &Report) -> (Settings, Vec<Rule>) {
     let settings = Settings::load(&[Place::of_text("tasks.toml", TASKS.into())], report);
-    (settings, PERMITS.iter().map(BuiltInPermit::rule).collect())
+    let scope = Scope {
+        exactly: Some(Kind::Finding.uid("script")),
+        unless: Some("introduced"),
+        ..Scope::default()
+    };
+    let pages = Rule::permit(PAGES_ID, &[Action::Release], scope);
+    let rules = PERMITS.iter().map(BuiltInPermit::rule);
+    (settings, rules.chain([pages]).collect())
 }
 
 /// The permits that are part of every policy set.
@@ -111,7 +136,7 @@ pub(crate) fn scratch_rules() -> [Rule; 5] {
 }
 
 fn cedar_text() -> String {
-    PERMITS.each_ref().map(BuiltInPermit::text).join("\n")
+    PERMITS.each_ref().map(BuiltInPermit::text).join("\n") + PAGES_TEXT
 }
 
 /// The folders in `/var` that the built-in policy lets programs read or run.

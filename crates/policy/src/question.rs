@@ -36,7 +36,8 @@ pub(crate) enum Asked {
         version: Option<String>,
         binary: bool,
     },
-    Release(FindingKind, String),
+    /// With the file's path, and whether the task introduced the finding.
+    Release(FindingKind, String, bool),
     /// Without a digest, any is meant.
     UseImage(ImageName, Option<ImageDigest>),
     BeRoot(ImageName),
@@ -122,6 +123,7 @@ impl Question {
             Action::Release => Asked::Release(
                 resource.parse()?,
                 context.get("path").cloned().unwrap_or_default(),
+                typed(context, "introduced")?.unwrap_or(true),
             ),
             Action::UseImage => {
                 let (name, digest) = image(resource)?;
@@ -267,7 +269,7 @@ fn typed<T: FromStr>(context: &Context, key: &str) -> Result<Option<T>, Invalid>
         text.parse().map_err(|_| {
             Invalid::new(
                 format!("{} is not a value for `{key}`", quote(text)),
-                "`port` is a number up to 65535, `address` an IP address, and `binary` true or false",
+                "`port` is a number up to 65535, `address` an IP address, and `binary` and `introduced` true or false",
             )
         })
     };
@@ -329,7 +331,9 @@ impl Decider {
                 version: None,
                 binary,
             } => self.install_some_version(package, *binary),
-            Asked::Release(kind, path) => self.release(*kind, path),
+            Asked::Release(kind, path, introduced) => {
+                self.release_finding(*kind, path, *introduced)
+            }
             Asked::UseImage(name, Some(digest)) => self.use_image(name, digest),
             Asked::UseImage(name, None) => self.use_some_digest(name),
             Asked::BeRoot(image) => self.be_root(image),

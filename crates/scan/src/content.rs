@@ -11,7 +11,7 @@ use crate::utf16::Utf16;
 pub(crate) const STRIDE: usize = 256 * 1024;
 
 /// How far detectors can see past the bytes they judge: twice the longest formula of Excel.
-const LOOKAHEAD: usize = 16 * 1024;
+pub(crate) const LOOKAHEAD: usize = 16 * 1024;
 
 /// How far they can see back. With the lookahead, this spans the longest comment of a zip archive.
 const LOOKBEHIND: usize = 49 * 1024;

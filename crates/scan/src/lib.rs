@@ -9,6 +9,7 @@ mod content;
 mod detect;
 mod finding;
 mod name;
+mod page;
 mod printable;
 mod redactor;
 mod scanner;
@@ -20,6 +21,7 @@ mod utf16;
 
 pub use container::for_each_tar_member;
 pub use finding::{Finding, Kind};
+pub use page::keeps_scripts;
 pub use printable::printable;
 pub use redactor::Redactor;
 pub use scanner::Scanner;

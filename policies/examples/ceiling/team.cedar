@@ -36,3 +36,12 @@ permit (
   resource
 )
 when { context.port == 443 };
+
+// A patch may edit a page that has scripts, if it adds and alters none.
+@id("edits-keep-a-pages-scripts")
+permit (
+  principal,
+  action == Action::"release",
+  resource == Finding::"script"
+)
+unless { context.introduced };

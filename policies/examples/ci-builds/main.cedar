@@ -61,3 +61,12 @@ permit (
   action == Action::"release",
   resource == Finding::"executable"
 );
+
+// A patch may edit a page that has scripts, if it adds and alters none.
+@id("edits-keep-a-pages-scripts")
+permit (
+  principal in TaskGroup::"builds",
+  action == Action::"release",
+  resource == Finding::"script"
+)
+unless { context.introduced };

@@ -37,3 +37,12 @@ permit (
   resource == Finding::"script"
 )
 when { context.path like "charts/*.html" };
+
+// A patch may edit a page that has scripts, if it adds and alters none.
+@id("edits-keep-a-pages-scripts")
+permit (
+  principal,
+  action == Action::"release",
+  resource == Finding::"script"
+)
+unless { context.introduced };

@@ -1,4 +1,5 @@
-// An agent that edits and builds a repository given with --in, and reads its issues on GitHub.
+// An agent that works on a repository given with --in for hours: it installs packages, edits, tests,
+// saves snapshots, and reads the repository's issues on GitHub.
 @id("developers-run-the-agent")
 permit (
   principal in Group::"developers",
@@ -27,7 +28,7 @@ permit (
   action == Action::"execute",
   resource
 )
-when { resource in [Path::"/workspace", Path::"/tmp"] };
+when { resource in [Path::"/workspace", Path::"/tmp", Path::"/home/task"] };
 
 @id("no-dotenv")
 @advice("The repository's .env is kept from the agent. Use .env.example.")
@@ -58,3 +59,29 @@ permit (
   resource == Secret::"GITHUB_TOKEN"
 )
 when { context.host == Host::"api.github.com" && context.port == 443 };
+
+// Through the gateway, which needs no other network. Add `&& context.binary` to keep out what runs
+// code while it installs, or list the packages.
+@id("the-agent-installs-packages")
+permit (
+  principal == Task::"agent",
+  action == Action::"install",
+  resource
+)
+when { resource in [Registry::"pypi", Registry::"npm"] };
+
+@id("the-agent-saves-its-work")
+permit (
+  principal == Task::"agent",
+  action in [Action::"snapshot", Action::"restore"],
+  resource
+);
+
+// A patch may edit a page that has scripts, if it adds and alters none.
+@id("edits-keep-a-pages-scripts")
+permit (
+  principal == Task::"agent",
+  action == Action::"release",
+  resource == Finding::"script"
+)
+unless { context.introduced };

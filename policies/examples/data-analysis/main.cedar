@@ -36,3 +36,12 @@ forbid (
   resource in Path::"/srv/data/payroll"
 )
 unless { context.caller in Group::"finance" };
+
+// A patch may edit a page that has scripts, if it adds and alters none.
+@id("edits-keep-a-pages-scripts")
+permit (
+  principal == Task::"analyse",
+  action == Action::"release",
+  resource == Finding::"script"
+)
+unless { context.introduced };

@@ -238,11 +238,18 @@ impl Journal {
             released: output.released,
         }));
         if let Ok(kind) = finding.kind.parse() {
-            let decision = decider.release(kind, &output.path);
+            let decision = decider.release_finding(kind, &output.path, !finding.unchanged);
+            // Only where it is false, since a client of the first version cannot replay the key.
+            let introduced = finding
+                .unchanged
+                .then(|| ("introduced".to_owned(), "false".to_owned()));
             self.answered(Answer {
                 action: Action::Release,
                 resource: &finding.kind,
-                context: [("path".to_owned(), output.path.clone())].into(),
+                context: [("path".to_owned(), output.path.clone())]
+                    .into_iter()
+                    .chain(introduced)
+                    .collect(),
                 decision: &decision,
             });
             decision.err().inspect(|denial| self.denied(denial));

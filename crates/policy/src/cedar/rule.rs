@@ -64,6 +64,8 @@ pub(crate) struct Scope {
     pub exactly: Option<EntityUID>,
     /// `[...].contains(context.port)`, unless empty.
     pub ports: Vec<u16>,
+    /// `!context.KEY`
+    pub unless: Option<&'static str>,
 }
 
 impl Scope {
@@ -127,6 +129,8 @@ impl Rule {
             test(BinaryOp::Eq, Var::Resource, &scope.exactly),
             listed,
             at_host,
+            (scope.unless)
+                .map(|key| Expr::not(Expr::get_attr(Expr::var(Var::Context), key.into()))),
             (!scope.ports.is_empty()).then(|| Expr::contains(Expr::set(ports), port)),
         ];
         let condition = tests.into_iter().flatten().reduce(Expr::and);

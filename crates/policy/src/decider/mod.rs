@@ -157,10 +157,16 @@ impl Decider {
 
     /// Whether an output with this finding may leave. `path` is relative to the output folder.
     pub fn release(&self, kind: FindingKind, path: &str) -> Decision {
+        self.release_finding(kind, path, true)
+    }
+
+    /// The same, for a finding that may have been in the caller's own file already.
+    pub fn release_finding(&self, kind: FindingKind, path: &str, introduced: bool) -> Decision {
         let query = self
             .query(Action::Release)
             .on(Kind::Finding, kind.as_str())
-            .with("path", composed(path));
+            .with("path", composed(path))
+            .with("introduced", introduced);
         self.decide(&query, kind.as_str())
     }
 

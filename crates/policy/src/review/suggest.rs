@@ -184,7 +184,7 @@ fn permit(task: &str, question: &Question) -> Result<String, String> {
                 conditions.collect(),
             )
         }
-        Asked::Release(kind, path) => {
+        Asked::Release(kind, path, _) => {
             let conditions = (!path.is_empty()).then(|| is("path", path));
             (
                 vec![Action::Release],

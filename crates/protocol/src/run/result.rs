@@ -340,6 +340,9 @@ pub struct Finding {
     pub detail: String,
     /// Where in the file.
     pub place: String,
+    /// Present, and true, for the scripts of a patched page that the change neither added nor altered.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unchanged: bool,
     /// When policy did not release it: the permit that would, or the advice of the forbid.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub advice: Option<String>,

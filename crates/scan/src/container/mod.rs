@@ -15,7 +15,9 @@ use flate2::bufread::{GzDecoder, ZlibDecoder};
 use self::inspection::Inspection;
 pub(crate) use self::inspection::{inspect_file, inspect_link};
 pub use self::tar::for_each_tar_member;
+use crate::content::STRIDE;
 use crate::detect::{self, Subject};
+use crate::name::Name;
 
 /// A container that is read front to back.
 #[derive(Clone, Copy)]
@@ -59,6 +61,15 @@ impl Format {
             &mut inspection.expansion.meter(&mut decoder),
         )
     }
+}
+
+/// Whether some tool could find other files in this one.
+pub(crate) fn may_hold_files(name: &Name, content: &[u8]) -> bool {
+    let head = detect::first(content, STRIDE);
+    Format::of(head).is_some()
+        || mime::is_message(name, head)
+        || zip::starts_like_zip(head)
+        || detect::contains(content, b"PK\x05\x06")
 }
 
 /// Two bytes are a weak signature, and text can start with `x^`.

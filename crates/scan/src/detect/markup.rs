@@ -2,7 +2,7 @@
 
 use super::office::{self, Office};
 use super::xml::{self, Attributes, is};
-use super::{Detector, Marks, Origin, Subject, Window, after_word, contains, split_run};
+use super::{Detector, Marks, Origin, Subject, Window, after_word, contains, first, split_run};
 use crate::finding::Kind;
 
 /// Names that make a browser read a file as markup.
@@ -152,6 +152,30 @@ impl Detector for Markup {
             from = at + 1;
         }
     }
+}
+
+/// The offset of every script in a whole page, in order. Each is judged by `lookahead` bytes.
+pub(crate) fn script_offsets(text: &[u8], lookahead: usize) -> Vec<usize> {
+    let mut markup = Markup {
+        states: 0,
+        office: None,
+    };
+    let whole = Window {
+        text,
+        fresh: 0..text.len(),
+    };
+    let (mut offsets, mut from) = (Vec::new(), 0);
+    while let Some(at) = markup.next_of_interest(&whole, from) {
+        from = at + 1;
+        let near = Window {
+            text: first(text, from + lookahead),
+            fresh: at..from,
+        };
+        let mut marks = Marks::default();
+        markup.step(&near, at, &mut marks);
+        offsets.extend(marks.into_iter().map(|_| at));
+    }
+    offsets
 }
 
 /// The states that `byte` leads to, after the tokenizer of the HTML standard.

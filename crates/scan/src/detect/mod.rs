@@ -3,7 +3,7 @@
 pub(crate) mod autorun;
 mod credentials;
 mod formula;
-mod markup;
+pub(crate) mod markup;
 mod office;
 pub(crate) mod pdf;
 mod pickle;
@@ -113,14 +113,14 @@ pub(crate) fn split_run(bytes: &[u8], belongs: impl Fn(u8) -> bool) -> (&[u8], &
 }
 
 /// What follows `prefix` in `bytes`, whatever its case.
-fn after_word<'a>(bytes: &'a [u8], prefix: &str) -> Option<&'a [u8]> {
+pub(crate) fn after_word<'a>(bytes: &'a [u8], prefix: &str) -> Option<&'a [u8]> {
     let (start, rest) = bytes.split_at_checked(prefix.len())?;
     start
         .eq_ignore_ascii_case(prefix.as_bytes())
         .then_some(rest)
 }
 
-fn contains(bytes: &[u8], part: impl AsRef<[u8]>) -> bool {
+pub(crate) fn contains(bytes: &[u8], part: impl AsRef<[u8]>) -> bool {
     memchr::memmem::find(bytes, part.as_ref()).is_some()
 }
 

@@ -67,6 +67,8 @@ class Finding(_Record):
     detail: str
     place: str
     advice: str | None = None
+    unchanged: bool = False
+    """Whether these are scripts of your own page, which the patch neither adds nor alters."""
 
 
 @dataclass(frozen=True)

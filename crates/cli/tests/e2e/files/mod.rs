@@ -2,6 +2,7 @@
 
 mod harmful;
 mod outputs;
+mod pages;
 mod patch;
 pub mod place;
 mod secrets;

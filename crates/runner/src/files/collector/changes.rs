@@ -5,7 +5,7 @@ use std::io::{self, Cursor, ErrorKind, Read};
 
 use rustix::fs::FileType;
 use stockade_protocol::transfer::{Entry, RelativePath, next_chunk};
-use stockade_scan::{Finding, Kind};
+use stockade_scan::{Finding, Kind, keeps_scripts};
 
 use super::ignored::Ignored;
 use super::layers::Layers;
@@ -25,16 +25,20 @@ struct Comparison<'a> {
     collector: &'a mut Collector,
     ignored: Ignored,
     excluded: Excluded,
+    /// The topmost layers of the original: those that no task has written.
+    callers: &'a Layers,
 }
 
 pub(super) fn collect(
     collector: &mut Collector,
     original: &Layers,
+    callers: &Layers,
     workspace: &Layers,
 ) -> io::Result<()> {
     Comparison {
         excluded: Excluded::new(&collector.orders.exclude)?,
         collector,
+        callers,
         ignored: Ignored::new(original),
     }
     .folders(None, [Some(original), Some(workspace)], false)
@@ -161,15 +165,18 @@ impl Comparison<'_> {
         let [old, new] = versions.map(|entry| entry.map(blob).transpose());
         let (old, new) = (old?, new?);
         let text = patch::between(path.as_bytes(), old.as_ref(), new.as_ref())?;
-        let item = Item {
-            path: path.clone(),
-            patch: true,
-            bytes: text.len() as u64,
-        };
+        let mut item = Item::new(path.clone(), true, text.len() as u64);
         if !self.collector.reserve(item.bytes) {
             return self.collector.report(Report::TooLarge(item));
         }
         let findings = self.findings(path, old.as_ref(), new.as_ref(), &text);
+        if let Some((old, new)) = old.zip(new)
+            && findings.iter().any(|finding| finding.kind == Kind::Script)
+        {
+            item.keeps_scripts = old.kind != BlobKind::Link
+                && self.callers.has_file(path)
+                && keeps_scripts(path.as_bytes(), &old.content, &new.content);
+        }
         self.collector
             .send(item, false, findings, Cursor::new(text))
     }
@@ -219,14 +226,8 @@ impl Comparison<'_> {
     }
 
     fn unfit(&mut self, path: &RelativePath, why: String) -> io::Result<()> {
-        self.collector.report(Report::Unfit(
-            Item {
-                path: path.clone(),
-                patch: true,
-                bytes: 0,
-            },
-            why,
-        ))
+        let item = Item::new(path.clone(), true, 0);
+        self.collector.report(Report::Unfit(item, why))
     }
 }
 

@@ -37,6 +37,19 @@ impl Layers {
         Ok(Self(layers))
     }
 
+    /// Whether there is a regular file at `path`, which starts at these folders.
+    pub(super) fn has_file(&self, path: &RelativePath) -> bool {
+        let find = || {
+            let mut folder: Option<Self> = None;
+            for name in path.as_path().parent()? {
+                let name = RelativePath::join(None, name).ok()?;
+                folder = Some(folder.as_ref().unwrap_or(self).child(&name).ok()?);
+            }
+            Some(folder.as_ref().unwrap_or(self).entry(path).ok()??.kind())
+        };
+        find() == Some(FileType::RegularFile)
+    }
+
     fn entries(&self, path: &RelativePath) -> impl Iterator<Item = io::Result<Entry<'_>>> {
         let found = move |layer| match Folder::entry(layer, path.clone()) {
             Err(error) if error.kind() == ErrorKind::NotFound => None,

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use stockade_protocol::frame::Message;
 use stockade_protocol::transfer::RelativePath;
-use stockade_scan::Finding;
+use stockade_scan::{Finding, Kind};
 
 /// What the runner wants.
 #[derive(Deserialize, Serialize)]
@@ -25,6 +25,8 @@ pub(crate) struct Orders {
     pub(crate) hidden: Vec<PathBuf>,
     /// Patterns for the paths that the caller leaves out of the patch.
     pub(crate) exclude: Vec<String>,
+    /// Whether the task could write to an input on the host, which is then not the caller's alone.
+    pub(crate) inputs_are_writable: bool,
 }
 
 /// What the collector says. The patch, if there is one, comes before the outputs.
@@ -59,6 +61,24 @@ pub(crate) struct Item {
     pub(crate) path: RelativePath,
     pub(crate) patch: bool,
     pub(crate) bytes: u64,
+    /// Whether it changes a page of the caller's own, and neither adds nor alters a script.
+    pub(crate) keeps_scripts: bool,
+}
+
+impl Item {
+    /// Whether the task brought about its findings of this kind.
+    pub(crate) fn introduces(&self, kind: Kind) -> bool {
+        !(self.patch && self.keeps_scripts && kind == Kind::Script)
+    }
+
+    pub(crate) fn new(path: RelativePath, patch: bool, bytes: u64) -> Self {
+        Self {
+            path,
+            patch,
+            bytes,
+            keeps_scripts: false,
+        }
+    }
 }
 
 impl Message for Report {

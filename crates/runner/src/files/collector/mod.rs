@@ -13,7 +13,7 @@ mod reporting;
 mod walk;
 
 use std::io::{self, BufWriter, Write};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 
 use rustix::fs::Mode;
 use stockade_protocol::transfer::Folder;
@@ -58,7 +58,7 @@ impl Collector {
             workspace,
             original,
             added,
-            ..
+            inputs,
         }: Folders,
     ) -> io::Result<()> {
         // The task may have taken its own rights away, and the collector is the same user.
@@ -72,10 +72,17 @@ impl Collector {
             } else {
                 open(workspace)?
             };
-            let uploads =
-                added.and_then(|added| Folder::from(added).child(baseline::FILES.as_ref()).ok());
-            let original = Layers(uploads.into_iter().chain([original.into()]).collect());
-            changes::collect(self, &original, &Layers(vec![workspace]))?;
+            let added = added.map(Folder::from);
+            let under_uploads = |lower: Option<OwnedFd>| {
+                let uploads = added
+                    .iter()
+                    .flat_map(|added| added.child(baseline::FILES.as_ref()));
+                Layers(uploads.chain(lower.map(Folder::from)).collect())
+            };
+            let inputs = inputs.map_or_else(|| original.try_clone(), Ok)?;
+            let callers = under_uploads(Some(inputs).filter(|_| !self.orders.inputs_are_writable));
+            let (original, workspace) = (under_uploads(Some(original)), Layers(vec![workspace]));
+            changes::collect(self, &original, &callers, &workspace)?;
             self.report(Report::PatchDone)?;
         }
         if live {

@@ -23,11 +23,7 @@ pub(super) fn collect(collector: &mut Collector, output: &Folder) -> io::Result<
 }
 
 fn visit(collector: &mut Collector, entry: &Entry<'_>) -> io::Result<()> {
-    let item = |bytes| Item {
-        path: entry.path.clone(),
-        patch: false,
-        bytes,
-    };
+    let item = |bytes| Item::new(entry.path.clone(), false, bytes);
     let unfit = |why: &str| Report::Unfit(item(0), why.to_owned());
     let report = match entry.kind() {
         FileType::RegularFile if collector.reserve(entry.bytes()) => {

@@ -159,7 +159,7 @@ impl<'a> OutputRelease<'a> {
             && findings
                 .iter()
                 .any(|finding| finding.kind == Kind::Executable);
-        let judgement = verdict::judge(self.grant, self.job.limit_rule, &item.path, findings);
+        let judgement = verdict::judge(self.grant, self.job.limit_rule, &item, findings);
         self.listing.add_denials(judgement.denials);
         let mut output = Output {
             sha256,
@@ -213,11 +213,7 @@ impl<'a> OutputRelease<'a> {
 
     async fn empty_folder(&mut self, path: RelativePath) -> Result<(), Problem> {
         if self.redact(path.as_bytes()) != path.as_bytes() {
-            let item = Item {
-                path,
-                patch: false,
-                bytes: 0,
-            };
+            let item = Item::new(path, false, 0);
             return self.unread(&item, "a folder whose name holds a secret");
         }
         self.listing.count_folder()?;
@@ -230,6 +226,7 @@ impl<'a> OutputRelease<'a> {
             kind: Kind::Opaque.to_string(),
             detail: detail.into(),
             place: "name".into(),
+            unchanged: false,
             advice: None,
         };
         self.listing.add_file(Output {

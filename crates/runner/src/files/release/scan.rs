@@ -6,7 +6,7 @@ use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use rustix::fs::Dir;
-use stockade_policy::Grant;
+use stockade_policy::{Grant, Source};
 use stockade_protocol::frame::Reader;
 use stockade_protocol::{Code, Problem};
 use tokio::io::AsyncWriteExt;
@@ -85,11 +85,23 @@ pub(super) fn orders(job: &Job, grant: &Grant, room: u64) -> Orders {
         patch: job.request.files.patch,
         live: false,
         exclude: Vec::new(),
+        inputs_are_writable: can_write_an_input(job, grant),
         deliver: job.request.files.outputs,
         hidden: unreadable
             .filter_map(|region| Some(region.path.as_path().strip_prefix(WORKSPACE).ok()?.into()))
             .collect(),
     }
+}
+
+fn can_write_an_input(job: &Job, grant: &Grant) -> bool {
+    let regions = grant.regions.iter();
+    let mut writable =
+        regions.filter(|region| region.source == Source::Host && region.allowed.write);
+    writable.any(|region| {
+        let path = region.path.as_path();
+        let mut inputs = job.inputs.iter();
+        inputs.any(|input| input.starts_with(path) || path.starts_with(input))
+    })
 }
 
 /// The collector's limits: enough for any honest run of this size, even if its caller reads slowly.

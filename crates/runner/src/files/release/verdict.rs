@@ -2,7 +2,8 @@
 
 use stockade_policy::{Decision, Denial, Grant, LimitRule};
 use stockade_protocol::run::Finding;
-use stockade_protocol::transfer::RelativePath;
+
+use crate::files::collector::Item;
 
 /// Whether a file may leave.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -30,17 +31,21 @@ pub(super) struct Judgement {
     pub(super) denials: Vec<Denial>,
 }
 
-/// Asks Cedar about each finding in the file at `path`.
+/// Asks Cedar about each finding in a file.
 pub(super) fn judge(
     grant: &Grant,
     limit_rule: LimitRule,
-    path: &RelativePath,
+    item: &Item,
     found: Vec<stockade_scan::Finding>,
 ) -> Judgement {
-    let path = String::from_utf8_lossy(path.as_bytes());
+    let path = String::from_utf8_lossy(item.path.as_bytes());
     let answers: Vec<_> = found
         .iter()
-        .map(|finding| grant.decider.release(finding.kind.into(), &path))
+        .map(|finding| {
+            grant
+                .decider
+                .release_finding(finding.kind.into(), &path, item.introduces(finding.kind))
+        })
         .collect();
     let mut judgement = Judgement {
         verdict: Verdict::of(&answers),
@@ -48,14 +53,16 @@ pub(super) fn judge(
         denials: Vec::new(),
     };
     for (finding, answer) in found.into_iter().zip(answers) {
+        let unchanged = !item.introduces(finding.kind);
         let denial = answer.err().map(|denial| Denial {
-            advice: Some(advice(&denial, &grant.task, limit_rule)),
+            advice: Some(advice(&denial, &grant.task, unchanged, limit_rule)),
             ..denial
         });
         judgement.findings.push(Finding {
             kind: finding.kind.to_string(),
             detail: finding.detail,
             place: finding.place,
+            unchanged,
             advice: denial.as_ref().and_then(|denial| denial.advice.clone()),
         });
         judgement.denials.extend(denial);
@@ -64,13 +71,18 @@ pub(super) fn judge(
 }
 
 /// What the forbid says, or else the permit that is missing.
-fn advice(denial: &Denial, task: &str, limit_rule: LimitRule) -> String {
+fn advice(denial: &Denial, task: &str, unchanged: bool, limit_rule: LimitRule) -> String {
     if denial.is_forbid() {
         return denial.advice.as_ref().unwrap_or(&denial.reason).clone();
     }
     let kind = &denial.resource;
+    let condition = if unchanged {
+        " unless { context.introduced }"
+    } else {
+        ""
+    };
     let permit = format!(
-        r#"permit (principal == Task::{task:?}, action == Action::"release", resource == Finding::"{kind}");"#
+        r#"permit (principal == Task::{task:?}, action == Action::"release", resource == Finding::"{kind}"){condition};"#
     );
     match limit_rule {
         LimitRule::Set => format!("Pass --release {kind}, or add to the policy: {permit}"),
