@@ -33,7 +33,7 @@ enum Command {
     #[command(subcommand)]
     Image(commands::image::Command),
     /// Offer the tasks that you may run as tools, over MCP on standard input and output
-    Mcp(Box<commands::setup::Setup>),
+    Mcp(Box<commands::mcp::Args>),
     /// Serve one request of the Python SDK on this host
     #[command(hide = true)]
     Frames(Box<commands::frames::Args>),
@@ -86,7 +86,7 @@ fn main() -> ExitCode {
         Command::Sandbox(args) => commands::sandbox::main(args),
         Command::Snapshot(args) => commands::snapshot::main(args),
         Command::Image(command) => commands::image::main(command),
-        Command::Mcp(setup) => commands::mcp::main(&setup),
+        Command::Mcp(args) => commands::mcp::main(&args),
         Command::Frames(args) => commands::frames::main(&args),
         Command::Doctor(args) => commands::doctor::main(&args),
         Command::Up(args) => commands::up::main(&args),

@@ -84,20 +84,14 @@ fn params_schema(command: &Command) -> Map<String, Value> {
 
 fn schema(param: &Param) -> Map<String, Value> {
     let text = ("type", json!("string"));
-    let mut description = param.description.clone();
+    // What the schema cannot say goes into the description.
+    let mut rules = Vec::new();
     let mut schema = match &param.kind {
-        ParamType::String {
-            max_length,
-            pattern,
-            ..
-        } => {
-            let pattern = pattern.as_ref().map(|pattern| format!("^(?:{pattern})$"));
-            object([
-                text,
-                ("maxLength", json!(max_length)),
-                ("pattern", json!(pattern)),
-            ])
-        }
+        ParamType::String { max_length, .. } => object([
+            text,
+            ("maxLength", json!(max_length)),
+            ("pattern", json!(param.portable_pattern())),
+        ]),
         ParamType::Integer(range) => {
             let bound = |bound: &i64| {
                 json!(Some(bound).filter(|bound| ![i64::MIN, i64::MAX].contains(bound)))
@@ -111,10 +105,18 @@ fn schema(param: &Param) -> Map<String, Value> {
         ParamType::Boolean => object([("type", json!("boolean"))]),
         ParamType::Enum(values) => object([text, ("enum", json!(values))]),
         ParamType::Path => {
-            let rule = "a path relative to /workspace";
-            description = Some(description.map_or(rule.into(), |text| format!("{text} ({rule})")));
+            rules.push("a path relative to /workspace".to_owned());
             object([text])
         }
+    };
+    let unsaid = param
+        .whole_pattern()
+        .filter(|_| !schema.contains_key("pattern"));
+    rules.extend(unsaid.map(|pattern| format!("it must match the regular expression {pattern}")));
+    let description = match (&param.description, rules.join("; ")) {
+        (given, rules) if rules.is_empty() => given.clone(),
+        (Some(given), rules) => Some(format!("{given} ({rules})")),
+        (None, rules) => Some(rules),
     };
     let default = param.default.as_ref().map(|default| match param.kind {
         ParamType::Integer(_) | ParamType::Boolean => default.parse().unwrap_or(Value::Null),

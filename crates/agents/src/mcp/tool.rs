@@ -1,7 +1,6 @@
 //! A task as a model sees it: a name, a description and a schema.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use rmcp::model::{JsonObject, Tool, ToolAnnotations};
 use serde_json::{Value, json};
@@ -9,10 +8,7 @@ use stockade_policy::LimitRule;
 use stockade_protocol::offer::Offer;
 use stockade_protocol::run::RunRequest;
 
-use super::answer::Answer;
-
-/// The argument that puts files in the workspace, unless a task has a parameter of this name.
-pub(super) const INPUT_FILES: &str = "input_files";
+use super::arguments::{INPUT_FILES, INPUT_FILES_BASE64};
 
 /// Clients allow 64 characters, and add a prefix of their own.
 const LONGEST_NAME: usize = 48;
@@ -29,17 +25,9 @@ impl TaskTool {
     pub(super) fn list(mut offers: Vec<Offer>) -> Vec<Self> {
         offers.sort_by_key(|offer| acceptable(&offer.name) != offer.name);
         let mut taken = BTreeSet::new();
-        let name = |offer: Offer| {
-            let stem = acceptable(&offer.name);
-            let numbered = (2..).map(|number: usize| format!("{stem}_{number}"));
-            let name = [stem.clone()]
-                .into_iter()
-                .chain(numbered)
-                .find(|name| taken.insert(name.clone()));
-            Self {
-                name: name.unwrap_or_default(),
-                offer,
-            }
+        let name = |offer: Offer| Self {
+            name: free_name(&acceptable(&offer.name), &mut taken),
+            offer,
         };
         offers.into_iter().map(name).collect()
     }
@@ -51,17 +39,16 @@ impl TaskTool {
             self.description(base),
             self.input_schema(),
         )
-        .with_raw_output_schema(Arc::new(object(Answer::schema())))
         .with_annotations(ToolAnnotations::new().open_world(has_network))
     }
 
-    pub(super) fn takes_files(&self) -> bool {
+    pub(super) fn has_param(&self, name: &str) -> bool {
         let params = self
             .offer
             .params
             .as_ref()
             .and_then(|schema| schema.get("properties"));
-        params.is_none_or(|params| params.get(INPUT_FILES).is_none())
+        params.is_some_and(|params| params.get(name).is_some())
     }
 
     /// The image of its sandbox. The server's `--image` is for tasks with a free command.
@@ -100,7 +87,7 @@ impl TaskTool {
             Some(life),
             self.image(base)
                 .map(|image| format!("It runs in the image {image}.")),
-            Some("Files written to /output are scanned and returned, images as images.".to_owned()),
+            Some("Files written to /output are scanned and returned: images as images, and other binary files as resources.".to_owned()),
             Some(format!("Limits: {}.", limits.join(", "))),
             Some(network),
             named(packages)
@@ -122,14 +109,31 @@ impl TaskTool {
             }))
         });
         if let Some(Value::Object(properties)) = schema.get_mut("properties") {
-            properties.entry(INPUT_FILES).or_insert(json!({
-                "type": "object",
-                "additionalProperties": { "type": "string" },
-                "description": "Text files to write first: each path, relative to the working directory, with its content",
-            }));
+            for (name, kind, content) in [
+                (INPUT_FILES, "Text", "content"),
+                (INPUT_FILES_BASE64, "Binary", "bytes in base64"),
+            ] {
+                let description = format!(
+                    "{kind} files to write first: each path, relative to the working directory, with its {content}"
+                );
+                properties.entry(name).or_insert(json!({
+                    "type": "object",
+                    "additionalProperties": { "type": "string" },
+                    "description": description,
+                }));
+            }
         }
         schema
     }
+}
+
+/// `stem`, with a number if that is taken. The name is then taken too.
+pub(super) fn free_name(stem: &str, taken: &mut BTreeSet<String>) -> String {
+    let numbered = (2..).map(|number: usize| format!("{stem}_{number}"));
+    let mut names = [stem.to_owned()].into_iter().chain(numbered);
+    names
+        .find(|name| taken.insert(name.clone()))
+        .unwrap_or_default()
 }
 
 fn acceptable(name: &str) -> String {
@@ -150,7 +154,7 @@ fn named(names: &BTreeSet<String>) -> Option<String> {
     (!shown.is_empty()).then(|| shown.join(", "))
 }
 
-fn object(value: Value) -> JsonObject {
+pub(super) fn object(value: Value) -> JsonObject {
     match value {
         Value::Object(object) => object,
         _ => JsonObject::new(),

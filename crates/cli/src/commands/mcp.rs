@@ -1,20 +1,39 @@
 //! `stockade mcp`.
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use miette::IntoDiagnostic;
+use stockade_agents::mcp::{Options, serve_with};
 
 use super::setup::Setup;
 use crate::remote::block_on;
 use crate::service::termination;
 
-pub(crate) fn main(setup: &Setup) -> miette::Result<ExitCode> {
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Also save the files that tools return in this folder, once they are scanned
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Send no structured content and no output schema. Claude Code, Codex and opencode show the
+    /// model only that part of a result, so images would not reach it
+    #[arg(long)]
+    no_structured_content: bool,
+    #[command(flatten)]
+    setup: Setup,
+}
+
+pub(crate) fn main(args: &Args) -> miette::Result<ExitCode> {
+    let setup = &args.setup;
+    let options = Options {
+        out: args.out.clone(),
+        no_structured_content: args.no_structured_content,
+    };
     let backend = match setup.fleet()? {
         Some(fleet) => fleet,
         None => setup.local()?,
     };
-    let serve =
-        async { stockade_agents::mcp::serve(backend, setup.request(), termination()?).await };
+    let serve = async { serve_with(backend, setup.request(), options, termination()?).await };
     block_on(serve)?.into_diagnostic()?;
     Ok(ExitCode::SUCCESS)
 }

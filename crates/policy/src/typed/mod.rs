@@ -2,6 +2,7 @@
 
 mod argument;
 mod param;
+mod portable;
 mod position;
 mod programs;
 #[cfg(test)]

@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use regex::{Regex, RegexBuilder};
 use regex_syntax::hir::{Class, Hir, HirKind};
 
+use super::portable::is_portable;
 use crate::invalid::{Invalid, choices, is_invisible, quote};
 use crate::name::SandboxPath;
 use crate::table::{Entry, Table};
@@ -133,6 +134,16 @@ impl Param {
             description,
             matcher,
         })
+    }
+
+    /// The regular expression that a whole value must match, if there is one.
+    pub fn whole_pattern(&self) -> Option<&str> {
+        self.matcher.as_ref().map(Regex::as_str)
+    }
+
+    /// The same, if it is valid in JSON Schema too.
+    pub fn portable_pattern(&self) -> Option<&str> {
+        self.whole_pattern().filter(|pattern| is_portable(pattern))
     }
 
     /// Whether it is text that may hold anything, and that its author has not vouched for.

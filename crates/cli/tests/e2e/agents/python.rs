@@ -105,12 +105,12 @@ fn the_sdk_forwards_ports_on_a_fleet() {
 
 #[test]
 fn the_official_mcp_client_works_locally() {
-    pytest(&place(), &["test_mcp.py"]);
+    pytest(&place(), &["test_mcp.py", "test_mcp_files.py"]);
 }
 
 #[test]
 fn the_official_mcp_client_works_on_a_fleet() {
-    pytest(&place().with_fleet(), &["test_mcp.py"]);
+    pytest(&place().with_fleet(), &["test_mcp.py", "test_mcp_files.py"]);
 }
 
 #[test]
