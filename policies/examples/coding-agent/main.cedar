@@ -1,5 +1,5 @@
 // An agent that works on a repository given with --in for hours: it installs packages, edits, tests,
-// saves snapshots, and reads the repository's issues on GitHub.
+// runs a dev server, saves snapshots, and reads the repository's issues on GitHub.
 @id("developers-run-the-agent")
 permit (
   principal in Group::"developers",
@@ -76,6 +76,15 @@ permit (
   action in [Action::"snapshot", Action::"restore"],
   resource
 );
+
+// Only the sandbox's owner can reach such a port, with `sandbox forward`.
+@id("the-agent-shows-its-dev-server")
+permit (
+  principal == Task::"agent",
+  action == Action::"expose",
+  resource
+)
+when { context.port >= 1024 };
 
 // A patch may edit a page that has scripts, if it adds and alters none.
 @id("edits-keep-a-pages-scripts")
