@@ -1,6 +1,6 @@
 #!/bin/bash
 # debian-image.sh FOLDER: build the tests' Debian image as the OCI layout FOLDER/layout, from the
-# mirror that this host's apt uses. The tag `base` has apt. The tag `python` adds a layer with Python.
+# mirror that this host's apt uses. The tag `base` has apt. The tag `python` adds a layer with Python and ps.
 set -euo pipefail
 cd "$1"
 rm -rf work && mkdir work
@@ -15,7 +15,7 @@ apt-config dump | grep -i '^Acquire::\(http\|check\)' >work/apt.conf || true
 mmdebstrap --quiet --mode=root --variant=apt --aptopt="$PWD/work/apt.conf" \
   --dpkgopt=force-unsafe-io --dpkgopt='path-exclude=/usr/share/'{doc,man,locale}'/*' \
   --customize-hook="cp -ax \"\$1\" '$PWD/work/base'" \
-  --customize-hook='chroot "$1" apt-get install -qq --no-install-recommends python3 >/dev/null' \
+  --customize-hook='chroot "$1" apt-get install -qq --no-install-recommends python3 procps >/dev/null' \
   bookworm work/python "deb $mirror bookworm main"
 
 add_layer() { # ROOT TAG

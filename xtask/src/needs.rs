@@ -46,7 +46,10 @@ const PACKAGES: &[&str] = &[
     "systemd",
     // What an agent does in a sandbox.
     "procps",
+    "python3-ipykernel",
+    "python3-jupyter-client",
     "python3-matplotlib",
+    "python3-pandas",
     // A registry, and the makers of images.
     "docker-registry",
     "mmdebstrap",

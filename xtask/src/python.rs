@@ -6,16 +6,17 @@ use std::process::Command;
 use crate::Result;
 use crate::shell::{cache, link_in_target, repository, run};
 
+const INTERPRETER: &str = "crates/runner/src/run/open/interpreter.py";
 const REQUIREMENTS: &str = "xtask/python-tools.txt";
 
-/// Runs ruff on all Python, and mypy on the SDK and its examples.
+/// Runs ruff on all Python, and mypy on the SDK, its examples and the interpreter.
 pub fn lint() -> Result {
     install()?;
     run(tool("ruff").args(["format", "--check", "--diff"]))?;
     run(tool("ruff").arg("check"))?;
     run(tool("mypy")
         .args(["--strict", "--cache-dir", "target/mypy"])
-        .args(["sdk/python/src", "sdk/python/examples"]))
+        .args(["sdk/python/src", "sdk/python/examples", INTERPRETER]))
 }
 
 /// Makes the venv, unless it was made from the same requirements.
@@ -31,7 +32,13 @@ pub fn install() -> Result {
     run(Command::new("/usr/bin/python3")
         .args(["-m", "venv"])
         .arg(venv))?;
-    run(tool("pip").args(["install", "--quiet", "--requirement", REQUIREMENTS]))?;
+    run(tool("pip").args([
+        "install",
+        "--quiet",
+        "--no-compile",
+        "--requirement",
+        REQUIREMENTS,
+    ]))?;
     Ok(fs::write(record, wanted)?)
 }
 

@@ -1,7 +1,7 @@
 //! Keeps a sandbox open on a host that has no daemon.
 //!
 //! Each such sandbox has a process of its own, its *holder*, which ends when the sandbox does. It
-//! listens on an abstract unix socket. That leaves nothing on disk, and no task can reach it, since
+//! listens on an abstract unix socket. No task can reach that, since
 //! each has its own network namespace. Both ends check that the other is the same user.
 
 use std::fs::File;
@@ -22,6 +22,7 @@ use tokio::sync::mpsc;
 use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
 
+use crate::endings;
 use crate::listing;
 use crate::socket::is_own;
 use crate::staged::Staged;
@@ -116,7 +117,7 @@ pub async fn keep_open(backend: Result<Backend, Problem>) -> Result<(), FrameErr
     let callers = TaskTracker::new();
     loop {
         tokio::select! {
-            _ = &mut opened.held => break,
+            whole = &mut opened.held => break drop(whole.as_ref().map(endings::note)),
             accepted = listener.accept() => match accepted {
                 Ok((stream, _)) if is_own(&stream) => drop(callers.spawn(serve(backend.clone(), opened.id, stream))),
                 Ok(_) => {}
@@ -151,7 +152,7 @@ pub async fn operate(
             open::ask(Reader::new(reader), writer, operation, input, events).await
         }
         Err(error) if error.kind() != io::ErrorKind::ConnectionRefused => Err(error.into()),
-        _ => return open::not_open(sandbox, "local", None),
+        _ => return endings::not_open(sandbox),
     };
     outcome.unwrap_or_else(|error| {
         unavailable(format!("contact with sandbox {sandbox} failed: {error}"))

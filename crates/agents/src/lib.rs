@@ -4,6 +4,7 @@
 //! tools. [`holder`] keeps a sandbox open on a host that has no daemon, and [`frames`] serves the
 //! Python SDK there. [`listing`] finds those sandboxes, and [`forward`] leads to a server in any.
 
+mod endings;
 pub mod forward;
 pub mod frames;
 pub mod holder;

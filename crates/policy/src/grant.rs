@@ -18,8 +18,8 @@ use crate::typed::Bound;
 
 /// The kernel's limit on one argument or variable.
 const MAX_STRING_BYTES: usize = (128 << 10) - 1;
-/// Arguments and variables together, each with its pointer: half of what a default stack admits.
-const MAX_TOTAL_BYTES: usize = 1 << 20;
+/// Arguments and variables together, each with its pointer. A default stack admits 2 MiB.
+const MAX_TOTAL_BYTES: usize = 1536 << 10;
 
 /// What a caller asks for.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -154,6 +154,22 @@ impl Grant {
             from: None,
             decider,
         }
+    }
+
+    /// The grant of one command in the open sandbox that has this grant.
+    pub fn with_command(
+        &self,
+        argv: &[String],
+        env: &BTreeMap<String, String>,
+    ) -> Result<Self, Invalid> {
+        let request = TaskRequest {
+            argv: argv.to_vec(),
+            ..TaskRequest::default()
+        };
+        let mut grant = self.clone();
+        grant.argv = command(self.decider.task(), &request)?.argv;
+        grant.env.extend(env.clone());
+        check_sizes(&grant).map(|()| grant)
     }
 
     /// The resource of `useImage`, `beRoot`, `snapshot`, `restore` and `expose` in this run.
@@ -332,7 +348,7 @@ fn check_sizes(grant: &Grant) -> Result<(), Invalid> {
     if total > MAX_TOTAL_BYTES || lengths.max() > Some(MAX_STRING_BYTES) {
         return Err(Invalid::new(
             "the command and its variables are too long",
-            "each must be under 128KiB, and all together under 1MiB; pass more on stdin or as a file",
+            "each must be under 128KiB, and all together under 1536KiB; pass more on stdin or as a file",
         ));
     }
     Ok(())

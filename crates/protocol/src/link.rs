@@ -106,17 +106,20 @@ pub enum Feature {
     Files,
     /// Forwarding connections to an open sandbox.
     Ports,
+    /// Live input, terminals, interpreters and more time in an open sandbox.
+    Interaction,
 }
 
 impl Feature {
     /// Every feature that this version knows.
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 7] = [
         Self::Image,
         Self::Root,
         Self::Disk,
         Self::Snapshots,
         Self::Files,
         Self::Ports,
+        Self::Interaction,
     ];
 
     /// Its name in [`NodeFacts::features`].
@@ -128,6 +131,7 @@ impl Feature {
             Self::Snapshots => "snapshots",
             Self::Files => "files",
             Self::Ports => "ports",
+            Self::Interaction => "interaction",
         }
     }
 

@@ -17,11 +17,14 @@ use utoipa::ToSchema;
 use crate::clip::clipped;
 use crate::files::{Upload, Watch};
 use crate::frame::{self, FrameError, Message, Reader};
-use crate::link::RunFrame;
+use crate::link::{Feature, RunFrame};
 use crate::port::Port;
 use crate::problem::{Code, Problem};
+pub use crate::run::interaction::{
+    Cell, CellError, Input, RunningCommand, SandboxStatus, Source, Start,
+};
 pub use crate::run::request::Open;
-use crate::run::{RunEvent, RunId, RunInput, RunResult, Status};
+use crate::run::{RunEvent, RunId, RunInput, RunResult, Status, TerminalSize};
 use crate::snapshot::NewSnapshot;
 use crate::transfer::Piece;
 
@@ -34,12 +37,47 @@ use crate::transfer::Piece;
 pub enum Operation {
     /// Runs a command.
     Exec(Exec),
+    /// Runs a command that may have live input, a terminal or another user. In the foreground, its
+    /// first event is `opened`, with its id.
+    Start(Start),
+    /// Writes to a command's input, and answers when the command has taken it.
+    Input(Input),
+    /// Changes the size of a command's terminal.
+    Resize {
+        /// The command's id.
+        command: RunId,
+        /// The new size.
+        size: TerminalSize,
+    },
+    /// Like `wait`, after the event `opened`. The command waits for a caller that reads slowly.
+    Attach {
+        /// The command's id.
+        command: RunId,
+    },
+    /// Kills every process, and leaves the files.
+    KillAll,
+    /// Runs Python in an interpreter that keeps its variables. The result has a `cell`.
+    Code(Source),
+    /// Interrupts the code that an interpreter is running.
+    Interrupt {
+        /// The interpreter's name. By default, `default`.
+        #[serde(default)]
+        context: Option<String>,
+    },
+    /// Gives the time left and the running commands as standard output, in JSON.
+    Status,
+    /// Adds to the wall time, as far as policy allows, and answers like `status`.
+    Extend {
+        /// The time to add.
+        #[schema(value_type = String, example = "10m")]
+        by: TimeSpan,
+    },
     /// Gives the output that was kept of a command, all that follows, and its result.
     Wait {
         /// The id in the result of its `exec`.
         command: RunId,
     },
-    /// Signals a command and its process group.
+    /// Signals a command and its process group. Signal 9 reaches all that the command has started.
     Signal {
         /// The id in the result of its `exec`.
         command: RunId,
@@ -84,6 +122,23 @@ pub enum Operation {
         /// Its content. Only a caller that streams the content may leave it out.
         #[serde(default)]
         text: Option<String>,
+    },
+    /// Like `write_in_place`, with the rights of another user of a sandbox that has root inside.
+    WriteAs {
+        /// The file.
+        path: String,
+        /// The user's name or number.
+        user: String,
+        /// Its content. Only a caller that streams the content may leave it out.
+        #[serde(default)]
+        text: Option<String>,
+    },
+    /// Like `read`, with the rights of such a user.
+    ReadAs {
+        /// The file.
+        path: String,
+        /// The user's name or number.
+        user: String,
     },
     /// Describes a file or folder as standard output, in JSON.
     Stat {
@@ -145,24 +200,46 @@ impl Operation {
             self,
             Self::Write { text: None, .. }
                 | Self::WriteInPlace { text: None, .. }
+                | Self::WriteAs { text: None, .. }
                 | Self::Upload(_)
                 | Self::Forward(_)
         )
     }
 
-    /// Whether only a node with [`Feature::Files`](crate::link::Feature::Files) knows it.
-    pub fn needs_files_feature(&self) -> bool {
-        matches!(
-            self,
+    /// What a node must have in order to know it, unless every node does.
+    pub fn feature(&self) -> Option<Feature> {
+        match self {
+            Self::Exec(_)
+            | Self::Wait { .. }
+            | Self::Signal { .. }
+            | Self::Write { .. }
+            | Self::Read { .. }
+            | Self::List { .. }
+            | Self::Remove { .. }
+            | Self::Diff
+            | Self::Close => None,
+            Self::Snapshot(_) => Some(Feature::Snapshots),
+            Self::Expose(_) | Self::Forward(_) => Some(Feature::Ports),
             Self::DiffExcept { .. }
-                | Self::WriteInPlace { .. }
-                | Self::Stat { .. }
-                | Self::Move { .. }
-                | Self::MakeFolder { .. }
-                | Self::Watch(_)
-                | Self::Upload(_)
-                | Self::Download { .. }
-        )
+            | Self::WriteInPlace { .. }
+            | Self::WriteAs { .. }
+            | Self::ReadAs { .. }
+            | Self::Stat { .. }
+            | Self::Move { .. }
+            | Self::MakeFolder { .. }
+            | Self::Watch(_)
+            | Self::Upload(_)
+            | Self::Download { .. } => Some(Feature::Files),
+            Self::Start(_)
+            | Self::Input(_)
+            | Self::Resize { .. }
+            | Self::Attach { .. }
+            | Self::KillAll
+            | Self::Code(_)
+            | Self::Interrupt { .. }
+            | Self::Status
+            | Self::Extend { .. } => Some(Feature::Interaction),
+        }
     }
 }
 
@@ -181,7 +258,7 @@ pub struct Exec {
     pub cwd: Option<String>,
     /// The whole of standard input.
     pub stdin: String,
-    /// Kills the command after this time. The sandbox stays open.
+    /// Kills the command, and all that it started, after this time.
     #[schema(value_type = Option<String>, example = "30s")]
     pub timeout: Option<TimeSpan>,
     /// Answers as soon as the command has started.
@@ -196,6 +273,22 @@ impl Exec {
     /// The timeout, if there is one.
     pub fn timeout(&self) -> Option<Duration> {
         self.timeout.map(|TimeSpan(ms)| Duration::from_millis(ms))
+    }
+}
+
+impl From<Exec> for Start {
+    fn from(mut exec: Exec) -> Self {
+        Self {
+            join_streams: exec.env.remove(Exec::JOIN_STREAMS).is_some(),
+            id: exec.id,
+            argv: exec.argv,
+            env: exec.env,
+            cwd: exec.cwd,
+            stdin: exec.stdin,
+            timeout: exec.timeout,
+            background: exec.background,
+            ..Self::default()
+        }
     }
 }
 
@@ -259,6 +352,19 @@ pub fn not_open_because(sandbox: RunId, node: &str, reason: Option<&Problem>) ->
             .hint("A sandbox ends when it is closed, when it is idle, and at its limits."),
     };
     RunResult::new(sandbox, "", node, 0, Status::Lost).because(problem)
+}
+
+/// Like [`not_open`], for a caller that has the result of the sandbox's run.
+pub fn not_open_after(whole: &RunResult) -> RunResult {
+    let reason = match (whole.status, &whole.problem, &whole.message) {
+        (Status::Exited, ..) => Some(Code::SandboxClosed.problem("it was closed")),
+        (_, Some(problem), _) => Some(problem.clone()),
+        // An older node sends only a message.
+        (_, None, message) => message
+            .as_ref()
+            .map(|text| Code::SandboxClosed.problem(text)),
+    };
+    not_open_because(whole.id, &whole.node, reason.as_ref())
 }
 
 /// The asking end of an operation's stream. The other end takes its closing for the caller's departure.

@@ -90,8 +90,22 @@ impl<Out: Serialize, In: DeserializeOwned> Channel<Out, In> {
 
     /// Whether the other end has closed. Its last messages may still be unread.
     pub(crate) fn is_closed(&self) -> bool {
-        let mut events = [PollFd::new(&self.socket, PollFlags::RDHUP)];
+        self.has(PollFlags::RDHUP)
+    }
+
+    /// Whether [`Channel::receive`] would not have to wait for the other end.
+    pub(crate) fn is_ready(&self) -> bool {
+        self.has(PollFlags::IN)
+    }
+
+    fn has(&self, event: PollFlags) -> bool {
+        let mut events = [PollFd::new(&self.socket, event)];
         retry_on_intr(|| poll(&mut events, Some(&Timespec::default()))) == Ok(1)
+    }
+
+    /// The same connection, for the messages of its next stage.
+    pub(crate) fn next_stage<NextOut, NextIn>(&self) -> io::Result<Channel<NextOut, NextIn>> {
+        Ok(OwnedFd::from(self.socket.try_clone()?).into())
     }
 
     /// Tells the other end that no more messages will come, or be taken.

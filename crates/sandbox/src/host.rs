@@ -17,7 +17,7 @@ pub fn check_landlock() -> Result<u32> {
 /// Creates and removes a cgroup with these limits.
 pub fn check_cgroups(limits: &Limits) -> Result<CgroupVersion> {
     let hierarchy = Hierarchy::discover()?;
-    Group::create(&hierarchy)?.limit(limits, &hierarchy)?;
+    Group::create(&hierarchy)?.limit(limits, false, &hierarchy)?;
     Ok(hierarchy.version())
 }
 

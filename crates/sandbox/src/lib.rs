@@ -37,8 +37,8 @@ pub use handle::{
 pub use mounts::disk_footprint;
 pub use released::Range;
 pub use spec::{
-    Access, Builtin, Call, Command, Config, Cover, DISK_FOLDER, Exit, GeneratedFile, HOME, Image,
-    Kept, KeptPath, Limit, Limits, Memory, OUTPUT, Program, Region, Report, Source, Spec,
-    TerminalSize, VAR_TMP, WORKSPACE,
+    Access, Builtin, COLLECTION_TIME, Call, Command, Config, Cover, DISK_FOLDER, Exit,
+    GeneratedFile, HOME, Image, Kept, KeptPath, Limit, Limits, Memory, News, OUTPUT, Program,
+    Region, Report, Source, Spec, TerminalSize, VAR_TMP, WORKSPACE,
 };
 pub use trace::{Attempt, Intent, Tracer};

@@ -18,6 +18,8 @@ pub const HOME: &str = "/home/task";
 pub const DISK_FOLDER: &str = "/var/tmp";
 /// A scratch folder that a task has only if a [`Region`] says so. Otherwise it is the host's.
 pub const VAR_TMP: &str = "/var/tmp";
+/// How long a sandbox that has [expired](News::Expired) lasts at most.
+pub const COLLECTION_TIME: Duration = Duration::from_secs(600);
 
 /// The launcher's own rules. They are fixed at its start, and no [`Spec`] can override them.
 #[derive(Debug, Clone, Default)]
@@ -63,6 +65,9 @@ pub struct Spec {
     pub snapshot: Option<PathBuf>,
     /// Whether commands run as root of the sandbox's user namespace, with a few capabilities there.
     pub as_root: bool,
+    /// Whether it serves many commands. It then outlives one that runs out of memory, `SIGKILL`
+    /// reaches all that a command has started, and at its time it [expires](News::Expired).
+    pub is_open: bool,
     /// What the sandbox may consume.
     pub limits: Limits,
     /// Whether scratch space is on disk and not in memory. That is the disk of
@@ -98,6 +103,7 @@ impl Spec {
             image: None,
             snapshot: None,
             as_root: false,
+            is_open: false,
             limits,
             on_disk: false,
             inputs: Vec::new(),
@@ -253,7 +259,7 @@ pub struct Limits {
 /// One of the [`Limits`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Limit {
-    /// Ends the sandbox.
+    /// Ends the sandbox, or only one process of an open one.
     Memory,
     /// Slows it down.
     Cpus,
@@ -303,6 +309,9 @@ pub struct Command {
     pub joins_streams: bool,
     /// Whether everything in the sandbox ends when this process does, and pauses with it.
     pub ends_sandbox: bool,
+    /// With root inside: the name or number of the user that it runs as. That user's `HOME`, `USER`
+    /// and `LOGNAME` are added to `env` where it lacks them.
+    pub user: Option<String>,
 }
 
 /// What a [`Command`] runs.
@@ -312,6 +321,8 @@ pub enum Program {
     File(String),
     /// The same, reporting to the [`Tracer`](crate::Tracer) whose descriptor it is spawned with.
     Traced(String),
+    /// A file that keeps the descriptor it is spawned with. `STOCKADE_DESCRIPTOR` has its number.
+    Connected(String),
     /// One of [`Config::builtins`], by name.
     Builtin(String),
 }
@@ -336,8 +347,20 @@ pub enum Exit {
     NotStarted(i32),
     /// Its working directory could not be entered, for this `errno`.
     NoDirectory(i32),
-    /// The sandbox ended first. The [`Report`] says why.
+    /// The sandbox has no user of the name in [`Command::user`].
+    NoUser,
+    /// The sandbox ended or expired first. Its [`News`] say why.
     SandboxEnded,
+}
+
+/// What has become of a sandbox.
+#[derive(Debug, Clone)]
+pub enum News {
+    /// An open sandbox has reached this limit on time, or was told to expire. Every process of the
+    /// task has been killed, and only built-ins start, so that its files can still be collected.
+    Expired(Option<Limit>),
+    /// Every process is dead.
+    Ended(Report),
 }
 
 /// What a sandbox used. It is made once every process is dead and its cgroups are removed.

@@ -141,6 +141,7 @@ impl Unconfined {
             terminal: None,
             joins_streams: false,
             ends_sandbox: false,
+            user: None,
         };
         match range.spawn_unconfined(command, descriptors).await? {
             (process, Streams::Pipes { stdin, stdout, .. }) => Ok(Self {

@@ -94,3 +94,12 @@ permit (
   resource == Finding::"script"
 )
 unless { context.introduced };
+
+// Many projects keep scripts that are marked executable. Whoever applies the patch must read these.
+@id("the-agent-edits-scripts")
+permit (
+  principal == Task::"agent",
+  action == Action::"release",
+  resource == Finding::"executable"
+)
+when { context.path like "*.py" || context.path like "*.sh" };

@@ -46,3 +46,24 @@ def port() -> Iterator[int]:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server.server_port
         server.shutdown()
+
+
+@pytest.fixture
+def anyio_backend() -> str:
+    return "asyncio"
+
+
+@pytest.fixture
+def connect(policies: Path, tmp_path: Path):
+    # The package takes a second to import, which the other tests need not wait for.
+    from mcp import Client, StdioServerParameters
+
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in/notes.txt").write_text("old\n")
+    where = [] if "STOCKADE_SERVER" in os.environ else ["--policies", str(policies)]
+
+    def connect(*flags: str | Path) -> Client:
+        args = ["mcp", *where, "--in", str(tmp_path / "in"), *map(str, flags)]
+        return Client(StdioServerParameters(command="stockade", args=args, env=dict(os.environ)))
+
+    return connect

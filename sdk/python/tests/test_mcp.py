@@ -24,11 +24,6 @@ plt.savefig("/output/plot.png", dpi=50)
 
 
 @pytest.fixture
-def anyio_backend() -> str:
-    return "asyncio"
-
-
-@pytest.fixture
 def server(policies: Path, tmp_path: Path) -> StdioServerParameters:
     (tmp_path / "notes.txt").write_text("one needle\nhay\n")
     where = [] if ON_A_FLEET else ["--policies", str(policies)]
@@ -102,13 +97,12 @@ async def test_free_commands_share_files_and_return_new_outputs_once(client: Cli
     assert second.structured_content["files"] == []
 
 
-async def test_a_sandbox_that_ended_is_replaced_with_a_note(client: Client) -> None:
+async def test_a_command_that_runs_out_of_memory_leaves_the_sandbox(client: Client) -> None:
     greedy = "touch mine; python3 -c 'b\"x\" * (300 << 20)'"
     ended = await client.call_tool("shell", {"command": greedy})
     assert "memory limit of 200MiB" in ended.content[0].text
     again = await client.call_tool("shell", {"command": "ls"})
-    assert again.structured_content["stdout"] == "notes.txt\n"
-    assert "a new one" in again.content[0].text
+    assert again.structured_content["stdout"] == "mine\nnotes.txt\n"
 
 
 async def test_cancelling_ends_the_command(client: Client) -> None:

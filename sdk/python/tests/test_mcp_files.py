@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import pytest
-from mcp import Client, MCPError, StdioServerParameters
+from mcp import Client, MCPError
 
 pytestmark = pytest.mark.anyio
 
@@ -16,24 +16,6 @@ Connect = Callable[..., Client]
 FIXTURES = Path(__file__).parents[3] / "crates/scan/fixtures"
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(20)
 PARQUET = b"PAR1\x00\x15\xffPAR1"
-
-
-@pytest.fixture
-def anyio_backend() -> str:
-    return "asyncio"
-
-
-@pytest.fixture
-def connect(policies: Path, tmp_path: Path) -> Connect:
-    (tmp_path / "in").mkdir()
-    (tmp_path / "in/notes.txt").write_text("old\n")
-    where = [] if "STOCKADE_SERVER" in os.environ else ["--policies", str(policies)]
-
-    def connect(*flags: str | Path) -> Client:
-        args = ["mcp", *where, "--in", str(tmp_path / "in"), *map(str, flags)]
-        return Client(StdioServerParameters(command="stockade", args=args, env=dict(os.environ)))
-
-    return connect
 
 
 def encoded(content: bytes) -> str:

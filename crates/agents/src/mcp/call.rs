@@ -17,24 +17,20 @@ use tokio::sync::Mutex;
 use super::answer::{Answer, Received};
 use super::arguments::{InputFiles, Outcome, input_files, invalid, params, parse};
 use super::arrivals::Arrivals;
-use super::sandbox::{Sandbox, follow};
-use super::sandbox_tool::{Kind, SandboxTool};
+use super::operate::follow;
+use super::sandbox::Sandbox;
+use super::sandbox_tool::SandboxTool;
 use super::tool::TaskTool;
 use crate::staged::Staged;
 
 const CLOSING_TIME: Duration = Duration::from_secs(5);
-/// Many images have no bash.
-const BASH_OR_SH: [&str; 3] = [
-    "sh",
-    "-c",
-    r#"command -v bash >/dev/null && exec bash -c "$0"; exec sh -c "$0""#,
-];
 
 pub(super) struct Calls {
     backend: Backend,
     base: RunRequest,
     /// The folder in which released files are saved.
     out: Option<PathBuf>,
+    extend_up_to: Option<TimeSpan>,
     /// By task.
     sandboxes: Mutex<HashMap<String, Arc<Sandbox>>>,
 }
@@ -47,11 +43,17 @@ struct FreeCommand {
 }
 
 impl Calls {
-    pub(super) fn new(backend: Backend, base: RunRequest, out: Option<PathBuf>) -> Self {
+    pub(super) fn new(
+        backend: Backend,
+        base: RunRequest,
+        out: Option<PathBuf>,
+        extend_up_to: Option<TimeSpan>,
+    ) -> Self {
         Self {
             backend,
             base,
             out,
+            extend_up_to,
             sandboxes: Mutex::default(),
         }
     }
@@ -79,16 +81,17 @@ impl Calls {
     ) -> Outcome<Answer> {
         let task = tool.task(&mut arguments)?;
         // A new sandbox would have nothing to give, and must not pass for one with no changes.
-        let known = self.sandboxes.lock().await.get(&task).cloned();
-        let (sandbox, note) = match known.filter(|_| !matches!(tool.kind, Kind::Upload)) {
+        let known = self.sandboxes.lock().await.get(&task.offer.name).cloned();
+        let (sandbox, note) = match known.filter(|_| tool.kind.needs_the_same_sandbox(&arguments)) {
             Some(sandbox) => (sandbox, None),
-            None => self.sandbox(&task).await?,
+            None => self.sandbox(task).await?,
         };
         let mut answer = tool
             .kind
-            .call(&sandbox, arguments, self.received()?)
+            .call(&sandbox, arguments, self.received()?, self.extend_up_to)
             .await?;
         answer.notes.extend(note);
+        sandbox.note_its_end(&mut answer).await;
         Ok(answer)
     }
 
@@ -138,20 +141,12 @@ impl Calls {
             command,
             timeout_seconds,
         } = parse(arguments)?;
-        let (sandbox, note) = self.sandbox(&tool.offer.name).await?;
-        let shell = match tool.image(&self.base) {
-            Some(_) => &BASH_OR_SH[..],
-            None => &["bash", "-c"],
-        };
+        let (sandbox, note) = self.sandbox(tool).await?;
         for (path, content) in files {
             sandbox.write(path, content).await?;
         }
         let exec = Operation::Exec(Exec {
-            argv: shell
-                .iter()
-                .map(ToString::to_string)
-                .chain([command])
-                .collect(),
+            argv: sandbox.shell(command),
             timeout: timeout_seconds.map(|seconds| TimeSpan(u64::from(seconds.get()) * 1000)),
             ..Exec::default()
         });
@@ -163,17 +158,20 @@ impl Calls {
             notes: Vec::from_iter(note),
         };
         sandbox.add_new_files(&mut answer).await;
+        sandbox.note_its_end(&mut answer).await;
         Ok(answer)
     }
 
     /// The task's sandbox, and a note if it replaces one that has ended.
-    async fn sandbox(&self, task: &str) -> Outcome<(Arc<Sandbox>, Option<String>)> {
+    async fn sandbox(&self, tool: &TaskTool) -> Outcome<(Arc<Sandbox>, Option<String>)> {
+        let task = tool.offer.name.as_str();
         let mut sandboxes = self.sandboxes.lock().await;
         let mut note = None;
         if let Some(sandbox) = sandboxes.get(task) {
             if !sandbox.has_ended().await {
                 return Ok((Arc::clone(sandbox), None));
             }
+            sandbox.operate(Operation::Close, drop).await;
             note =
                 Some("The earlier sandbox has ended. This is a new one, without its files.".into());
         }
@@ -182,7 +180,11 @@ impl Calls {
             ..self.base.clone()
         };
         let id = self.backend.open(request).await?.id;
-        let sandbox = Arc::new(Sandbox::new(self.backend.clone(), id));
+        let sandbox = Arc::new(Sandbox::new(
+            self.backend.clone(),
+            id,
+            tool.image(&self.base).is_some(),
+        ));
         sandboxes.insert(task.to_owned(), Arc::clone(&sandbox));
         Ok((sandbox, note))
     }

@@ -4,6 +4,9 @@ mod answer;
 mod arguments;
 mod arrivals;
 mod call;
+mod code;
+mod ongoing;
+mod operate;
 mod progress;
 mod request_id;
 mod resources;
@@ -51,6 +54,8 @@ pub struct Options {
     pub out: Option<PathBuf>,
     /// Leaves out structured content and its schema, for hosts that would show the model only that.
     pub no_structured_content: bool,
+    /// The wall time up to which the model may extend a sandbox. By default it may not.
+    pub extend_up_to: Option<stockade_policy::TimeSpan>,
 }
 
 struct Server {
@@ -82,7 +87,7 @@ pub async fn serve_with(
     let out = options.out.map(std::path::absolute).transpose()?;
     // A folder that cannot be written is an error now, and not in the middle of a conversation.
     Arrivals::new(out.as_deref())?;
-    let calls = Calls::new(backend.clone(), base, out);
+    let calls = Calls::new(backend.clone(), base, out, options.extend_up_to);
     let server = Arc::new(Server {
         is_structured: !options.no_structured_content,
         resources: Resources::default(),

@@ -1,10 +1,12 @@
 //! The open sandbox of a task with a free command, and the files that come out of it.
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytes::Bytes;
 use stockade_client::Backend;
-use stockade_protocol::open::{Entry, EntryKind, Operation};
+use stockade_policy::TimeSpan;
+use stockade_protocol::open::{Entry, EntryKind, Operation, SandboxStatus};
 use stockade_protocol::run::{RunEvent, RunId, RunInput, RunResult, Status};
 use stockade_protocol::transfer::{CHUNK_BYTES, RelativePath};
 use tokio::sync::{Mutex, mpsc};
@@ -12,23 +14,37 @@ use tokio::sync::{Mutex, mpsc};
 use super::answer::{Answer, not_delivered};
 use super::arguments::{Outcome, invalid};
 use super::arrivals::{Arrivals, MOST_FILES};
+use super::ongoing::Ongoing;
+use super::operate::{follow, operate, succeeded};
 use super::resources::LARGEST_BYTES;
 
 /// The folders beneath `/output` that are searched for new files.
 const MOST_FOLDERS: usize = 64;
 /// The new files that one call saves in the `--out` folder.
 const MOST_SAVED: usize = 1000;
+/// Many images have no bash.
+const BASH_OR_SH: [&str; 3] = [
+    "sh",
+    "-c",
+    r#"command -v bash >/dev/null && exec bash -c "$0"; exec sh -c "$0""#,
+];
 
 pub(super) struct Sandbox {
     backend: Backend,
     id: RunId,
+    is_in_image: bool,
+    has_told_of_end: AtomicBool,
+    pub(super) ongoing: Ongoing,
     /// The files of `/output` that the model has been told of, with their times of change.
     reported: Mutex<HashMap<String, i64>>,
 }
 
 impl Sandbox {
-    pub(super) fn new(backend: Backend, id: RunId) -> Self {
+    pub(super) fn new(backend: Backend, id: RunId, is_in_image: bool) -> Self {
         Self {
+            is_in_image,
+            has_told_of_end: false.into(),
+            ongoing: Ongoing::new(backend.clone(), id),
             backend,
             id,
             reported: Mutex::default(),
@@ -41,12 +57,7 @@ impl Sandbox {
         operation: Operation,
         take: impl FnMut(RunEvent),
     ) -> RunResult {
-        let input = mpsc::channel(1).1;
-        follow(
-            |events| self.backend.operate(self.id, operation, input, events),
-            take,
-        )
-        .await
+        operate(&self.backend, self.id, operation, take).await
     }
 
     /// The result and the standard output of an operation that must succeed.
@@ -61,11 +72,72 @@ impl Sandbox {
         Ok((result, stdout))
     }
 
+    /// One that has reached its time counts as ended only once the model has been told so, and has
+    /// had a chance to collect its files.
     pub(super) async fn has_ended(&self) -> bool {
-        let probe = Operation::List {
-            path: "/output".into(),
+        match self.status().await {
+            Ok(status) => status.ended.is_some() && self.has_told_of_end.load(Ordering::Relaxed),
+            Err(result) => result.status == Status::Lost,
+        }
+    }
+
+    async fn status(&self) -> Outcome<SandboxStatus> {
+        serde_json::from_slice(&self.require(Operation::Status).await?.1).map_err(invalid)
+    }
+
+    /// Says how much time is left, after adding `seconds` if its whole time is then at most `longest`.
+    pub(super) async fn time(
+        &self,
+        seconds: Option<u32>,
+        longest: Option<TimeSpan>,
+    ) -> Outcome<Answer> {
+        if let Some(by) = seconds.map(|seconds| u64::from(seconds) * 1000) {
+            let _turn = self.reported.lock().await;
+            if Some(TimeSpan(self.status().await?.wall_ms + by)) > longest {
+                let most = longest.map_or("no more time".to_owned(), |time| {
+                    format!("at most {time} in all")
+                });
+                return Err(invalid(format!(
+                    "the user allows {most}; the server's flag --extend-up-to sets that"
+                )));
+            }
+            self.require(Operation::Extend { by: TimeSpan(by) }).await?;
+        }
+        let (result, json) = self.require(Operation::Status).await?;
+        let status: SandboxStatus = serde_json::from_slice(&json).map_err(invalid)?;
+        let left = format!("{} seconds are left.", status.left_ms / 1000);
+        Ok(Answer {
+            notes: status.ended.into_iter().chain([left]).collect(),
+            ..result.into()
+        })
+    }
+
+    /// The arguments that run a command line.
+    pub(super) fn shell(&self, line: String) -> Vec<String> {
+        let shell = if self.is_in_image {
+            &BASH_OR_SH[..]
+        } else {
+            &["bash", "-c"]
         };
-        self.operate(probe, drop).await.status == Status::Lost
+        shell
+            .iter()
+            .map(ToString::to_string)
+            .chain([line])
+            .collect()
+    }
+
+    /// Adds a note if the call has failed because the sandbox has reached its time.
+    pub(super) async fn note_its_end(&self, answer: &mut Answer) {
+        if matches!(answer.result.status, Status::Lost | Status::Limit)
+            && self
+                .status()
+                .await
+                .is_ok_and(|status| status.ended.is_some())
+        {
+            self.has_told_of_end.store(true, Ordering::Relaxed);
+            let note = "The sandbox runs nothing more. Get its diff and its files now: the next command gets a new one.";
+            answer.notes.push(note.into());
+        }
     }
 
     pub(super) async fn write(&self, path: String, content: Bytes) -> Outcome<RunResult> {
@@ -180,26 +252,5 @@ impl Sandbox {
             ));
         }
         Ok(files)
-    }
-}
-
-/// The result of `work`, each of whose events has gone to `take`.
-pub(super) async fn follow<Work: Future<Output = RunResult>>(
-    work: impl FnOnce(mpsc::Sender<RunEvent>) -> Work,
-    mut take: impl FnMut(RunEvent),
-) -> RunResult {
-    let (events, mut received) = mpsc::channel(4);
-    let receive = async {
-        while let Some(event) = received.recv().await {
-            take(event);
-        }
-    };
-    tokio::join!(work(events), receive).0
-}
-
-fn succeeded(result: RunResult) -> Outcome<RunResult> {
-    match result.exit_code {
-        Some(0) => Ok(result),
-        _ => Err(result.into()),
     }
 }

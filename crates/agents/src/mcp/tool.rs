@@ -33,13 +33,16 @@ impl TaskTool {
     }
 
     pub(super) fn describe(&self, base: &RunRequest) -> Tool {
-        let has_network = !(self.offer.hosts.is_empty() && self.offer.packages.is_empty());
         Tool::new(
             self.name.clone(),
             self.description(base),
             self.input_schema(),
         )
-        .with_annotations(ToolAnnotations::new().open_world(has_network))
+        .with_annotations(ToolAnnotations::new().open_world(self.has_network()))
+    }
+
+    pub(super) fn has_network(&self) -> bool {
+        !(self.offer.hosts.is_empty() && self.offer.packages.is_empty())
     }
 
     pub(super) fn has_param(&self, name: &str) -> bool {

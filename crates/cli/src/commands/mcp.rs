@@ -5,8 +5,10 @@ use std::process::ExitCode;
 
 use miette::IntoDiagnostic;
 use stockade_agents::mcp::{Options, serve_with};
+use stockade_policy::TimeSpan;
 
 use super::setup::Setup;
+use crate::flags::parse;
 use crate::remote::block_on;
 use crate::service::termination;
 
@@ -19,6 +21,9 @@ pub(crate) struct Args {
     /// model only that part of a result, so images would not reach it
     #[arg(long)]
     no_structured_content: bool,
+    /// Let the model extend a sandbox's wall time up to this, as far as policy allows
+    #[arg(long, value_name = "TIME", value_parser = parse::<TimeSpan>)]
+    extend_up_to: Option<TimeSpan>,
     #[command(flatten)]
     setup: Setup,
 }
@@ -28,6 +33,7 @@ pub(crate) fn main(args: &Args) -> miette::Result<ExitCode> {
     let options = Options {
         out: args.out.clone(),
         no_structured_content: args.no_structured_content,
+        extend_up_to: args.extend_up_to,
     };
     let backend = match setup.fleet()? {
         Some(fleet) => fleet,

@@ -14,8 +14,6 @@ pub(crate) mod rollout;
 pub(crate) mod run;
 pub(crate) mod runs;
 pub(crate) mod sandbox;
-pub(crate) mod sandbox_access;
-pub(crate) mod sandbox_files;
 pub(crate) mod secret;
 pub(crate) mod server;
 pub(crate) mod setup;

@@ -73,6 +73,14 @@ impl Client {
                 .request(Method::PUT, &["sandboxes", &id, "file"])
                 .query(&[("path", &*path), ("in_place", "true")])
                 .body(content(input)),
+            Operation::WriteAs {
+                path,
+                user,
+                text: None,
+            } => self
+                .request(Method::PUT, &["sandboxes", &id, "file"])
+                .query(&[("path", path), ("user", user)])
+                .body(content(input)),
             Operation::Upload(upload) => self
                 .request(Method::PUT, &["sandboxes", &id, "folder"])
                 .query(&upload)

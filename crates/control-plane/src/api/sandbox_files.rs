@@ -39,6 +39,8 @@ pub(super) struct FileOptions {
     path: String,
     /// Writes into the file itself, as `open` does, in place of replacing it.
     in_place: Option<bool>,
+    /// With root inside: writes in place, with the rights of this user.
+    user: Option<String>,
     /// How to answer. By default, with the result.
     #[param(inline)]
     mode: Option<Mode>,
@@ -73,14 +75,20 @@ pub(super) async fn write_file(
     Query(FileOptions {
         path,
         in_place,
+        user,
         mode,
     }): Query<FileOptions>,
     body: Body,
 ) -> Result<Response> {
     let run = visible(&plane, &principal, id, &[]).await?;
     let collector = collector(&unread, &principal, mode)?;
-    let operation = match in_place {
-        Some(true) => Operation::WriteInPlace { path, text: None },
+    let operation = match (user, in_place) {
+        (Some(user), _) => Operation::WriteAs {
+            path,
+            user,
+            text: None,
+        },
+        (None, Some(true)) => Operation::WriteInPlace { path, text: None },
         _ => Operation::Write { path, text: None },
     };
     let (content, unsent) = mpsc::channel(4);

@@ -6,12 +6,13 @@ use axum::{
     http::{HeaderMap, StatusCode},
     response::{IntoResponse, Response},
 };
-use serde::Deserialize;
+use futures_util::future::OptionFuture;
+use serde::{Deserialize, Serialize};
 use stockade_protocol::{
     Blob,
     link::RunFrame,
     offer::Offer,
-    open::Operation,
+    open::{Operation, SandboxStatus},
     run::{RunEvent, RunId, RunRequest, RunResult},
 };
 use tokio::sync::mpsc;
@@ -24,6 +25,7 @@ use super::{
 };
 use crate::{
     error::{Error, Result},
+    plane::Plane,
     runs::RunStream,
     wire::{Principal, Run, RunMode},
 };
@@ -46,6 +48,16 @@ pub(super) struct OperationOptions {
     /// How to answer. By default, with the result.
     #[param(inline)]
     mode: Option<Mode>,
+}
+
+/// The run of a sandbox that has opened.
+#[derive(Serialize, ToSchema)]
+struct Created {
+    #[serde(flatten)]
+    run: Run,
+    /// What its creator probably did not intend, such as an idle time beyond the wall time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    warning: Option<String>,
 }
 
 /// The tasks that the caller may run.
@@ -79,7 +91,7 @@ pub(super) async fn show_tasks_version(State(plane): Shared) -> Result<Json<Stri
     params(("Idempotency-Key" = Option<String>, Header, description = "A retry with the same key gets the first sandbox")),
     request_body = RunRequest,
     responses(
-        (status = 201, description = "The run whose sandbox is open", body = Run),
+        (status = 201, description = "The run whose sandbox is open", body = Created),
         (status = 200, description = "Why it did not open", body = RunResult),
     ),
 )]
@@ -89,7 +101,7 @@ pub(super) async fn create_sandbox(
     headers: HeaderMap,
     Json(mut request): Json<RunRequest>,
 ) -> Result<Response> {
-    request.open.get_or_insert_default();
+    let has_idle_time = request.open.get_or_insert_default().idle_time.is_some();
     let key = idempotency_key(&headers)?;
     let mut stream = plane
         .runs
@@ -106,7 +118,13 @@ pub(super) async fn create_sandbox(
         match with_short_message(frame) {
             RunFrame::Event(RunEvent::Opened(_)) => {
                 let run = visible(&plane, &principal, stream.id, &[]).await?;
-                return Ok((StatusCode::CREATED, Json(run)).into_response());
+                let warning =
+                    OptionFuture::from(has_idle_time.then(|| warning(&plane, &run))).await;
+                let created = Created {
+                    warning: warning.flatten(),
+                    run,
+                };
+                return Ok((StatusCode::CREATED, Json(created)).into_response());
             }
             RunFrame::Finished(result) => return Ok(Json(result).into_response()),
             _ => {}
@@ -116,6 +134,19 @@ pub(super) async fn create_sandbox(
         "the state of sandbox {} could not be read",
         stream.id
     )))
+}
+
+/// Only the node knows the sandbox's limits. An older one does not say.
+async fn warning(plane: &Plane, run: &Run) -> Option<String> {
+    let asking = plane
+        .runs
+        .operate(run.clone(), Operation::Status, mpsc::channel(1).1);
+    match asking.await.ok()?.frames.recv().await? {
+        RunFrame::Event(RunEvent::Stdout(json)) => {
+            serde_json::from_slice::<SandboxStatus>(&json).ok()?.warning
+        }
+        _ => None,
+    }
 }
 
 /// Does one thing in one of the caller's sandboxes.

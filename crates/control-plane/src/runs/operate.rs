@@ -40,27 +40,20 @@ impl Runs {
         let (Some(link), None) = (link, &ended) else {
             return Ok(RunStream::of(match ended {
                 Some(result) if matches!(operation, Operation::Close) => result,
-                Some(RunResult {
-                    problem: Some(problem),
-                    ..
-                }) => open::not_open_because(run.id, &run.node, Some(&problem)),
-                // An older node sends only a message.
-                ended => {
-                    let reason = ended.and_then(|result| result.message);
-                    open::not_open(run.id, &run.node, reason.as_deref())
-                }
+                Some(result) => open::not_open_after(&result),
+                None => open::not_open(run.id, &run.node, None),
             }));
         };
-        if operation.needs_files_feature() && !link.facts.has(Feature::Files) {
-            let message = format!("{} is too old for this file operation", run.node);
-            let problem = Code::Invalid.problem(message).hint("Upgrade the node.");
-            let result = RunResult::new(run.id, run.task, run.node, 0, Status::Invalid);
-            return Ok(RunStream::of(result.because(problem)));
-        }
-        if matches!(operation, Operation::Expose(_) | Operation::Forward(_))
-            && !link.facts.has(Feature::Ports)
-        {
-            let message = format!("{} is too old to forward a port", run.node);
+        // A snapshot has a refusal of its own.
+        let needed = operation
+            .feature()
+            .filter(|needed| *needed != Feature::Snapshots);
+        if let Some(lacking) = needed.filter(|needed| !link.facts.has(*needed)) {
+            let message = format!(
+                "{} is too old for this: it lacks `{}`",
+                run.node,
+                lacking.as_str()
+            );
             return Err(Error::invalid(message).hint("upgrade the node"));
         }
         let share = self.streams.take(&run)?;

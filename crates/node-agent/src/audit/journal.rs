@@ -184,9 +184,35 @@ impl AuditLog for Journal {
     }
 
     fn operating(&self, operation: &Operation) {
-        let both;
+        let (both, by_user, time);
         let (name, arguments) = match operation {
             Operation::Exec(exec) => ("exec", exec.argv.as_slice()),
+            Operation::Start(start) => {
+                by_user = start
+                    .user
+                    .as_ref()
+                    .map(|user| format!("exec as {}", self.safe(user)));
+                (by_user.as_deref().unwrap_or("exec"), start.argv.as_slice())
+            }
+            Operation::ReadAs { path, user } => {
+                both = [path.clone(), user.clone()];
+                ("read_as", both.as_slice())
+            }
+            Operation::WriteAs { path, user, .. } => {
+                both = [path.clone(), user.clone()];
+                ("write_as", both.as_slice())
+            }
+            Operation::Code(code) => ("code", std::slice::from_ref(&code.source)),
+            Operation::Extend { by } => {
+                time = [by.to_string()];
+                ("extend", time.as_slice())
+            }
+            Operation::KillAll => ("kill_all", [].as_slice()),
+            Operation::Input(_)
+            | Operation::Resize { .. }
+            | Operation::Attach { .. }
+            | Operation::Interrupt { .. }
+            | Operation::Status => return,
             Operation::Write { path, .. } => ("write", std::slice::from_ref(path)),
             Operation::Read { path } => ("read", std::slice::from_ref(path)),
             Operation::List { path } => ("list", std::slice::from_ref(path)),

@@ -1,6 +1,7 @@
 //! A run as its caller sees it: the request, what flows while it lasts, and the result.
 
 mod id;
+pub(crate) mod interaction;
 pub(crate) mod request;
 mod result;
 mod saved;

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use stockade_policy::{Denial, Refusal};
 use utoipa::ToSchema;
 
+use super::interaction::Cell;
 use super::{RunId, Snapshot};
 use crate::clip::clipped;
 use crate::problem::{Code, Problem};
@@ -60,6 +61,9 @@ pub struct RunResult {
     /// What the operation `snapshot` has saved.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub snapshot: Option<Box<Snapshot>>,
+    /// What the operation `code` has returned.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cell: Option<Box<Cell>>,
 }
 
 impl RunResult {
@@ -92,6 +96,7 @@ impl RunResult {
             outputs: Vec::new(),
             enforcement: None,
             snapshot: None,
+            cell: None,
         }
     }
 

@@ -26,5 +26,6 @@ pub(crate) fn builtin(name: &str, args: Vec<String>) -> Command {
         terminal: None,
         joins_streams: false,
         ends_sandbox: false,
+        user: None,
     }
 }

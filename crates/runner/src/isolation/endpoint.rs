@@ -51,15 +51,22 @@ impl Endpoint {
 
     pub(crate) async fn write_all(&self, mut bytes: &[u8]) -> io::Result<()> {
         while !bytes.is_empty() {
+            bytes = bytes.get(self.write(bytes).await?..).unwrap_or_default();
+        }
+        Ok(())
+    }
+
+    /// Writes some of `bytes`, and says how many. If it is cancelled, it has written none.
+    pub(crate) async fn write(&self, bytes: &[u8]) -> io::Result<usize> {
+        loop {
             let mut ready = self.0.writable().await?;
             if ready.ready().is_write_closed() {
                 return Err(io::ErrorKind::BrokenPipe.into());
             }
             if let Ok(written) = ready.try_io(|inner| Ok(rustix::io::write(inner, bytes)?)) {
-                bytes = bytes.get(written?..).unwrap_or_default();
+                return written;
             }
         }
-        Ok(())
     }
 
     /// Types the end-of-file key. Inside a line, the first press only ends that line.

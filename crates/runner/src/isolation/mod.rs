@@ -17,8 +17,9 @@ pub use stockade_sandbox::{
     Program, Region, Source, Streams, WORKSPACE, prepare_cgroups, probe,
 };
 pub(crate) use stockade_sandbox::{
-    Attempt, Config, Cover, DISK_FOLDER, Folders, GeneratedFile, Image, Intent, Limit, Limits,
-    Report, Spec, TerminalSize, Tracer, VAR_TMP, disk_footprint, host as guards, is_hang_up,
+    Attempt, COLLECTION_TIME, Config, Cover, DISK_FOLDER, Folders, GeneratedFile, Image, Intent,
+    Limit, Limits, News, Report, Spec, TerminalSize, Tracer, VAR_TMP, disk_footprint,
+    host as guards, is_hang_up,
     switches::{Guard, is_on},
 };
 

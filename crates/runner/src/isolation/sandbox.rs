@@ -4,9 +4,10 @@ use std::io;
 use std::net::{SocketAddr, TcpListener, UdpSocket};
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::Arc;
+use std::time::Duration;
 
 use stockade_egress::TaskNetwork;
-use stockade_sandbox::{Command, Error, Exit, Folders, Limits, Report, Starting, Streams};
+use stockade_sandbox::{Command, Error, Exit, Folders, Limits, News, Report, Starting, Streams};
 
 use super::wait::readable;
 
@@ -56,13 +57,42 @@ impl Sandbox {
         self.0.kill();
     }
 
+    /// Ends the task. An open sandbox keeps its files for a while.
+    pub(crate) fn expire(&self) {
+        self.0.expire();
+    }
+
+    /// Kills every process of an open sandbox, and leaves it open.
+    pub(crate) fn kill_processes(&self) {
+        self.0.kill_processes();
+    }
+
+    /// Raises an open sandbox's wall time.
+    pub(crate) fn extend(&self, wall_time: Duration) {
+        self.0.extend(wall_time);
+    }
+
+    /// How many processes of an open sandbox the kernel has killed for lack of memory.
+    pub(crate) fn memory_kills(&self) -> Result<u64, Error> {
+        self.0.memory_kills()
+    }
+
     /// Waits until every process is dead.
     pub(crate) async fn report(&self) -> Result<Report, Error> {
+        loop {
+            if let News::Ended(report) = self.news().await? {
+                return Ok(report);
+            }
+        }
+    }
+
+    /// Waits until the sandbox expires or ends.
+    pub(crate) async fn news(&self) -> Result<News, Error> {
         readable(&self.0).await?;
         if self.0.has_lost_keeper() {
             readable(&self.0.death()).await?;
         }
-        self.0.wait()
+        self.0.news()
     }
 
     /// Passes an outcome on. After a failure it first ends the sandbox, since a run's result says

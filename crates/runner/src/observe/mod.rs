@@ -104,7 +104,14 @@ impl Observer {
     pub(crate) async fn operating(&self, operation: &Operation) -> Result<(), Error> {
         let only_winds_down = matches!(
             operation,
-            Operation::Wait { .. } | Operation::Signal { .. } | Operation::Close
+            Operation::Wait { .. }
+                | Operation::Attach { .. }
+                | Operation::Signal { .. }
+                | Operation::Resize { .. }
+                | Operation::Interrupt { .. }
+                | Operation::KillAll
+                | Operation::Status
+                | Operation::Close
         );
         if !only_winds_down && self.journal().is_some_and(|(_, journal)| journal.is_full()) {
             return Err(Error {

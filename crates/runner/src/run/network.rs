@@ -123,7 +123,7 @@ impl Network {
         }
     }
 
-    /// Runs `work`. Meanwhile new revisions reach the proxy, and the limit ends the sandbox.
+    /// Runs `work`. Meanwhile new revisions reach the proxy, and the limit ends the task.
     pub(super) async fn watching<T>(
         &self,
         job: &Job,
@@ -133,7 +133,7 @@ impl Network {
         let watch = async {
             let limit = async {
                 self.egress.limit_reached().await;
-                sandbox.kill();
+                sandbox.expire();
             };
             tokio::join!(limit, self.follow_revisions(job));
             std::future::pending::<Infallible>().await

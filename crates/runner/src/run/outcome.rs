@@ -142,11 +142,19 @@ pub(super) fn by_itself(exit: &Exit, result: &mut RunResult, job: &Job, grant: &
                 .hint("The folder must be in the workspace, or be granted to the task.");
             set(result, Status::Invalid, problem);
         }
+        Exit::NoUser => set(result, Status::Invalid, no_user(None)),
         Exit::SandboxEnded => {
             let problem = Code::Unavailable.problem("the sandbox was killed from outside");
             set(result, Status::Error, problem);
         }
     }
+}
+
+pub(super) fn no_user(name: Option<&str>) -> Problem {
+    let user = name.map_or("such user".to_owned(), |name| format!("user {name:?}"));
+    Code::Invalid
+        .problem(format!("the sandbox has no {user}"))
+        .hint("Give a name from its /etc/passwd, or a number below 65536.")
 }
 
 /// The exit code that a shell would give, and the reason.
@@ -191,7 +199,7 @@ pub(super) fn at_limit(verb: &str, limit: Limit, job: &Job, grant: &Grant) -> Pr
         .hint(hint)
 }
 
-fn limit(limit: isolation::Limit) -> Limit {
+pub(super) fn limit(limit: isolation::Limit) -> Limit {
     match limit {
         isolation::Limit::Memory => Limit::Memory,
         isolation::Limit::Cpus => Limit::Cpus,

@@ -37,6 +37,8 @@ impl Allowance {
 pub(super) struct Outflow<'a> {
     from: &'a Endpoint,
     allowance: &'a Allowance,
+    /// The part of the allowance that this stream's command may use.
+    share: Option<&'a Allowance>,
     /// `None` once the stream has ended or been cut.
     redactor: Option<Redactor>,
     is_cut: bool,
@@ -47,9 +49,14 @@ impl<'a> Outflow<'a> {
         Self {
             from,
             allowance,
+            share: None,
             redactor: Some(Redactor::new(secrets)),
             is_cut: false,
         }
+    }
+
+    pub(super) fn within(self, share: Option<&'a Allowance>) -> Self {
+        Self { share, ..self }
     }
 
     /// The next bytes to pass on, which may be none. See [`Endpoint::read`] for `dead`.
@@ -60,7 +67,9 @@ impl<'a> Outflow<'a> {
         let Some(mut chunk) = self.from.read(dead).await? else {
             return Ok(self.redactor.take().map(|mut last| last.finish().into()));
         };
-        let allowed = self.allowance.take(chunk.len() as u64) as usize;
+        let wanted = chunk.len() as u64;
+        let shared = self.share.map_or(wanted, |share| share.take(wanted));
+        let allowed = self.allowance.take(shared) as usize;
         self.is_cut = allowed < chunk.len();
         chunk.truncate(allowed);
         let redacted = match redactor.push(&chunk) {

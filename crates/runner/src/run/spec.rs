@@ -36,8 +36,21 @@ pub(super) fn for_grant(grant: &policy::Grant, job: &Job) -> Spec {
             .collect(),
         snapshot: job.restored.clone(),
         keep_original: job.request.files.patch || job.request.open.is_some(),
-        ..Spec::empty(sandbox_limits(&grant.limits))
+        is_open: job.request.open.is_some(),
+        ..Spec::empty(limits(grant, job))
     }
+}
+
+/// Files in memory stay when their writer is killed. So those of an open sandbox must leave room
+/// for the command that removes them.
+fn limits(grant: &policy::Grant, job: &Job) -> Limits {
+    const ROOM_BYTES: u64 = 64 << 20;
+    let mut limits = sandbox_limits(&grant.limits);
+    if job.request.open.is_some() && grant.storage != policy::Storage::Disk {
+        let room = ROOM_BYTES.min(limits.memory_bytes / 4);
+        limits.disk_bytes = limits.disk_bytes.min(limits.memory_bytes - room);
+    }
+    limits
 }
 
 pub(super) fn command(grant: &policy::Grant, job: &Job) -> Command {
@@ -59,6 +72,7 @@ pub(super) fn command(grant: &policy::Grant, job: &Job) -> Command {
         terminal,
         joins_streams: job.request.join_streams,
         ends_sandbox: true,
+        user: None,
     }
 }
 

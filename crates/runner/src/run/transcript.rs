@@ -60,12 +60,24 @@ impl Transcript {
     pub fn finish(&self, result: RunResult) {
         self.state.send_modify(|state| {
             state.bytes += (2 + result.outputs.len() + result.denials.len()) * RESULT_ENTRY_BYTES;
+            state.bytes += result.cell.as_ref().map_or(0, |cell| cell.bytes());
             state.result = Some(result);
         });
     }
 
     pub fn is_finished(&self) -> bool {
         self.state.borrow().result.is_some()
+    }
+
+    /// The events that it holds, and whether those are all so far.
+    pub(crate) fn kept(&self) -> (Vec<RunEvent>, bool) {
+        let state = self.state.borrow();
+        let events = state.events.iter().map(|(event, _)| event.clone());
+        (events.collect(), state.dropped == 0)
+    }
+
+    pub(crate) fn result(&self) -> Option<RunResult> {
+        self.state.borrow().result.clone()
     }
 
     pub fn bytes(&self) -> usize {
@@ -102,7 +114,7 @@ impl Follower {
             return Some(RunFrame::Event(event.clone()));
         }
         let mut result = state.result.clone()?;
-        result.truncated = self.missed;
+        result.truncated |= self.missed;
         Some(RunFrame::Finished(Box::new(result)))
     }
 }

@@ -3,7 +3,7 @@
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, ErrorKind, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -54,12 +54,13 @@ impl Group {
         Ok(group)
     }
 
-    pub(crate) fn limit(&self, limits: &Limits, parent: &Hierarchy) -> Result<()> {
+    /// An open sandbox outlives a process that runs out of memory, and has a supervisor.
+    pub(crate) fn limit(&self, limits: &Limits, is_open: bool, parent: &Hierarchy) -> Result<()> {
         if is_on(Guard::Memory) {
-            self.limit_memory(limits.memory_bytes)?;
+            self.limit_memory(limits.memory_bytes, !is_open)?;
         }
         if is_on(Guard::Processes) {
-            self.limit_processes(limits.processes)?;
+            self.limit_processes(limits.processes.saturating_add(is_open.into()))?;
         }
         if is_on(Guard::Cpus) {
             self.limit_cpus(limits.millicpus, parent)?;
@@ -98,10 +99,13 @@ impl Group {
     }
 
     pub(crate) fn ran_out_of_memory(&self) -> Result<bool> {
-        Ok(counter(
-            &self.memory_file("memory.oom_control", "memory.events"),
-            "oom_kill ",
-        )? > 0)
+        Ok(memory_kills(&self.memory_events()?)? > 0)
+    }
+
+    /// The file for [`memory_kills`].
+    pub(crate) fn memory_events(&self) -> Result<File> {
+        let file = self.memory_file("memory.oom_control", "memory.events");
+        File::open(&file).step(Cause::Cgroups, format_args!("open {file:?}"))
     }
 
     pub(crate) fn refused_a_process(&self) -> Result<bool> {
@@ -116,10 +120,10 @@ impl Group {
         Ok(counter(&self.folders.cpu.join("cpu.stat"), "nr_throttled ")? > 0)
     }
 
-    fn limit_memory(&self, bytes: u64) -> Result<()> {
+    fn limit_memory(&self, bytes: u64, dies_together: bool) -> Result<()> {
         let folder = &self.folders.memory;
         limit_memory(folder, self.folders.version(), bytes)?;
-        if self.is_v2() {
+        if self.is_v2() && dies_together {
             fs::write(folder.join("memory.oom.group"), "1")
                 .step(Cause::Cgroups, "set memory.oom.group")?;
         }
@@ -189,6 +193,15 @@ pub(crate) fn join(entrances: Vec<OwnedFd>) -> Result<()> {
         .into_iter()
         .try_for_each(|entrance| File::from(entrance).write_all(b"0"));
     joined.step(Cause::Cgroups, "join the task's cgroup")
+}
+
+/// How many of a cgroup's processes the kernel has killed for lack of memory.
+pub(crate) fn memory_kills(events: &File) -> Result<u64> {
+    let mut text = [0; 512];
+    let read = events.read_at(&mut text, 0);
+    read.step(Cause::Cgroups, "read the memory events")?;
+    number(&String::from_utf8_lossy(&text), "oom_kill ")
+        .ok_or_else(|| Cause::Cgroups.error("the memory events lack the number \"oom_kill\""))
 }
 
 pub(super) fn unique_name(prefix: &str) -> String {
@@ -277,9 +290,13 @@ fn confirm(file: &Path, limit: u64) -> Result<()> {
 /// The first number on the first line that starts with `key`.
 pub(super) fn counter(file: &Path, key: &str) -> Result<u64> {
     let text = fs::read_to_string(file).step(Cause::Cgroups, format_args!("read {file:?}"))?;
-    let rest = text.lines().find_map(|line| line.strip_prefix(key));
-    rest.and_then(|rest| rest.split_whitespace().next()?.parse().ok())
+    number(&text, key)
         .ok_or_else(|| Cause::Cgroups.error(format_args!("{file:?} lacks the number {key:?}")))
+}
+
+fn number(text: &str, key: &str) -> Option<u64> {
+    let rest = text.lines().find_map(|line| line.strip_prefix(key))?;
+    rest.split_whitespace().next()?.parse().ok()
 }
 
 fn failed(action: &str) -> impl Fn(cgroups_rs::fs::error::Error) -> Error {

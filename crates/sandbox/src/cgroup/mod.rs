@@ -5,7 +5,7 @@ mod group;
 mod hierarchy;
 mod pool;
 
-pub(crate) use group::{Group, join};
+pub(crate) use group::{Group, join, memory_kills};
 pub use hierarchy::CgroupVersion;
 pub(crate) use hierarchy::Hierarchy;
 pub(crate) use pool::Pool;

@@ -23,8 +23,12 @@ impl Starting {
             }
             received => received.step(Cause::Launcher, "start the command")?,
         };
-        if let FromProcess::Failed(error) = message {
-            return Err(error);
+        match message {
+            FromProcess::Started => {}
+            FromProcess::Failed(error) => return Err(error),
+            FromProcess::Exited(_) => {
+                return Err(Cause::Launcher.error("the command was killed before it started"));
+            }
         }
         let streams = match <[OwnedFd; 3]>::try_from(descriptors) {
             Ok([stdin, stdout, stderr]) => Streams::Pipes {
@@ -71,6 +75,8 @@ pub struct Process(Channel<ToProcess, FromProcess>);
 
 impl Process {
     /// Signals the process and its process group. Does nothing once it has ended.
+    ///
+    /// In an open sandbox, `SIGKILL` reaches all that the process has started, even after its end.
     pub fn signal(&self, signal: i32) {
         let _ = self.0.send(&ToProcess::Signal(signal), &[]);
     }

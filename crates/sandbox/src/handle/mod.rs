@@ -2,6 +2,7 @@
 
 mod command;
 mod decoy_network;
+mod open;
 
 use std::io;
 use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, UdpSocket};
@@ -20,7 +21,7 @@ use crate::folders::Folders;
 use crate::network::Protocol;
 use crate::process::launcher;
 use crate::process::messages::{FromKeeper, ToInit, ToKeeper, ToLauncher};
-use crate::spec::{Command, Config, Limits, Memory, Report, Spec};
+use crate::spec::{Command, Config, Limits, Memory, News, Report, Spec};
 use crate::{host, landlock_abi};
 
 /// The process that creates sandboxes. It keeps the privileges that the caller had at its start.
@@ -222,12 +223,16 @@ impl Pending {
             .receive()
             .step(Cause::Launcher, "hear from the launcher")?
         {
-            (FromKeeper::Ready, descriptors) => {
+            (FromKeeper::Ready { is_open }, descriptors) => {
                 let begin = self.keeper.channel.send(&ToKeeper::Begin, &[]);
                 begin.step(Cause::Launcher, "take the sandbox into use")?;
                 let mut descriptors = descriptors.into_iter();
                 Ok(Sandbox {
                     pid_one: descriptors.next().ok_or_else(out_of_turn)?,
+                    memory_events: is_open
+                        .then(|| descriptors.next())
+                        .flatten()
+                        .map(Into::into),
                     keeper: self.keeper,
                     as_root: self.as_root,
                     init: Network(Arc::new(Mutex::new(self.init))),
@@ -236,26 +241,28 @@ impl Pending {
                 })
             }
             (FromKeeper::Failed(error), _) => Err(error),
-            (FromKeeper::Ended(_), _) => Err(out_of_turn()),
+            (FromKeeper::Expired(_) | FromKeeper::Ended(_), _) => Err(out_of_turn()),
         }
     }
 }
 
 /// A confined PID 1, ready for commands. Dropping it kills everything inside.
 ///
-/// Its descriptor turns readable when the sandbox has ended and [`Sandbox::wait`] can return.
+/// Its descriptor turns readable when [`Sandbox::news`] can return.
 #[derive(Debug)]
 pub struct Sandbox {
     keeper: Keeper,
     init: Network,
     /// A pidfd. It gives no right over the process.
     pid_one: OwnedFd,
+    /// Only an open sandbox has them.
+    memory_events: Option<std::fs::File>,
     folders: Folders,
     as_root: bool,
 }
 
 impl Sandbox {
-    /// Begins to start a process. Only a built-in receives `descriptors`.
+    /// Begins to start a process. A plain file does not receive `descriptors`.
     pub fn spawn(&self, command: Command, descriptors: &[BorrowedFd<'_>]) -> Result<Starting> {
         self.init.spawn(command, descriptors)
     }
@@ -292,6 +299,15 @@ impl Sandbox {
 
     /// Waits until every process is dead. Call it once.
     pub fn wait(&self) -> Result<Report> {
+        loop {
+            if let News::Ended(report) = self.news()? {
+                return Ok(report);
+            }
+        }
+    }
+
+    /// Waits until the sandbox expires or ends.
+    pub fn news(&self) -> Result<News> {
         let answer = self.keeper.channel.receive();
         if answer.is_err() && self.has_lost_keeper() {
             // The kernel kills PID 1 with its keeper, but only after it has closed that channel.
@@ -302,9 +318,10 @@ impl Sandbox {
                 .error("the sandbox's keeper was killed, and the task ended with it"));
         }
         match answer.step(Cause::Launcher, "hear how the sandbox ended")? {
-            (FromKeeper::Ended(report), _) => Ok(report),
+            (FromKeeper::Expired(limit), _) => Ok(News::Expired(limit)),
+            (FromKeeper::Ended(report), _) => Ok(News::Ended(report)),
             (FromKeeper::Failed(error), _) => Err(error),
-            (FromKeeper::Ready, _) => Err(out_of_turn()),
+            (FromKeeper::Ready { .. }, _) => Err(out_of_turn()),
         }
     }
 

@@ -30,7 +30,7 @@ pub(super) fn prepare(
         let main = move || {
             i32::from(
                 become_caller(config)
-                    .and_then(|()| reaper::serve(&outside, config))
+                    .and_then(|()| reaper::serve(&outside, config, None))
                     .is_err(),
             )
         };

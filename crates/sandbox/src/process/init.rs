@@ -8,7 +8,8 @@ use nix::sched::{CloneFlags, unshare};
 use rustix::process::{self, Resource, Rlimit, Signal};
 
 use super::messages::{Orders, ToInit};
-use super::reaper;
+use super::reaper::{self, Open};
+use super::supervisors::{Supervisors, TASK_SCORE};
 use crate::channel::Channel;
 use crate::error::{Cause, Result, Step};
 use crate::folders::Folders;
@@ -38,10 +39,10 @@ pub(super) fn main(
         return 1;
     };
     let readable: Vec<OwnedFd> = passed.collect();
-    let folders = match begun
+    let (folders, supervisors) = match begun
         .and_then(|entered| confine(&orders, config, &commands, entered, entrances, readable))
     {
-        Ok(folders) => folders,
+        Ok(confined) => confined,
         Err(error) => {
             let _ = keeper.send(&Err(error), &[]);
             return 1;
@@ -52,8 +53,20 @@ pub(super) fn main(
         return 1;
     }
     drop(folders);
-    sys::close_all_but(&[commands.as_raw_fd(), keeper.as_raw_fd()]);
-    i32::from(reaper::serve(&commands, config).is_err())
+    let score = supervisors.iter().map(|kept| kept.score().as_raw_fd());
+    sys::close_all_but(&Vec::from_iter(
+        score.chain([commands.as_raw_fd(), keeper.as_raw_fd()]),
+    ));
+    let open = supervisors.map(|supervisors| {
+        keeper.next_stage().map(|keeper| Open {
+            supervisors,
+            keeper,
+        })
+    });
+    let served = open
+        .transpose()
+        .and_then(|open| reaper::serve(&commands, config, open));
+    i32::from(served.is_err())
 }
 
 /// Runs in new namespaces, with privileges over them. `readable` holds folders of an earlier sandbox.
@@ -64,13 +77,14 @@ fn confine(
     entered: CloneFlags,
     entrances: Vec<OwnedFd>,
     readable: Vec<OwnedFd>,
-) -> Result<Folders> {
+) -> Result<(Folders, Option<Supervisors>)> {
     let Orders { spec, identity, .. } = orders;
     let root = mounts::enter_new_root(spec, config, *identity, orders.cgroups.as_ref())?;
     // Joining after the mounts keeps copied inputs off the task's account.
     cgroup::join(entrances)?;
     furnish_namespaces(spec, entered)?;
     hold_connections(spec, entered, commands)?;
+    let supervisors = spec.is_open.then(Supervisors::prepare).transpose()?;
     let layer = landlock::Layer::prepare(&root.layout, &readable, spec.writes_added)?;
     if spec.as_root {
         root_inside::become_root(*identity)?;
@@ -87,13 +101,13 @@ fn confine(
     // Last, because a change of user clears it.
     process::set_parent_process_death_signal(Some(Signal::KILL))
         .step(Cause::Launcher, "tie the sandbox to its keeper")?;
-    Ok(root.folders)
+    Ok((root.folders, supervisors))
 }
 
 /// Makes the kernel kill this sandbox's processes before any daemon. A command may lower its own
 /// score again, but not that of PID 1, whose death ends the sandbox.
 fn die_first_when_memory_runs_out() -> Result<()> {
-    fs::write("/proc/self/oom_score_adj", "1000")
+    fs::write("/proc/self/oom_score_adj", TASK_SCORE)
         .step(Cause::Launcher, "raise the task's out-of-memory score")
 }
 

@@ -1,13 +1,13 @@
 //! The keeper: stays outside one sandbox, starts it, holds it to its limits, and cleans up.
 
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags};
 use rustix::process::{self, Pid, PidfdFlags, Signal, WaitOptions};
 
 use super::init;
-use super::messages::{FromKeeper, Orders, ToKeeper};
+use super::messages::{Expire, FromKeeper, Orders, ToKeeper};
 use super::watch::Watch;
 use super::watchdog::Watchdog;
 use crate::cgroup::{Group, Hierarchy};
@@ -15,11 +15,13 @@ use crate::channel::Channel;
 use crate::error::{Cause, Error, Result, Step};
 use crate::folders::Folders;
 use crate::identity::{self, Identity};
-use crate::spec::{Config, Limits, Report, Spec};
+use crate::spec::{COLLECTION_TIME, Config, Limit, Limits, Report, Spec};
 use crate::{root_inside, sys};
 
 /// Set-up may copy an input, or meet a network file system that has stalled.
 const LONGEST_SET_UP: Duration = Duration::from_secs(300);
+/// The time in which PID 1 must have killed the task when its sandbox expires.
+const LONGEST_EXPIRY: Duration = Duration::from_secs(2);
 
 type Caller = Channel<FromKeeper, ToKeeper>;
 
@@ -51,7 +53,9 @@ pub(super) fn serve(
             (ToKeeper::InspectBeside(limits, _) | ToKeeper::AddBeside(limits, _), Some(folder)) => {
                 (empty(limits), Some(folder))
             }
-            (ToKeeper::Begin | ToKeeper::Kill, _) => continue,
+            (ToKeeper::Begin | ToKeeper::Extend(_) | ToKeeper::Expire | ToKeeper::Kill, _) => {
+                continue;
+            }
             _ => return,
         };
         let identity = match (beside, as_root) {
@@ -70,12 +74,12 @@ pub(super) fn serve(
             .as_mut()
             .map_err(|error| error.clone())
             .and_then(|shell| {
-                let limits = spec.limits;
-                shell.group.limit(&limits, hierarchy)?;
+                let (limits, is_open) = (spec.limits, spec.is_open);
+                shell.group.limit(&limits, is_open, hierarchy)?;
                 shell.order(spec, identity?, descriptors)?;
                 idle();
                 let folders = shell.folders(caller, watchdog)?;
-                shell.keep(caller, limits, &folders, watchdog)
+                shell.keep(caller, limits, is_open, &folders, watchdog)
             });
         let _ = caller.send(
             &outcome.map_or_else(FromKeeper::Failed, FromKeeper::Ended),
@@ -161,14 +165,19 @@ impl Shell {
         &mut self,
         caller: &Caller,
         limits: Limits,
+        is_open: bool,
         folders: &Folders,
         watchdog: &Watchdog,
     ) -> Result<Report> {
         let pidfd = self.pid_one.pidfd()?;
+        let events = is_open.then(|| self.group.memory_events()).transpose()?;
+        let own = [pidfd.as_fd()]
+            .into_iter()
+            .chain(events.as_ref().map(AsFd::as_fd));
         caller
             .send(
-                &FromKeeper::Ready,
-                &[vec![pidfd.as_fd()], folders.descriptors()].concat(),
+                &FromKeeper::Ready { is_open },
+                &Vec::from_iter(own.chain(folders.descriptors())),
             )
             .step(Cause::Launcher, "answer")?;
         // A sandbox that was prepared ahead waits here. Nothing runs in it yet.
@@ -180,14 +189,18 @@ impl Shell {
             return Err(Cause::Launcher.error("the sandbox was never used"));
         }
 
-        let mut watch = Watch::new(limits, &self.group, folders.output.as_fd());
+        let mut watch = Watch::new(limits, is_open, &self.group, folders.output.as_fd());
         let watched = self.watch_until_over(&mut watch, caller, watchdog);
+        if is_open && matches!(watched, Ok(Over::Expired)) {
+            // Whatever fails here, the sandbox ends next.
+            let _ = self.await_collection(watch.stop(), caller, watchdog);
+        }
         self.pid_one.kill();
         // PID 1 takes a while to die, since its mounts go with it. Alone, it need not be waited for.
         if !self.group.processes().is_ok_and(|count| count <= 1) {
             self.pid_one.wait();
         }
-        watched.and_then(|()| watch.finish())
+        watched.and_then(|_| watch.finish())
     }
 
     /// Returns at a limit, when PID 1 has hung up, or when the caller asks for the end or goes away.
@@ -196,23 +209,76 @@ impl Shell {
         watch: &mut Watch<'_>,
         caller: &Caller,
         watchdog: &Watchdog,
-    ) -> Result<()> {
+    ) -> Result<Over> {
         while let Some(pause) = watch.next_pause() {
-            let mut events = [
-                PollFd::new(&self.line, PollFlags::IN),
-                PollFd::new(caller, PollFlags::IN),
-            ];
-            if watchdog
-                .poll(&mut events, pause)
-                .step(Cause::Launcher, "watch the sandbox")?
-            {
-                break;
+            let heard = self.hear(caller, watchdog, pause);
+            match heard.step(Cause::Launcher, "watch the sandbox")? {
+                None => {}
+                Some(ToKeeper::Extend(wall_time)) => watch.extend(wall_time),
+                Some(ToKeeper::Expire) => return Ok(Over::Expired),
+                Some(_) => return Ok(Over::Ended),
             }
             self.pid_one.resume();
             watch.check()?;
         }
+        Ok(Over::Expired)
+    }
+
+    /// Has PID 1 kill the task, and then leaves it to serve built-ins for a while.
+    fn await_collection(
+        &self,
+        limit: Option<Limit>,
+        caller: &Caller,
+        watchdog: &Watchdog,
+    ) -> std::io::Result<()> {
+        let line = self.line.next_stage::<Expire, Expire>()?;
+        line.send(&Expire, &[])?;
+        let mut events = [PollFd::new(&line, PollFlags::IN)];
+        if !watchdog.wait(&mut events, LONGEST_EXPIRY, || self.pid_one.resume())? {
+            return Ok(());
+        }
+        line.receive()?;
+        caller.send(&FromKeeper::Expired(limit), &[])?;
+        let expired = Instant::now();
+        while let Some(left) = COLLECTION_TIME.checked_sub(expired.elapsed())
+            && let None | Some(ToKeeper::Extend(_) | ToKeeper::Expire) =
+                self.hear(caller, watchdog, left)?
+        {
+            self.pid_one.resume();
+        }
         Ok(())
     }
+
+    /// The caller's next request, if one comes soon. If the caller or PID 1 has hung up, that is `Kill`.
+    fn hear(
+        &self,
+        caller: &Caller,
+        watchdog: &Watchdog,
+        timeout: Duration,
+    ) -> std::io::Result<Option<ToKeeper>> {
+        let mut events = [
+            PollFd::new(&self.line, PollFlags::IN),
+            PollFd::new(caller, PollFlags::IN),
+        ];
+        if !watchdog.poll(&mut events, timeout)? {
+            return Ok(None);
+        }
+        let [line, _] = events;
+        let request = line.revents().is_empty().then(|| caller.receive().ok());
+        Ok(Some(
+            request
+                .flatten()
+                .map_or(ToKeeper::Kill, |(request, _)| request),
+        ))
+    }
+}
+
+/// Why the keeper has stopped watching a task.
+enum Over {
+    /// It has reached a limit, or was told to expire.
+    Expired,
+    /// PID 1 or the caller has ended it.
+    Ended,
 }
 
 fn died(_: std::io::Error) -> Error {

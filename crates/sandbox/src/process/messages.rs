@@ -2,6 +2,7 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -9,7 +10,7 @@ use crate::error::Error;
 use crate::identity::Identity;
 use crate::mounts::OwnCgroups;
 use crate::network::Protocol;
-use crate::spec::{Command, Exit, Limits, Report, Spec};
+use crate::spec::{Command, Exit, Limit, Limits, Report, Spec};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum ToLauncher {
@@ -40,6 +41,10 @@ pub(crate) enum ToKeeper {
     AddBeside(Limits, bool),
     /// The sandbox is taken into use, and its time starts to count.
     Begin,
+    /// The new wall time of an open sandbox.
+    Extend(Duration),
+    /// An open sandbox expires now. Any other ends.
+    Expire,
     Kill,
 }
 
@@ -50,16 +55,19 @@ impl ToKeeper {
             Self::Inspect(_, as_root)
             | Self::InspectBeside(_, as_root)
             | Self::AddBeside(_, as_root) => *as_root,
-            Self::Begin | Self::Kill => false,
+            Self::Begin | Self::Extend(_) | Self::Expire | Self::Kill => false,
         }
     }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum FromKeeper {
-    /// With a pidfd of PID 1, then the sandbox's folders.
-    Ready,
+    /// With a pidfd of PID 1, the memory events of an open sandbox, and then the sandbox's folders.
+    Ready {
+        is_open: bool,
+    },
     Failed(Error),
+    Expired(Option<Limit>),
     Ended(Report),
 }
 
@@ -74,6 +82,10 @@ pub(crate) struct Orders {
     pub(crate) entrances: usize,
 }
 
+/// From the keeper to PID 1 of an open sandbox, which sends it back once it has killed all others.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Expire;
+
 /// Each comes with a channel for its answers.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum ToInit {
@@ -81,6 +93,19 @@ pub(crate) enum ToInit {
     Spawn(Command),
     /// Answered with a socket, or with an `errno` alone.
     Bind(Protocol, SocketAddr),
+    /// Kills every other process. It has no answer.
+    KillAll,
+}
+
+/// To PID 1, which has sent a [`Command`] with the descriptors of its [`ToInit::Spawn`].
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum FromSupervisor {
+    /// With the command's pid.
+    Started(i32),
+    /// The caller has heard of the command's end.
+    Reported,
+    /// None of the command's processes is left.
+    Idle,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -17,9 +17,12 @@ const LARGEST_WRITE_UNIT: u64 = 2 << 20;
 
 pub(super) struct Watch<'a> {
     limits: Limits,
+    is_open: bool,
     group: &'a Group,
     scratch: BorrowedFd<'a>,
     started: Instant,
+    /// How long the task ran, once it has been stopped.
+    ran_for: Option<Duration>,
     pause: Duration,
     cpu_time: Duration,
     hit: BTreeSet<Limit>,
@@ -27,7 +30,12 @@ pub(super) struct Watch<'a> {
 }
 
 impl<'a> Watch<'a> {
-    pub(super) fn new(mut limits: Limits, group: &'a Group, scratch: BorrowedFd<'a>) -> Self {
+    pub(super) fn new(
+        mut limits: Limits,
+        is_open: bool,
+        group: &'a Group,
+        scratch: BorrowedFd<'a>,
+    ) -> Self {
         if !is_on(Guard::WallTime) {
             limits.wall_time = Duration::MAX;
         }
@@ -36,6 +44,8 @@ impl<'a> Watch<'a> {
         }
         Self {
             limits,
+            is_open,
+            ran_for: None,
             group,
             scratch,
             started: Instant::now(),
@@ -55,6 +65,19 @@ impl<'a> Watch<'a> {
         let cpu_left = self.limits.cpu_time.saturating_sub(self.cpu_time) / cpus;
         let pause = self.pause.min(cpu_left.max(BUSY_PAUSE)).min(wall_left);
         self.ended_by.is_none().then_some(pause)
+    }
+
+    /// Only an open sandbox can be given more time.
+    pub(super) fn extend(&mut self, wall_time: Duration) {
+        if self.is_open {
+            self.limits.wall_time = self.limits.wall_time.max(wall_time);
+        }
+    }
+
+    /// Stops the clock. Returns the limit that ended the task, if one did.
+    pub(super) fn stop(&mut self) -> Option<Limit> {
+        self.ran_for = Some(self.started.elapsed());
+        self.ended_by
     }
 
     pub(super) fn check(&mut self) -> Result<()> {
@@ -77,7 +100,7 @@ impl<'a> Watch<'a> {
 
     /// Call this once every process is dead.
     pub(super) fn finish(mut self) -> Result<Report> {
-        let wall_time = self.started.elapsed();
+        let wall_time = self.ran_for.unwrap_or_else(|| self.started.elapsed());
         self.check_space()?;
         if self.group.refused_a_process()? {
             self.hit.insert(Limit::Processes);
@@ -96,7 +119,8 @@ impl<'a> Watch<'a> {
 
     fn check_space(&mut self) -> Result<()> {
         if self.group.ran_out_of_memory()? {
-            self.end(Limit::Memory);
+            self.hit.insert(Limit::Memory);
+            self.ended_by = self.ended_by.or((!self.is_open).then_some(Limit::Memory));
         }
         let space = rustix::fs::fstatfs(self.scratch).step(Cause::Mounts, "measure the scratch")?;
         let unusable = match space.f_type {

@@ -1,13 +1,15 @@
 """Run untrusted code in Stockade sandboxes, on this host or a fleet."""
 
 from ._async import (
-    AsyncCommand,
     AsyncSandbox,
     list_sandboxes_async,
     list_snapshots_async,
     remove_snapshot_async,
     run_async,
 )
+from ._code import Cell, CellError, Display
+from ._commands_async import AsyncCommand
+from ._commands_sync import Command
 from ._errors import (
     CommandError,
     DeniedError,
@@ -34,24 +36,29 @@ from ._results import (
     Finding,
     Output,
     Result,
+    RunningCommand,
     SandboxInfo,
+    SandboxStatus,
     Snapshot,
     Stat,
     Usage,
 )
-from ._sync import Command, Sandbox, list_sandboxes, list_snapshots, remove_snapshot, run
+from ._sync import Sandbox, list_sandboxes, list_snapshots, remove_snapshot, run
 
 __all__ = [
     "Address",
     "AsyncCommand",
     "AsyncSandbox",
     "AsyncWatch",
+    "Cell",
+    "CellError",
     "Change",
     "Code",
     "Command",
     "CommandError",
     "Denial",
     "DeniedError",
+    "Display",
     "Entry",
     "FileError",
     "Finding",
@@ -64,9 +71,11 @@ __all__ = [
     "Output",
     "Result",
     "ResultError",
+    "RunningCommand",
     "Sandbox",
     "SandboxClosedError",
     "SandboxInfo",
+    "SandboxStatus",
     "ServerError",
     "Snapshot",
     "Stat",

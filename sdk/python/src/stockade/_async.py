@@ -2,19 +2,19 @@
 
 import asyncio
 import contextlib
-import os
 import re
-import signal
-import time
+import warnings
 from collections.abc import Sequence
 from typing import Self, Unpack
 
-from . import _options
+from . import _code, _options
+from ._code import Cell
+from ._commands_async import AsyncCommands
 from ._errors import (
     ResultError,
     SandboxClosedError,
     StockadeError,
-    require_start,
+    checked,
     require_success,
 )
 from ._files_async import AsyncFiles
@@ -22,29 +22,34 @@ from ._fleet import FleetBackend
 from ._frames import Progress
 from ._local import LocalBackend
 from ._options import (
-    CommandOptions,
+    ID_DIGITS,
+    CodeOptions,
     Fleet,
     Local,
     RunOptions,
-    StartOptions,
-    Streaming,
     TaskOptions,
     reject_unknown,
 )
 from ._ports import AsyncForward
-from ._results import Json, Result, SandboxInfo, Snapshot, parse_sandbox, parse_snapshot
+from ._results import (
+    Json,
+    Result,
+    SandboxInfo,
+    SandboxStatus,
+    Snapshot,
+    parse_sandbox,
+    parse_snapshot,
+    parse_status,
+)
 from ._upload import Upload
-
-_ID_DIGITS = "0123456789ABCDEFGHJKMNPQRSTVWXYZ"
-_KILL_SECONDS = 10.0
 
 
 async def run_async(command: str | Sequence[str] = (), **options: Unpack[RunOptions]) -> Result:
     """Runs one command, or a typed task with `params`, in a sandbox of its own."""
     reject_unknown(options, RunOptions.__optional_keys__)
-    progress = _progress(options)
+    progress = Progress.of(options)
     await _start(_options.run_request(command, options), options, progress)
-    return _checked(progress.result, options)
+    return checked(progress.result, options)
 
 
 async def list_snapshots_async(*, via: Fleet | Local | None = None) -> list[Snapshot]:
@@ -82,7 +87,7 @@ class AsyncSandbox:
         """Refers to a sandbox that is open already. `create` opens one."""
         _require_id(id, "sandbox")
         self.id = id
-        self.commands = AsyncCommands(self)
+        self.commands = AsyncCommands(self._operate)
         self.files = AsyncFiles(self._operate)
         self._backend = _backend(via)
         self._last: Result | None = None
@@ -92,6 +97,13 @@ class AsyncSandbox:
         cls, *, idle_time: float | None = None, **options: Unpack[TaskOptions]
     ) -> Self:
         """Opens a sandbox. It ends on `close`, after `idle_time` seconds unused, or at a limit."""
+        box = await cls._open(options, idle_time=idle_time)
+        if idle_time is not None:
+            await box._warn_of_times()
+        return box
+
+    @classmethod
+    async def _open(cls, options: TaskOptions, *, idle_time: float | None) -> Self:
         reject_unknown(options, TaskOptions.__optional_keys__)
         opening = {} if idle_time is None else {"idle_time": _options.duration(idle_time)}
         via = options["via"] = _options.destination(options.get("via"))
@@ -106,6 +118,23 @@ class AsyncSandbox:
         operation = {"diff_except": {"exclude": _options.patterns(exclude)}} if exclude else "diff"
         result = require_success(await self._operate(operation))
         return result.stdout_bytes.decode(errors="surrogateescape")
+
+    async def run_code(self, source: str, **options: Unpack[CodeOptions]) -> Cell:
+        """Runs Python in an interpreter that keeps its variables from one call to the next."""
+        return await _code.run_code(self._operate, source, options)
+
+    async def interrupt(self, *, context: str | None = None) -> None:
+        """Raises `KeyboardInterrupt` in the code that an interpreter is running."""
+        require_success(await self._operate({"interrupt": {"context": context}}))
+
+    async def status(self) -> SandboxStatus:
+        """The time that it has left, and its running commands."""
+        return parse_status(require_success(await self._operate("status")))
+
+    async def extend(self, seconds: float) -> SandboxStatus:
+        """Adds to its wall time, as far as policy allows."""
+        operation = {"extend": {"by": _options.duration(seconds)}}
+        return parse_status(require_success(await self._operate(operation)))
 
     async def snapshot(self, *, keep: float | None = None) -> Snapshot:
         """Saves the sandbox's files, for `keep` seconds or else as long as is allowed."""
@@ -130,11 +159,12 @@ class AsyncSandbox:
             progress = Progress()
             await self._backend.operate(self.id, "close", None, progress)
             self._last = progress.result
-            await self._backend.close()
+            await self.disconnect()
         return self._last
 
     async def disconnect(self) -> None:
         """Gives up this object and its connections, and leaves the sandbox open."""
+        await self.commands._detach()
         await self._backend.close()
 
     async def __aenter__(self) -> Self:
@@ -142,6 +172,12 @@ class AsyncSandbox:
 
     async def __aexit__(self, *exception: object) -> None:
         await self.close()
+
+    async def _warn_of_times(self) -> None:
+        # An earlier node or server cannot tell.
+        with contextlib.suppress(StockadeError):
+            if warning := (await self.status()).warning:
+                warnings.warn(warning, stacklevel=3)
 
     async def _operate(
         self,
@@ -156,58 +192,6 @@ class AsyncSandbox:
         if progress.result.status == "lost":
             raise SandboxClosedError(progress.result)
         return progress.result
-
-
-class AsyncCommand:
-    """A command that goes on in the background."""
-
-    def __init__(self, sandbox: AsyncSandbox, id: str) -> None:
-        self.id = id
-        self._sandbox = sandbox
-
-    async def wait(self, **options: Unpack[Streaming]) -> Result:
-        """Follows the command to its end, starting with the output that was kept."""
-        reject_unknown(options, Streaming.__optional_keys__)
-        operation = {"wait": {"command": self.id}}
-        return _checked(await self._sandbox._operate(operation, _progress(options)), options)
-
-    async def kill(self, number: int = signal.SIGKILL) -> None:
-        """Signals the command and its process group."""
-        operation = {"signal": {"command": self.id, "signal": int(number)}}
-        require_success(await self._sandbox._operate(operation))
-
-
-class AsyncCommands:
-    """`box.commands`."""
-
-    def __init__(self, sandbox: AsyncSandbox) -> None:
-        self._sandbox = sandbox
-
-    async def run(self, command: str | Sequence[str], **options: Unpack[CommandOptions]) -> Result:
-        """Runs a line of bash, or a program with its arguments, to its end."""
-        reject_unknown(options, CommandOptions.__optional_keys__)
-        order = _order(command, options)
-        try:
-            result = await self._sandbox._operate({"exec": order}, _progress(options))
-        except SandboxClosedError:
-            raise
-        except BaseException:
-            # The id lets a retry find the command, so the command outlives its connection.
-            with contextlib.suppress(StockadeError, TimeoutError):
-                async with asyncio.timeout(_KILL_SECONDS):
-                    await AsyncCommand(self._sandbox, order["id"]).kill()
-            raise
-        return _checked(result, options)
-
-    async def start(
-        self, command: str | Sequence[str], **options: Unpack[StartOptions]
-    ) -> AsyncCommand:
-        """Starts a command in the background."""
-        reject_unknown(options, StartOptions.__optional_keys__)
-        order = _order(command, options) | {"background": True}
-        return AsyncCommand(
-            self._sandbox, require_success(await self._sandbox._operate({"exec": order})).id
-        )
 
 
 async def _start(request: Json, options: TaskOptions, progress: Progress) -> None:
@@ -230,31 +214,5 @@ def _backend(via: Fleet | Local | None) -> FleetBackend | LocalBackend:
 
 
 def _require_id(id: str, of: str) -> None:
-    if not re.fullmatch(f"[{_ID_DIGITS}]{{26}}", id):
+    if not re.fullmatch(f"[{ID_DIGITS}]{{26}}", id):
         raise ValueError(f"{id!r} is not a {of}'s id, which has 26 capitals and digits")
-
-
-def _progress(options: Streaming) -> Progress:
-    return Progress(options.get("on_stdout"), options.get("on_stderr"))
-
-
-def _checked(result: Result, options: Streaming) -> Result:
-    return require_success(result) if options.get("check", True) else require_start(result)
-
-
-def _order(command: str | Sequence[str], options: StartOptions) -> Json:
-    timeout = options.get("timeout")
-    return {
-        "id": _new_id(),
-        "argv": _options.argv(command),
-        "env": dict(options.get("env", {})),
-        "cwd": options.get("cwd"),
-        "stdin": options.get("stdin", ""),
-        "timeout": None if timeout is None else _options.duration(timeout),
-    }
-
-
-def _new_id() -> str:
-    """A ULID: 48 bits of milliseconds and 80 random ones, in base 32."""
-    number = (time.time_ns() // 1_000_000) << 80 | int.from_bytes(os.urandom(10))
-    return "".join(_ID_DIGITS[number >> shift & 31] for shift in range(125, -1, -5))

@@ -134,6 +134,11 @@ def require_success(result: Result) -> Result:
     return result
 
 
+def checked(result: Result, options: Mapping[str, object]) -> Result:
+    """With the option `check` off, a command that ran is no error however it ended."""
+    return require_success(result) if options.get("check", True) else require_start(result)
+
+
 def require_file_success(result: Result) -> Result:
     """Raises unless a file operation was done."""
     if result.status == "exited" and result.exit_code != 0:

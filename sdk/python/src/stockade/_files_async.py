@@ -28,23 +28,29 @@ class AsyncFiles:
     def __init__(self, operate: Operate) -> None:
         self._operate = operate
 
-    async def write(self, path: str, content: str | bytes, *, in_place: bool = False) -> None:
+    async def write(
+        self, path: str, content: str | bytes, *, in_place: bool = False, user: str | None = None
+    ) -> None:
         """Replaces a file in one step, and makes the folders above it.
 
         With `in_place` it writes into the file as `open` does: the file's mode is honoured, and a
-        link is followed.
+        link is followed. With root inside, `user` does that with another user's rights.
         """
-        await self._do(
-            {"write_in_place" if in_place else "write": {"path": path}}, encoded(content)
-        )
+        operation = {"write_in_place" if in_place else "write": {"path": path}}
+        if user is not None:
+            operation = {"write_as": {"path": path, "user": user}}
+        await self._do(operation, encoded(content))
 
-    async def read(self, path: str) -> str:
+    async def read(self, path: str, *, user: str | None = None) -> str:
         """A file's text, once the scanner has passed it."""
-        return (await self.read_bytes(path)).decode()
+        return (await self.read_bytes(path, user=user)).decode()
 
-    async def read_bytes(self, path: str) -> bytes:
+    async def read_bytes(self, path: str, *, user: str | None = None) -> bytes:
         """A file's bytes, once the scanner has passed them."""
-        return (await self._do({"read": {"path": path}})).stdout_bytes
+        operation = {"read": {"path": path}}
+        if user is not None:
+            operation = {"read_as": {"path": path, "user": user}}
+        return (await self._do(operation)).stdout_bytes
 
     async def list(self, path: str = ".") -> list[Entry]:
         """A folder's entries, by name."""

@@ -16,17 +16,19 @@ class Files:
     def __init__(self, inner: AsyncFiles) -> None:
         self._inner = inner
 
-    def write(self, path: str, content: str | bytes, *, in_place: bool = False) -> None:
+    def write(
+        self, path: str, content: str | bytes, *, in_place: bool = False, user: str | None = None
+    ) -> None:
         """Replaces a file in one step, or with `in_place` writes into it as `open` does."""
-        wait(self._inner.write(path, content, in_place=in_place))
+        wait(self._inner.write(path, content, in_place=in_place, user=user))
 
-    def read(self, path: str) -> str:
+    def read(self, path: str, *, user: str | None = None) -> str:
         """A file's text, once the scanner has passed it."""
-        return wait(self._inner.read(path))
+        return wait(self._inner.read(path, user=user))
 
-    def read_bytes(self, path: str) -> bytes:
+    def read_bytes(self, path: str, *, user: str | None = None) -> bytes:
         """A file's bytes, once the scanner has passed them."""
-        return wait(self._inner.read_bytes(path))
+        return wait(self._inner.read_bytes(path, user=user))
 
     def list(self, path: str = ".") -> list[Entry]:
         """A folder's entries, by name."""

@@ -6,10 +6,10 @@ import json
 import os
 import struct
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from ._errors import TransportError
-from ._options import Callback
+from ._options import Callback, Streaming
 from ._results import Json, Result, parse_result
 
 CHUNK_BYTES = 256 << 10
@@ -69,8 +69,14 @@ class Progress:
     """Gathers the frames of one run or operation."""
 
     def __init__(
-        self, on_stdout: Callback | None = None, on_stderr: Callback | None = None
+        self,
+        on_stdout: Callback | None = None,
+        on_stderr: Callback | None = None,
+        *,
+        on_start: Callable[[], None] | None = None,
     ) -> None:
+        """With `on_start`, the event `opened` is about a command, and is not the end."""
+        self._on_start = on_start
         self.id: str | None = None
         self.opened = False
         self.has_output = False
@@ -78,6 +84,11 @@ class Progress:
         self._files: dict[str, bytearray] = {}
         self._last_file = bytearray()
         self._result: Result | None = None
+
+    @classmethod
+    def of(cls, options: Streaming, *, on_start: Callable[[], None] | None = None) -> Self:
+        """One that calls a caller's callbacks."""
+        return cls(options.get("on_stdout"), options.get("on_stderr"), on_start=on_start)
 
     @property
     def is_done(self) -> bool:
@@ -96,6 +107,8 @@ class Progress:
         match frame:
             case {"started": str(started)}:
                 self.id = started
+            case {"event": {"opened": str()}} if self._on_start:
+                self._on_start()
             case {"event": {"opened": str(opened)}}:
                 self.id, self.opened = opened, True
             case {"event": "stdout" | "stderr" as name}:

@@ -212,6 +212,15 @@ async def _receive(read: Callable[[int], Awaitable[bytes]], progress: Progress) 
         await progress.take(frame, data)
 
 
+def _ending(sandbox: str) -> str:
+    """A holder leaves a note of why its sandbox ended."""
+    state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+    path = f"{state}/stockade/endings/{sandbox}"
+    with contextlib.suppress(OSError, ValueError, LookupError), open(path, "rb") as note:
+        return str(json.load(note)["message"])
+    return f"sandbox {sandbox} is not open"
+
+
 def _not_open(sandbox: str) -> Json:
     return {
         "id": sandbox,
@@ -221,7 +230,7 @@ def _not_open(sandbox: str) -> Json:
         "status": "lost",
         "exit_code": None,
         "signal": None,
-        "message": f"sandbox {sandbox} is not open",
+        "message": _ending(sandbox),
         "problem": {"code": "sandbox_closed"},
         "limits_hit": [],
         "usage": {"wall_ms": 0, "cpu_ms": 0, "peak_memory_bytes": 0},

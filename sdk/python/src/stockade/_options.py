@@ -1,7 +1,8 @@
 """What callers can say, and the requests that it becomes."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+import time
+from collections.abc import AsyncIterable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, TypedDict
 
@@ -13,6 +14,10 @@ Callback = Callable[[str], object]
 
 FileSources = Mapping[str, str | bytes | os.PathLike[str]] | str | os.PathLike[str]
 """A folder or a file of this host. Or relative paths, each with its content or with a `Path`."""
+Input = str | bytes | Iterable[bytes] | AsyncIterable[bytes]
+"""Standard input for a command. A file that is open for bytes is one too."""
+
+ID_DIGITS = "0123456789ABCDEFGHJKMNPQRSTVWXYZ"
 
 ENVIRONMENT = ("image", "user", "storage")
 """The options that are also flags of the same name."""
@@ -88,12 +93,31 @@ class StartOptions(TypedDict, total=False):
 
     env: Mapping[str, str]
     cwd: str
-    stdin: str
+    stdin: Input
+    keep_stdin: bool
+    terminal: tuple[int, int]
+    join_streams: bool
+    user: str
     timeout: float
 
 
 class CommandOptions(StartOptions, Streaming, total=False):
     """The options for running a command in an open sandbox."""
+
+
+class CodeOptions(Streaming, total=False):
+    """The options of `run_code`."""
+
+    context: str
+    timeout: float
+    restart: bool
+    plain: bool
+
+
+def new_id() -> str:
+    """A ULID: 48 bits of milliseconds and 80 random ones, in base 32."""
+    number = (time.time_ns() // 1_000_000) << 80 | int.from_bytes(os.urandom(10))
+    return "".join(ID_DIGITS[number >> shift & 31] for shift in range(125, -1, -5))
 
 
 def reject_unknown(options: Mapping[str, object], known: frozenset[str]) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from datetime import datetime
+from json import loads
 from typing import Any, Literal, Self, get_args
 
 Json = dict[str, Any]
@@ -174,6 +175,8 @@ class Result(_Record):
     """The kind of problem that `message` describes. None if the command ended by itself."""
     snapshot: Snapshot | None = None
     """What the operation `snapshot` saved."""
+    cell: Json | None = field(default=None, repr=False)
+    """What the operation `code` returned. `run_code` gives it as a `Cell`."""
 
     @property
     def stdout(self) -> str:
@@ -184,6 +187,38 @@ class Result(_Record):
     def stderr(self) -> str:
         """Standard error, likewise."""
         return self.stderr_bytes.decode(errors="replace")
+
+
+@dataclass(frozen=True)
+class RunningCommand(_Record):
+    """A command that has not ended. Give its `id` to `commands.attach`."""
+
+    id: str
+    command: str
+    terminal: bool
+    wall_ms: int
+
+
+@dataclass(frozen=True)
+class SandboxStatus(_Record):
+    """How an open sandbox stands."""
+
+    ended: str | None
+    """Why it runs no more commands, if so. `left_ms` is then the time to collect its files."""
+    user: Literal["task", "root"]
+    wall_ms: int
+    left_ms: int
+    idle_ms: int
+    output_left_bytes: int
+    warning: str | None
+    commands: list[RunningCommand]
+
+
+def parse_status(result: Result) -> SandboxStatus:
+    """The answer to `status` or `extend`."""
+    status = loads(result.stdout)
+    commands = [RunningCommand._parse(each) for each in status["commands"]]
+    return SandboxStatus._parse(status, commands=commands)
 
 
 def parse_code(code: Any) -> Code:

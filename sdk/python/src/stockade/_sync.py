@@ -1,12 +1,9 @@
 """The sync interface."""
 
-import signal
 from collections.abc import Sequence
 from typing import Self, Unpack
 
 from ._async import (
-    AsyncCommand,
-    AsyncCommands,
     AsyncSandbox,
     list_sandboxes_async,
     list_snapshots_async,
@@ -14,19 +11,19 @@ from ._async import (
     run_async,
 )
 from ._bridge import Bridge, wait
+from ._code import Cell
+from ._commands_sync import Commands
 from ._files_sync import Files
 from ._options import (
-    CommandOptions,
+    CodeOptions,
     Fleet,
     Local,
     RunOptions,
-    StartOptions,
-    Streaming,
     TaskOptions,
     destination,
 )
 from ._ports import Forward
-from ._results import Result, SandboxInfo, Snapshot
+from ._results import Result, SandboxInfo, SandboxStatus, Snapshot
 
 
 def run(command: str | Sequence[str] = (), **options: Unpack[RunOptions]) -> Result:
@@ -64,11 +61,31 @@ class Sandbox:
     def create(cls, *, idle_time: float | None = None, **options: Unpack[TaskOptions]) -> Self:
         """Opens a sandbox. It ends on `close`, after `idle_time` seconds unused, or at a limit."""
         via = options["via"] = destination(options.get("via"))
-        return cls(wait(AsyncSandbox.create(idle_time=idle_time, **options)).id, via=via)
+        box = cls(wait(AsyncSandbox._open(options, idle_time=idle_time)).id, via=via)
+        if idle_time is not None:
+            wait(box._inner._warn_of_times())
+        return box
 
     def diff(self, *, exclude: Sequence[str] = ()) -> str:
         """The changes to /workspace, as a patch for `git apply`. `exclude` is as a .gitignore."""
         return wait(self._inner.diff(exclude=exclude))
+
+    def run_code(self, source: str, **options: Unpack[CodeOptions]) -> Cell:
+        """Runs Python in an interpreter that keeps its variables from one call to the next."""
+        bridge = Bridge(options)
+        return bridge.wait(self._inner.run_code(source, **options))
+
+    def interrupt(self, *, context: str | None = None) -> None:
+        """Raises `KeyboardInterrupt` in the code that an interpreter is running."""
+        wait(self._inner.interrupt(context=context))
+
+    def status(self) -> SandboxStatus:
+        """The time that it has left, and its running commands."""
+        return wait(self._inner.status())
+
+    def extend(self, seconds: float) -> SandboxStatus:
+        """Adds to its wall time, as far as policy allows."""
+        return wait(self._inner.extend(seconds))
 
     def snapshot(self, *, keep: float | None = None) -> Snapshot:
         """Saves the sandbox's files, for `keep` seconds or else as long as is allowed."""
@@ -95,36 +112,3 @@ class Sandbox:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
-
-
-class Command:
-    """A command that goes on in the background."""
-
-    def __init__(self, inner: AsyncCommand) -> None:
-        self._inner = inner
-        self.id = inner.id
-
-    def wait(self, **options: Unpack[Streaming]) -> Result:
-        """Follows the command to its end, starting with the output that was kept."""
-        bridge = Bridge(options)
-        return bridge.wait(self._inner.wait(**options))
-
-    def kill(self, number: int = signal.SIGKILL) -> None:
-        """Signals the command and its process group."""
-        wait(self._inner.kill(number))
-
-
-class Commands:
-    """`box.commands`."""
-
-    def __init__(self, inner: AsyncCommands) -> None:
-        self._inner = inner
-
-    def run(self, command: str | Sequence[str], **options: Unpack[CommandOptions]) -> Result:
-        """Runs a line of bash, or a program with its arguments, to its end."""
-        bridge = Bridge(options)
-        return bridge.wait(self._inner.run(command, **options))
-
-    def start(self, command: str | Sequence[str], **options: Unpack[StartOptions]) -> Command:
-        """Starts a command in the background."""
-        return Command(wait(self._inner.start(command, **options)))

@@ -8,23 +8,23 @@ use stockade_protocol::run::{RunEvent, RunInput, RunResult, Status};
 use stockade_protocol::transfer::Delivery;
 use tokio::sync::mpsc;
 
-use super::{args::Args, ended::Ended, input, output, terminal};
+use super::{ended::Ended, input, output, pause, terminal};
 use crate::print::ReaderGone;
 
 /// Connects this process's streams and signals to a run, until it ends.
 pub(super) fn attach(
-    args: &Args,
+    has_terminal: bool,
+    collect: bool,
     delivery: Delivery,
     run: impl AsyncFnOnce(mpsc::Receiver<RunInput>, mpsc::Sender<RunEvent>) -> RunResult,
 ) -> io::Result<Ended> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
-    let raw_mode = args.tty.then(terminal::RawMode::enter).flatten();
+    let raw_mode = has_terminal.then(terminal::RawMode::enter).flatten();
     let outcome = runtime.block_on(async {
-        let input = input::start(args.tty, raw_mode.clone())?;
+        let input = input::start(has_terminal, raw_mode.clone())?;
         let (events, received) = mpsc::channel(4);
-        let collect = args.json;
         let output =
             tokio::task::spawn_blocking(move || output::receive(received, collect, delivery));
         let mut result = run(input, events).await;
@@ -46,6 +46,19 @@ pub(super) fn attach(
     });
     runtime.shutdown_background();
     outcome
+}
+
+/// The same for a command in an open sandbox.
+pub(crate) fn attach_to_sandbox(
+    has_terminal: bool,
+    collect: bool,
+    run: impl AsyncFnOnce(mpsc::Receiver<RunInput>, mpsc::Sender<RunEvent>) -> RunResult,
+) -> miette::Result<Ended> {
+    pause::hold_back();
+    match attach(has_terminal, collect, Delivery::default(), run) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Err(miette::Report::msg(ReaderGone)),
+        ended => ended.into_diagnostic(),
+    }
 }
 
 /// Prints the output of something that goes on elsewhere, or with `collect` puts it in the result.

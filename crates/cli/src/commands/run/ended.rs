@@ -51,6 +51,7 @@ impl Serialize for Ended {
             outputs,
             enforcement,
             snapshot,
+            cell,
         } = &self.result;
         let mut object = serializer.serialize_map(None)?;
         object.serialize_entry("id", id)?;
@@ -85,6 +86,9 @@ impl Serialize for Ended {
         object.serialize_entry("enforcement", enforcement)?;
         if let Some(snapshot) = snapshot {
             object.serialize_entry("snapshot", snapshot)?;
+        }
+        if let Some(cell) = cell {
+            object.serialize_entry("cell", cell)?;
         }
         object.end()
     }

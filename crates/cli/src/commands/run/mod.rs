@@ -23,7 +23,12 @@ use stockade_protocol::{Code, Problem};
 use stockade_telemetry::{Service, Telemetry};
 
 pub(crate) use self::{
-    args::Args, attach::show_events, ended::Ended, output::streams_are_one, report::report,
+    args::Args,
+    attach::{attach_to_sandbox, show_events},
+    ended::Ended,
+    output::streams_are_one,
+    report::report,
+    terminal::size as terminal_size,
 };
 use self::{attach::attach, progress::Progress};
 use crate::print;
@@ -121,7 +126,7 @@ fn run_to_end(args: &Args, fleet: Option<Client>, request: RunRequest) -> Result
             .run(move |piece| progress.note(piece), input, events)
             .await
     };
-    attach(args, delivery, run).map_err(|error| match error.kind() {
+    attach(args.tty, args.json, delivery, run).map_err(|error| match error.kind() {
         ErrorKind::BrokenPipe => Failure::ReaderGone,
         _ => unavailable(format_args!("cannot pass the task's streams on: {error}")),
     })

@@ -6,7 +6,7 @@ use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetat
 use stockade_protocol::run::TerminalSize;
 
 /// The size of the caller's terminal, or the customary size if there is none.
-pub(super) fn size() -> TerminalSize {
+pub(crate) fn size() -> TerminalSize {
     match tcgetwinsize(io::stdout()).or_else(|_| tcgetwinsize(io::stdin())) {
         Ok(size) if size.ws_row > 0 => TerminalSize {
             rows: size.ws_row,

@@ -1,6 +1,8 @@
 //! What agents plug into: open sandboxes, the MCP server, the Python SDK and the OpenAPI document.
 
 mod bad_operations;
+mod commands;
+mod episode;
 mod files;
 mod fleet;
 mod mcp;

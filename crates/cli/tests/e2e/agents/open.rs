@@ -24,7 +24,7 @@ impl<'a> Open<'a> {
     }
 
     #[track_caller]
-    fn at(place: &'a Place, flags: &[&str]) -> Self {
+    pub fn at(place: &'a Place, flags: &[&str]) -> Self {
         Self::create(
             || place.stockade(),
             &[flags, &place.policy_flags()].concat(),

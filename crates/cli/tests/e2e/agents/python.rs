@@ -8,7 +8,7 @@ use crate::files::place::Place;
 use crate::fleet::images::{image, permit_images};
 use crate::harness::{Decoys, Finish, binary, is_root};
 
-fn repository(path: &str) -> PathBuf {
+pub fn repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR"))
         .ancestors()
         .nth(2)
@@ -53,7 +53,7 @@ fn pytest(place: &Place, files: &[&str]) {
     pytest_with(place, files, &[]);
 }
 
-fn pytest_with(place: &Place, files: &[&str], env: &[(&str, &str)]) {
+pub fn pytest_with(place: &Place, files: &[&str], env: &[(&str, &str)]) {
     python(place, &tool("python"))
         .args([
             "-m",
@@ -104,13 +104,54 @@ fn the_sdk_forwards_ports_on_a_fleet() {
 }
 
 #[test]
+fn the_sdk_steers_commands_and_interpreters_locally() {
+    pytest(&place(), &["test_commands.py", "test_code.py"]);
+}
+
+#[test]
+fn the_sdk_steers_commands_and_interpreters_on_a_fleet() {
+    pytest(&place().with_fleet(), &["test_commands.py", "test_code.py"]);
+}
+
+fn frameworks(place: &Place) {
+    let env = [
+        ("STOCKADE_TEST_IMAGE", &*crate::images::debian("python")),
+        ("HOME", &place.decoys.folder("home")),
+        ("LANGSMITH_TRACING", "false"),
+        // These packages take long to compile.
+        ("PYTHONDONTWRITEBYTECODE", ""),
+        (
+            "PYTHONPYCACHEPREFIX",
+            concat!(env!("CARGO_TARGET_TMPDIR"), "/pycache"),
+        ),
+    ];
+    pytest_with(place, &["test_frameworks.py"], &env);
+}
+
+#[test]
+fn inspect_and_deepagents_work_locally_and_on_a_fleet() {
+    frameworks(&place());
+    let place = place();
+    let permit =
+        r#"permit (principal, action in [Action::"useImage", Action::"beRoot"], resource);"#;
+    place.decoys.file("policies/images.cedar", permit);
+    frameworks(&place.with_fleet());
+}
+
+#[test]
 fn the_official_mcp_client_works_locally() {
-    pytest(&place(), &["test_mcp.py", "test_mcp_files.py"]);
+    pytest(
+        &place(),
+        &["test_mcp.py", "test_mcp_files.py", "test_mcp_episode.py"],
+    );
 }
 
 #[test]
 fn the_official_mcp_client_works_on_a_fleet() {
-    pytest(&place().with_fleet(), &["test_mcp.py", "test_mcp_files.py"]);
+    pytest(
+        &place().with_fleet(),
+        &["test_mcp.py", "test_mcp_files.py", "test_mcp_episode.py"],
+    );
 }
 
 #[test]

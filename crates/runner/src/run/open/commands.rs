@@ -1,44 +1,44 @@
-//! Commands in an open sandbox.
+//! Commands in an open sandbox. Each is a unit: whatever ends one leaves the sandbox open.
 
+use std::convert::Infallible;
 use std::future::pending;
 use std::path::Path;
-use std::sync::{MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::OptionFuture;
 use rustix::process::Signal;
-use stockade_policy::{Denial, Grant};
+use stockade_policy::{Grant, User};
 use stockade_protocol::Code;
-use stockade_protocol::link::RunFrame;
-use stockade_protocol::open::Exec;
-use stockade_protocol::run::{Limit, RunEvent, RunId, RunRequest, RunResult, Status};
-use tokio::sync::broadcast::{self, error::TryRecvError};
+use stockade_protocol::open::Start;
+use stockade_protocol::run::{RunEvent, RunId, RunRequest, RunResult};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use super::history::{Entered, History, MOST_COMMANDS, Record};
+use super::ending::Circumstances;
+use super::history::{Entered, MOST_COMMANDS};
+use super::inlet::Inlet;
+use super::record::{Cut, Record, Steering};
 use super::registry::Caller;
 use super::sandbox::{End, OpenSandbox};
-use crate::isolation::Endpoint;
-use crate::isolation::failed;
-use crate::isolation::{Command, Error, Exit, Process, Sandbox, Streams};
+use crate::isolation::{Command, Endpoint, Error, Exit, Process, Sandbox, Streams, failed};
 use crate::job::Job;
 use crate::run::outflow::Outflow;
 use crate::run::supervise::Stop;
 use crate::run::{outcome, spec};
 
-const KILL: i32 = Signal::KILL.as_raw();
-const SIGNALS: std::ops::RangeInclusive<u8> = 1..=64;
-/// The kernel kills a process at the memory limit, and the keeper ends the sandbox within this time.
-const MEMORY_REPORT_TIME: Duration = Duration::from_millis(1500);
+pub(super) const KILL: i32 = Signal::KILL.as_raw();
+/// Between two reads of output that nobody gets, so that a flood of it costs the host little.
+const DISCARD_PAUSE: Duration = Duration::from_millis(5);
 
 /// A process, and the runner's ends of its pipes.
 pub(super) struct Child {
     pub(super) process: Process,
     pub(super) stdin: Option<Endpoint>,
     pub(super) stdout: Endpoint,
-    pub(super) stderr: Endpoint,
+    /// A terminal has none, and its `stdin` and `stdout` are the same.
+    pub(super) stderr: Option<Endpoint>,
 }
 
 impl Child {
@@ -47,131 +47,147 @@ impl Child {
     }
 
     pub(super) fn of((process, streams): (Process, Streams)) -> Result<Self, Error> {
-        let Streams::Pipes {
-            stdin,
-            stdout,
-            stderr,
-        } = streams
-        else {
-            return Err(failed(std::io::ErrorKind::Unsupported.into()));
+        let (stdin, stdout, stderr) = match streams {
+            Streams::Pipes {
+                stdin,
+                stdout,
+                stderr,
+            } => (stdin, stdout, Some(stderr)),
+            Streams::Terminal(master) => (master.try_clone().map_err(failed)?, master, None),
         };
         let open = |descriptor| Endpoint::new(descriptor).map_err(failed);
         Ok(Self {
             process,
             stdin: Some(open(stdin)?),
             stdout: open(stdout)?,
-            stderr: open(stderr)?,
+            stderr: stderr.map(open).transpose()?,
         })
     }
 }
 
-/// A command that has started.
-struct Running {
-    exec: Exec,
-    job: Job,
-    grant: Grant,
-    child: Child,
-    denials: broadcast::Receiver<Denial>,
-    started: Instant,
+/// A command that policy allows.
+pub(super) struct Decided {
+    pub(super) job: Job,
+    pub(super) grant: Grant,
+    pub(super) command: Command,
 }
 
 impl OpenSandbox {
-    pub(super) async fn exec(&self, exec: Exec, caller: Caller) {
-        let id = exec.id.unwrap_or_else(RunId::generate);
-        let entered = self.history().enter(id, exec.background);
-        let (record, signals) = match entered {
-            Entered::New(record, signals) => (record, signals),
-            Entered::Repeated if exec.background => return caller.answer(Some(self.success(id))),
-            Entered::Repeated => {
-                let result = self.wait(id, &caller.events).await;
+    /// With `announces`, a caller in the foreground gets the event `opened` with the command's id.
+    pub(super) async fn exec(&self, start: Start, announces: bool, caller: Caller) {
+        let id = start.id.unwrap_or_else(RunId::generate);
+        let (record, signals) =
+            Record::new(id, start.background, &start.argv, self.allowance.left());
+        match self.enter(&record) {
+            Ok(true) => {}
+            Ok(false) if start.background => return caller.answer(Some(self.success(id))),
+            Ok(false) => {
+                let result = match announces {
+                    true => self.attach(id, &caller.events).await,
+                    false => self.wait(id, &caller.events).await,
+                };
                 return caller.answer(result);
             }
-            Entered::TooMany => {
-                let message = format!("a sandbox runs at most {MOST_COMMANDS} commands");
-                let problem = Code::Limit.problem(message).hint("Create another.");
-                return caller.answer(Some(self.refuse(problem)));
-            }
-        };
+            Err(refused) => return caller.answer(Some(*refused)),
+        }
         let mut caller = Some(caller);
-        let mut running = match self.start(id, exec).await {
-            Ok(running) => running,
+        let (decided, circumstances, mut child) = match self.start(id, &start).await {
+            Ok(started) => started,
             Err(result) => return self.finish(&record, caller, Some(*result)),
         };
-        if let Some(caller) = caller.take_if(|_| running.exec.background) {
+        if let Some(caller) = caller.take_if(|_| start.background) {
             caller.answer(Some(self.success(id)));
         }
         let events = caller.as_ref().map(|caller| &caller.events);
-        let result = self.supervise(&mut running, &record, signals, events).await;
-        let result =
-            result.unwrap_or_else(|error| Some(outcome::not_started(&running.job, &error)));
+        if let Some(events) = events.filter(|_| announces) {
+            drop(events.send(RunEvent::Opened(id)).await);
+        }
+        let owner = events.filter(|_| start.id.is_none());
+        let steering = Steering::new(&record, signals, start.timeout, owner);
+        let result = match self
+            .supervise(&start, &mut child, &record, steering, events)
+            .await
+        {
+            Ok((exit, cut)) => {
+                let ended = circumstances.after(exit, cut, start.timeout);
+                self.describe(ended, &decided, &record, Some(&child.process))
+                    .await
+            }
+            Err(error) => Some(outcome::not_started(&decided.job, &error)),
+        };
         self.finish(&record, caller, result);
         // What the command left running may still write, and must not die of a closed pipe.
-        let discard = |from| self.pass_on(from, &self.dead, RunEvent::Stdout, None, None);
-        drop(tokio::join!(
-            discard(&running.child.stdout),
-            discard(&running.child.stderr)
-        ));
+        tokio::join!(
+            discard(&child.stdout, &self.dead),
+            OptionFuture::from(
+                child
+                    .stderr
+                    .as_ref()
+                    .map(|stderr| discard(stderr, &self.dead))
+            ),
+        );
     }
 
-    pub(super) async fn wait(
+    /// Says whether the record's id is new.
+    pub(super) fn enter(&self, record: &Arc<Record>) -> Result<bool, Box<RunResult>> {
+        let entered = self.history.lock().enter(record);
+        match entered {
+            Entered::New => Ok(true),
+            Entered::Repeated => Ok(false),
+            Entered::TooMany => {
+                let message = format!("a sandbox runs at most {MOST_COMMANDS} commands");
+                Err(self
+                    .refuse(Code::Limit.problem(message).hint("Create another."))
+                    .into())
+            }
+        }
+    }
+
+    pub(super) fn finish(
         &self,
-        command: RunId,
-        events: &mpsc::Sender<RunEvent>,
-    ) -> Option<RunResult> {
-        let Some(record) = self.history().find(command) else {
-            return Some(self.unknown(command));
+        record: &Record,
+        caller: Option<Caller>,
+        result: Option<RunResult>,
+    ) {
+        record.finish(result.as_ref());
+        self.history.lock().finish(record);
+        if let Some(caller) = caller {
+            caller.answer(result);
+        }
+    }
+
+    async fn start(
+        &self,
+        id: RunId,
+        start: &Start,
+    ) -> Result<(Decided, Circumstances, Child), Box<RunResult>> {
+        let decided = self.decide(id, start)?;
+        let spawn = async {
+            let circumstances = self.circumstances()?;
+            Ok((
+                circumstances,
+                Child::spawn(&self.run.sandbox, decided.command.clone()).await?,
+            ))
         };
-        let mut follower = record.transcript.follow();
-        loop {
-            let frame = tokio::select! {
-                biased;
-                frame = follower.next() => frame?,
-                () = events.closed() => return None,
-                () = self.dead.cancelled() => return None,
-            };
-            match frame {
-                RunFrame::Event(event) => events.send(event).await.ok()?,
-                RunFrame::Finished(result) => return Some(*result),
-                RunFrame::Started(_) | RunFrame::Declined(_) => {}
-            }
+        match spawn.await {
+            Ok((circumstances, child)) => Ok((decided, circumstances, child)),
+            Err(error) => Err(outcome::not_started(&decided.job, &error).into()),
         }
     }
 
-    pub(super) fn signal(&self, command: RunId, signal: u8) -> RunResult {
-        match self.history().find(command) {
-            _ if !SIGNALS.contains(&signal) => {
-                self.refuse(Code::Invalid.problem(format!("there is no signal {signal}")))
-            }
-            Some(record) => {
-                // A command that is over stays as it is.
-                let _ = record.signals.try_send(signal);
-                self.success(command)
-            }
-            None => self.unknown(command),
-        }
-    }
-
-    /// Each command is decided like a run of the sandbox's task.
-    async fn start(&self, id: RunId, exec: Exec) -> Result<Running, Box<RunResult>> {
+    /// A command has its sandbox's grant, which no command line changes.
+    pub(super) fn decide(&self, id: RunId, start: &Start) -> Result<Decided, Box<RunResult>> {
+        self.require_time()?;
         let whole = &self.run.job.request;
         let cwd = Path::new(whole.cwd.as_deref().unwrap_or_default());
+        let cwd = start
+            .cwd
+            .as_ref()
+            .map(|more| cwd.join(more).display().to_string());
         let request = RunRequest {
-            argv: exec.argv.clone(),
-            env: whole
-                .env
-                .clone()
-                .into_iter()
-                .chain(exec.env.clone())
-                .filter(|(name, _)| name != Exec::JOIN_STREAMS)
-                .collect(),
-            cwd: exec
-                .cwd
-                .as_ref()
-                .map(|more| cwd.join(more).display().to_string())
-                .or(whole.cwd.clone()),
-            terminal: None,
-            join_streams: exec.env.contains_key(Exec::JOIN_STREAMS),
-            open: None,
+            cwd: cwd.or(whole.cwd.clone()),
+            terminal: start.terminal,
+            join_streams: start.join_streams,
             ..whole.clone()
         };
         let job = Job {
@@ -179,124 +195,115 @@ impl OpenSandbox {
             request,
             ..self.run.job.clone()
         };
-        let grant = job.grant()?;
-        let command = Command {
+        let grant = self.run.grant.with_command(&start.argv, &start.env);
+        let grant = grant.map_err(|invalid| job.refused(invalid.into()))?;
+        let mut command = self.run.network.add_to_command(Command {
             ends_sandbox: false,
+            user: self.other_user(start.user.as_deref())?,
             ..spec::command(&grant, &job)
-        };
-        let (denials, started) = (self.run.network.watch_denials(), Instant::now());
-        match Child::spawn(&self.run.sandbox, self.run.network.add_to_command(command)).await {
-            Ok(child) => Ok(Running {
-                exec,
-                job,
-                grant,
-                child,
-                denials,
-                started,
-            }),
-            Err(error) => Err(Box::new(outcome::not_started(&job, &error))),
+        });
+        if command.user.is_some() {
+            let is_the_users = |name: &str| ["HOME", "USER", "LOGNAME"].contains(&name);
+            command
+                .env
+                .retain(|name, _| !is_the_users(name) || grant.env.contains_key(name));
+        }
+        Ok(Decided {
+            job,
+            grant,
+            command,
+        })
+    }
+
+    /// The user that a process must change to, if it is not the sandbox's own.
+    pub(super) fn other_user(
+        &self,
+        wanted: Option<&str>,
+    ) -> Result<Option<String>, Box<RunResult>> {
+        match (self.run.grant.user, wanted) {
+            (_, None) | (User::Task, Some("task" | "1000")) | (User::Root, Some("root" | "0")) => {
+                Ok(None)
+            }
+            (User::Root, Some(name)) => Ok(Some(name.to_owned())),
+            (User::Task, Some(name)) => {
+                let problem = Code::Invalid
+                    .problem(format!(
+                        "this sandbox has only the user \"task\", and not {name:?}"
+                    ))
+                    .hint("Create the sandbox with the user root, which needs a `beRoot` permit.");
+                Err(self.refuse(problem).into())
+            }
         }
     }
 
-    /// Carries the command's streams until it ends. There is no result if the sandbox ended first.
+    /// Carries the command's streams until it ends. Also returns why the runner killed it, if it did.
     async fn supervise(
         &self,
-        running: &mut Running,
+        start: &Start,
+        child: &mut Child,
         record: &Record,
-        mut signals: mpsc::Receiver<u8>,
+        mut steering: Steering<'_>,
         events: Option<&mpsc::Sender<RunEvent>>,
-    ) -> Result<Option<RunResult>, Error> {
-        let Running { exec, child, .. } = running;
-        let (stdin, process) = (child.stdin.take(), &child.process);
-        let exited = CancellationToken::new();
-        let (mut is_late, mut was_signalled) = (false, false);
+    ) -> Result<(Exit, Option<Cut>), Error> {
+        let has_terminal = start.terminal.is_some();
+        let inlet = child
+            .stdin
+            .take()
+            .map(|stdin| Arc::new(Inlet::new(stdin.into(), has_terminal)));
+        let (child, exited, mut killed_for) = (&*child, CancellationToken::new(), None);
         let feed = async {
-            if let Some(stdin) = stdin {
-                drop(stdin.write_all(exec.stdin.as_bytes()).await);
+            if let Some(inlet) = &inlet {
+                record.inlet.get_or_init(|| Arc::downgrade(inlet));
+                record.begun.cancel();
+                let close = !start.keep_stdin && !has_terminal;
+                drop(inlet.write(None, start.stdin.as_bytes(), close).await);
             }
-            pending::<()>().await;
+            pending::<Infallible>().await
         };
         let steer = async {
-            let mut timeout =
-                std::pin::pin!(OptionFuture::from(exec.timeout().map(tokio::time::sleep)));
-            let mut owner = events.filter(|_| exec.id.is_none());
             loop {
-                process.signal(tokio::select! {
-                    Some(signal) = signals.recv() => signal.into(),
-                    Some(()) = &mut timeout, if !is_late && exec.timeout.is_some() => { is_late = true; KILL }
-                    Some(()) = OptionFuture::from(owner.map(mpsc::Sender::closed)) => { owner = None; KILL }
-                });
-                was_signalled = true;
+                match steering.next().await {
+                    Cut::Signal(signal) if i32::from(signal) != KILL => {
+                        child.process.signal(signal.into())
+                    }
+                    cut => {
+                        killed_for.get_or_insert(cut);
+                        child.process.signal(KILL);
+                    }
+                }
             }
         };
         let wait = async {
             let exit = tokio::select! {
-                exit = process.exit() => exit,
-                () = feed => Ok(Exit::SandboxEnded),
-                () = steer => Ok(Exit::SandboxEnded),
+                exit = child.process.exit() => exit,
+                never = feed => match never {},
+                never = steer => never,
             };
             exited.cancel();
             exit
         };
-        let (exit, (), ()) = tokio::try_join!(
-            wait,
-            self.pass_on(
-                &child.stdout,
-                &exited,
-                RunEvent::Stdout,
-                Some(record),
-                events
-            ),
-            self.pass_on(
-                &child.stderr,
-                &exited,
-                RunEvent::Stderr,
-                Some(record),
-                events
-            ),
-        )?;
-        let wall_ms = running.started.elapsed().as_millis() as u64;
-        if exit == Exit::Signal(KILL) && !was_signalled {
-            drop(tokio::time::timeout(MEMORY_REPORT_TIME, self.dead.cancelled()).await);
-        }
-        let is_cut_short = exit == Exit::SandboxEnded
-            || matches!(self.end.get(), Some(End::Stopped(Stop::OutputLimit)))
-            || exit == Exit::Signal(KILL) && self.dead.is_cancelled();
-        Ok((!is_cut_short).then(|| {
-            let mut result = self.describe(running, &exit, is_late);
-            result.usage.wall_ms = wall_ms;
-            result
-        }))
+        let (exit, ()) = tokio::try_join!(wait, self.pass_both_on(child, &exited, record, events))?;
+        let flood = record.flooded.is_cancelled().then_some(Cut::Flood);
+        Ok((exit, killed_for.or(flood)))
     }
 
-    fn describe(&self, running: &mut Running, exit: &Exit, is_late: bool) -> RunResult {
-        let Running {
-            exec,
-            job,
-            grant,
-            denials,
-            ..
-        } = running;
-        self.run.network.settle_denials();
-        let mut result = RunResult {
-            exit_code: None,
-            denials: distinct(denials),
-            ..self.success(job.id)
-        };
-        match exec.timeout.filter(|_| is_late) {
-            Some(timeout) => {
-                result.limits_hit.push(Limit::WallTime);
-                let message = format!(
-                    "the command was ended by its timeout of {timeout}; the sandbox is still open"
-                );
-                outcome::set(&mut result, Status::Limit, Code::Limit.problem(message));
-            }
-            None => outcome::by_itself(exit, &mut result, job, grant),
-        }
-        result
+    pub(super) async fn pass_both_on(
+        &self,
+        child: &Child,
+        over: &CancellationToken,
+        record: &Record,
+        events: Option<&mpsc::Sender<RunEvent>>,
+    ) -> Result<(), Error> {
+        let stdout = self.pass_on(&child.stdout, over, RunEvent::Stdout, Some(record), events);
+        let stderr = child.stderr.as_ref();
+        let stderr =
+            stderr.map(|from| self.pass_on(from, over, RunEvent::Stderr, Some(record), events));
+        let stderr = async { OptionFuture::from(stderr).await.transpose() };
+        tokio::try_join!(stdout, stderr).map(drop)
     }
 
     /// Passes one stream to a record and a caller, until it is empty and `over` has fired.
+    /// A record has a share of the sandbox's output, and what goes beyond that is dropped.
     pub(super) async fn pass_on(
         &self,
         from: &Endpoint,
@@ -305,48 +312,32 @@ impl OpenSandbox {
         record: Option<&Record>,
         events: Option<&mpsc::Sender<RunEvent>>,
     ) -> Result<(), Error> {
-        let mut outflow = Outflow::new(from, &self.allowance, &self.secrets);
+        let mut outflow = Outflow::new(from, &self.allowance, &self.secrets)
+            .within(record.map(|record| &record.share));
         while let Some(bytes) = outflow.next(over).await.map_err(failed)? {
-            if outflow.is_cut() {
-                self.kill(End::Stopped(Stop::OutputLimit));
+            match record {
+                _ if !outflow.is_cut() => {}
+                Some(record) if self.allowance.left() > 0 => record.flooded.cancel(),
+                _ => self.kill(End::Stopped(Stop::OutputLimit)),
             }
             if !bytes.is_empty() {
                 let event = event(bytes);
-                record.inspect(|record| record.transcript.record(&event));
+                OptionFuture::from(record.map(|record| record.publish(&event))).await;
                 drop(OptionFuture::from(events.map(|events| events.send(event))).await);
             }
         }
+        if outflow.is_cut() && !self.was_killed() {
+            discard(from, over).await;
+        }
         Ok(())
-    }
-
-    fn finish(&self, record: &Record, caller: Option<Caller>, result: Option<RunResult>) {
-        if let Some(result) = &result {
-            record.transcript.finish(result.clone());
-        }
-        if let Some(caller) = caller {
-            caller.answer(result);
-        }
-    }
-
-    fn unknown(&self, command: RunId) -> RunResult {
-        let problem = Code::NotFound.problem(format!("the sandbox has no command {command}"));
-        self.refuse(problem.hint("Only the latest of those that have ended are kept."))
-    }
-
-    fn history(&self) -> MutexGuard<'_, History> {
-        self.history.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-/// The denials that have come, each once. After very many, only the latest are left.
-fn distinct(denials: &mut broadcast::Receiver<Denial>) -> Vec<Denial> {
-    let mut distinct = Vec::new();
-    for _ in 0..=denials.len() {
-        match denials.try_recv() {
-            Ok(denial) if !distinct.contains(&denial) => distinct.push(denial),
-            Ok(_) | Err(TryRecvError::Lagged(_)) => {}
-            Err(_) => break,
-        }
+/// Reads and drops a stream until it ends, or until `over` has fired.
+async fn discard(from: &Endpoint, over: &CancellationToken) {
+    while let Ok(Some(_)) = from.read(over).await
+        && !over.is_cancelled()
+    {
+        tokio::time::sleep(DISCARD_PAUSE).await;
     }
-    distinct
 }

@@ -49,12 +49,15 @@ impl OpenSandbox {
             Exit::Code(0) => return Ok(result),
             Exit::Code(errno) => errno,
             Exit::SandboxEnded if verb.runs_beside_the_task() => return Err(Failure::SandboxEnded),
+            Exit::NoUser => return Err(self.refuse(outcome::no_user(None)).into()),
             _ => Errno::INTR.raw_os_error(),
         };
         let mut problem = explain(errno);
         let ended = CancellationToken::new();
         ended.cancel();
-        if let Some(detail) = child.stderr.read(&ended).await.map_err(failed)? {
+        if let Some(stderr) = &child.stderr
+            && let Some(detail) = stderr.read(&ended).await.map_err(failed)?
+        {
             problem.message = printable(Redactor::new(&self.secrets).redact(&detail));
         }
         let context = format!("cannot {} {path:?}", verb.wording());
@@ -65,6 +68,18 @@ impl OpenSandbox {
         Err(result
             .because(outcome::in_context(&context, problem))
             .into())
+    }
+
+    /// Starts a built-in in this sandbox, as its own user unless another is named.
+    pub(super) async fn spawn_as(
+        &self,
+        user: Option<&str>,
+        verb: &Verb,
+        path: &Path,
+    ) -> Outcome<Child> {
+        let mut command = operations::command(verb, path).map_err(failed)?;
+        command.user = self.other_user(user).map_err(Failure::Refused)?;
+        Ok(Child::spawn(&self.run.sandbox, command).await?)
     }
 
     /// The absolute path that a caller's means.

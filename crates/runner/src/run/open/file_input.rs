@@ -45,6 +45,7 @@ impl OpenSandbox {
         &self,
         verb: Verb,
         path: &str,
+        user: Option<&str>,
         text: Option<String>,
         mut input: mpsc::Receiver<RunInput>,
     ) -> Outcome {
@@ -64,7 +65,7 @@ impl OpenSandbox {
                 }
             },
         };
-        let child = spawn(&self.run.sandbox, &verb, &target).await?;
+        let child = self.spawn_as(user, &verb, &target).await?;
         let send = async {
             if !first.is_empty() {
                 send_chunk(&child, &first).await?;

@@ -65,13 +65,21 @@ impl OpenSandbox {
     ) -> Outcome {
         let (verb, path) = match operation {
             Operation::Write { path, text } => {
-                return self.write(Verb::Write, &path, text, input).await;
+                return self.write(Verb::Write, &path, None, text, input).await;
             }
             Operation::WriteInPlace { path, text } => {
-                return self.write(Verb::WriteInPlace, &path, text, input).await;
+                return self
+                    .write(Verb::WriteInPlace, &path, None, text, input)
+                    .await;
             }
             Operation::Upload(upload) => return self.upload(&upload, input).await,
-            Operation::Read { path } => return self.read(&path, events).await,
+            Operation::WriteAs { path, user, text } => {
+                return self
+                    .write(Verb::WriteInPlace, &path, Some(&user), text, input)
+                    .await;
+            }
+            Operation::Read { path } => return self.read(&path, None, events).await,
+            Operation::ReadAs { path, user } => return self.read(&path, Some(&user), events).await,
             Operation::Download { path, exclude } => {
                 return self.download(&path, exclude, events).await;
             }
@@ -112,10 +120,17 @@ impl OpenSandbox {
         self.await_end(child, verb, path).await
     }
 
-    async fn read(&self, path: &str, events: &mpsc::Sender<RunEvent>) -> Outcome {
+    pub(super) async fn read(
+        &self,
+        path: &str,
+        user: Option<&str>,
+        events: &mpsc::Sender<RunEvent>,
+    ) -> Outcome {
         let place = Path::new(OUTPUT).join(name_outside(&self.resolve(path)?));
         let _turn = self.scans.acquire().await;
-        let copy = self.copy_out(path, Verb::Read, Verb::Copy, &place).await?;
+        let copy = self
+            .copy_out(path, user, Verb::Read, Verb::Copy, &place)
+            .await?;
         self.release(Subject::Copy(copy), as_stdout, events).await
     }
 
@@ -131,7 +146,7 @@ impl OpenSandbox {
             exclude: self.checked(exclude)?,
         };
         let _turn = self.scans.acquire().await;
-        let copy = self.copy_out(path, pack, Verb::UnpackCopy, Path::new(OUTPUT));
+        let copy = self.copy_out(path, None, pack, Verb::UnpackCopy, Path::new(OUTPUT));
         let as_output = |piece: Piece| {
             piece
                 .moved(|path| beneath(path, &name))
@@ -156,10 +171,17 @@ impl OpenSandbox {
 
     /// Pipes what `from` prints of `path` to `to`, which writes it at `place` in an empty sandbox.
     /// Returns that sandbox, with its processes dead.
-    async fn copy_out(&self, path: &str, from: Verb, to: Verb, place: &Path) -> Outcome<Sandbox> {
+    async fn copy_out(
+        &self,
+        path: &str,
+        user: Option<&str>,
+        from: Verb,
+        to: Verb,
+        place: &Path,
+    ) -> Outcome<Sandbox> {
         let room = self.allowance.left();
         let staging = self.isolation.create(staging(room)).await?;
-        let reader = spawn(&self.run.sandbox, &from, &self.resolve(path)?).await?;
+        let reader = self.spawn_as(user, &from, &self.resolve(path)?).await?;
         let writer = spawn(&staging, &to, place).await?;
         let (mut bytes, never) = (0, CancellationToken::new());
         while let Some(chunk) = reader.stdout.read(&never).await.map_err(failed)? {

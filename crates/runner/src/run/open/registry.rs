@@ -82,7 +82,7 @@ impl OpenSandboxes {
         Some(match (is_close, is_taken) {
             (true, _) => whole,
             (false, true) => cut_short(whole),
-            (false, false) => open::not_open_because(sandbox, &whole.node, whole.problem.as_ref()),
+            (false, false) => open::not_open_after(&whole),
         })
     }
 

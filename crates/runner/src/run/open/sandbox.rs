@@ -1,7 +1,8 @@
 //! An open sandbox, and the state that its operations share.
 
-use std::sync::{Mutex, OnceLock};
+use std::sync::OnceLock;
 
+use parking_lot::Mutex;
 use stockade_image::Root;
 use stockade_protocol::Problem;
 use stockade_protocol::run::{RunId, RunResult, Status};
@@ -10,6 +11,8 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use super::history::History;
+use super::interpreter::Contexts;
+use super::time::Clock;
 use crate::files::{Quarantine, baseline};
 use crate::images::Images;
 use crate::isolation::Isolation;
@@ -30,6 +33,8 @@ pub(crate) struct OpenSandbox {
     pub(super) allowance: Allowance,
     /// What is left for the copies that make uploads part of the baseline of `diff`.
     pub(super) baseline_room: Allowance,
+    pub(super) clock: Clock,
+    pub(super) contexts: Contexts,
     pub(super) history: Mutex<History>,
     /// A scan has memory of its own, so a sandbox gets one at a time.
     pub(super) scans: Semaphore,
@@ -69,6 +74,8 @@ impl OpenSandbox {
             secrets: transfer::held_secrets(&run.job),
             allowance: Allowance::new(run.grant.limits.output_bytes),
             baseline_room: Allowance::new(baseline::room(&run.grant)),
+            clock: Clock::start(run.grant.limits.wall_ms),
+            contexts: Contexts::default(),
             history: Mutex::default(),
             scans: Semaphore::new(1),
             sockets: Semaphore::new(1),

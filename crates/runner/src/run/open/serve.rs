@@ -8,15 +8,15 @@ use futures_util::stream::FuturesUnordered;
 use stockade_protocol::Code;
 use stockade_protocol::open::Operation;
 use stockade_protocol::port::MOST_CONNECTIONS;
-use stockade_protocol::run::{RunEvent, RunInput, RunResult, Status};
+use stockade_protocol::run::{Limit, RunEvent, RunInput, RunResult, Status};
 use tokio::sync::mpsc;
 
 use super::registry::{Inbox, Request};
 use super::sandbox::{End, OpenSandbox};
-use crate::isolation::{Error, Exit};
+use crate::isolation::{self, Error, Exit, News, Report};
 use crate::run::prepare::Prepared;
 use crate::run::supervise::{Ending, Stop};
-use crate::run::transfer;
+use crate::run::{outcome, transfer};
 
 /// Operations at one time, commands in the background included.
 const MOST_OPERATIONS: usize = 128;
@@ -33,7 +33,8 @@ impl OpenSandbox {
     ) -> Result<(Prepared, Ending), Error> {
         let serving = self.take_operations(inbox, input, events);
         let ending = self.run.watch(serving).await?;
-        Ok((self.run, ending))
+        let grant = self.extended_grant();
+        Ok((Prepared { grant, ..self.run }, ending))
     }
 
     async fn take_operations(
@@ -44,12 +45,13 @@ impl OpenSandbox {
     ) -> Result<Ending, Error> {
         let job = &self.run.job;
         drop(events.send(RunEvent::Opened(job.id)).await);
-        let idle_time = job.request.open.unwrap_or_default().idle_time();
+        let idle_time = self.idle_time();
         let idleness = inbox.idleness(Duration::from_millis(idle_time.0));
         let reason_to_end = async {
             let stop = tokio::select! {
                 () = idleness => Stop::Idle(idle_time),
                 reason = transfer::interruption(input, events) => Stop::Cancelled(reason),
+                reason = self.extension_lost() => Stop::Cancelled(reason),
             };
             self.kill(End::Stopped(stop));
         };
@@ -57,7 +59,7 @@ impl OpenSandbox {
         let report = {
             // They are counted apart, so that a busy server leaves room for commands.
             let mut connections = FuturesUnordered::new();
-            let mut report = pin!(self.run.sandbox.report());
+            let mut report = pin!(self.report());
             let mut reason_to_end = pin!(reason_to_end);
             loop {
                 tokio::select! {
@@ -91,6 +93,32 @@ impl OpenSandbox {
         })
     }
 
+    /// Waits until every process is dead, and notes an expiry on the way.
+    async fn report(&self) -> Result<Report, Error> {
+        let mut report = loop {
+            match self.run.sandbox.news().await? {
+                // A sandbox that nobody has used has nothing to collect.
+                News::Expired(_) if !self.clock.was_used() => self.kill(End::Closed),
+                // The runner asks for an expiry only at the network's limit.
+                News::Expired(limit) => self
+                    .clock
+                    .expire(limit.map_or(Limit::Network, outcome::limit)),
+                News::Ended(report) => break report,
+            }
+        };
+        let met_memory = report.limits_hit.contains(&isolation::Limit::Memory);
+        match self.end.get() {
+            // Nothing leaves a sandbox that was cancelled, even if it had expired before.
+            Some(End::Stopped(Stop::Cancelled(_))) => report.ended_by = None,
+            // The kernel had no other process left to kill than PID 1.
+            None if met_memory && !self.run.network.is_limit_reached() => {
+                report.ended_by.get_or_insert(isolation::Limit::Memory);
+            }
+            _ => {}
+        }
+        Ok(report)
+    }
+
     /// An operation that the sandbox's end cuts short gets no answer from here.
     async fn operate(&self, request: Request, is_full: bool) {
         let Request {
@@ -103,6 +131,7 @@ impl OpenSandbox {
         if !operation.has_content() {
             input.close();
         }
+        self.clock.note_use();
         let observer = &self.run.job.observer;
         if let Err(error) = observer.operating(&operation).await {
             let problem = Code::Unavailable.problem(error);
@@ -111,12 +140,21 @@ impl OpenSandbox {
         let events = &caller.events;
         let result = match operation {
             Operation::Close => return self.kill(End::Closed),
+            Operation::KillAll => Some(self.kill_all()),
+            Operation::Interrupt { context } => Some(self.interrupt(context.as_deref())),
+            Operation::Status => Some(self.status(events).await),
+            Operation::Extend { by } => Some(self.extend(by, events).await),
             Operation::Signal { command, signal } => Some(self.signal(command, signal)),
             Operation::Forward(_) if is_full => Some(self.too_many_connections()),
             _ if is_full => Some(self.busy()),
             Operation::Expose(port) => self.expose(&port, events).await,
             Operation::Forward(port) => self.forward(&port, input, events).await,
-            Operation::Exec(exec) => return self.exec(exec, caller).await,
+            Operation::Exec(exec) => return self.exec(exec.into(), false, caller).await,
+            Operation::Start(start) => return self.exec(start, true, caller).await,
+            Operation::Code(code) => return Box::pin(self.run_code(code, caller)).await,
+            Operation::Input(input) => self.input(input, events).await,
+            Operation::Resize { command, size } => Some(self.resize(command, size).await),
+            Operation::Attach { command } => self.attach(command, events).await,
             Operation::Wait { command } => self.wait(command, events).await,
             Operation::Snapshot(_) => self.conclude(self.snapshot(terms), events).await,
             on_files => {

@@ -1,31 +1,32 @@
 //! `stockade sandbox`.
 
+mod access;
+mod code;
+mod commands;
+mod files;
+mod live;
+mod place;
+
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::Duration;
 
-use miette::{Context, IntoDiagnostic, miette};
+use miette::{Context, IntoDiagnostic};
 use stockade_agents::holder;
-use stockade_client::{Backend, Client};
 use stockade_policy::TimeSpan;
-use stockade_protocol::open::{Entry, EntryKind, Exec, Operation};
+use stockade_protocol::open::{Entry, EntryKind, Operation};
 use stockade_protocol::run::{RunId, RunInput, RunRequest};
 use stockade_protocol::snapshot::NewSnapshot;
 use stockade_protocol::transfer::CHUNK_BYTES;
 use tokio::sync::mpsc;
 
+use self::place::Sandbox;
 use super::run::{self, Ended};
-use super::sandbox_access;
-use super::sandbox_files;
 use super::setup::Setup;
-use crate::flags::{any_bytes, duration, parse, variable};
+use crate::flags::parse;
 use crate::print;
 use crate::remote::{Format, block_on};
-
-/// Standard input for a command travels inside its request.
-const MOST_STDIN_BYTES: u64 = 256 << 10;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -39,18 +40,8 @@ pub(crate) struct Args {
 enum Command {
     /// Open a sandbox, and print its id
     Create(Box<Create>),
-    /// Run a command in a sandbox
-    Exec(ExecArgs),
-    /// Follow a background command to its end
-    Wait { sandbox: RunId, command: RunId },
-    /// Signal a background command
-    Kill {
-        sandbox: RunId,
-        command: RunId,
-        /// The signal's number
-        #[arg(long, value_name = "N", default_value_t = 9)]
-        signal: u8,
-    },
+    #[command(flatten)]
+    Commands(commands::Command),
     /// Put a file in a sandbox
     Write {
         sandbox: RunId,
@@ -60,9 +51,18 @@ enum Command {
         /// Write into the file itself, as a program would: honour its mode, and follow a link
         #[arg(long)]
         in_place: bool,
+        /// With root inside, write in place and with the rights of this user
+        #[arg(long, value_name = "NAME")]
+        user: Option<String>,
     },
     /// Print a sandbox's file, once it is scanned
-    Read { sandbox: RunId, path: String },
+    Read {
+        sandbox: RunId,
+        path: String,
+        /// With root inside, read with the rights of this user
+        #[arg(long, value_name = "NAME")]
+        user: Option<String>,
+    },
     /// List a sandbox's folder
     Ls {
         sandbox: RunId,
@@ -79,7 +79,7 @@ enum Command {
         exclude: Vec<String>,
     },
     #[command(flatten)]
-    Files(sandbox_files::Command),
+    Files(files::Command),
     /// Save a sandbox's files, and print the id that `--from` takes
     Snapshot {
         sandbox: RunId,
@@ -88,9 +88,9 @@ enum Command {
         keep: Option<TimeSpan>,
     },
     /// Print a local address that leads to a port in a sandbox, and serve it until interrupted
-    Forward(sandbox_access::ForwardArgs),
+    Forward(access::ForwardArgs),
     /// Print a token that is good for one sandbox of a fleet, and for nothing else
-    Token(sandbox_access::TokenArgs),
+    Token(access::TokenArgs),
     /// Show your open sandboxes; on a fleet, with the role view or admin, everyone's
     List,
     /// Destroy a sandbox
@@ -109,68 +109,44 @@ struct Create {
     setup: Setup,
 }
 
-#[derive(clap::Args)]
-struct ExecArgs {
-    sandbox: RunId,
-    /// A variable for this command
-    #[arg(long, value_name = "K=V", value_parser = variable())]
-    env: Vec<(String, String)>,
-    /// The folder in which it starts
-    #[arg(long, value_name = "PATH")]
-    cwd: Option<String>,
-    /// Kill it after this time, and keep the sandbox
-    #[arg(long, value_name = "TIME", value_parser = duration)]
-    timeout: Option<Duration>,
-    /// Give it this standard input, up to 256KiB of text
-    #[arg(short = 'i', long)]
-    stdin: bool,
-    /// Print the command's id and leave it running, for `wait` and `kill`
-    #[arg(long)]
-    background: bool,
-    /// The command and its arguments
-    #[arg(value_name = "COMMAND", required = true, trailing_var_arg = true, value_parser = any_bytes())]
-    command: Vec<String>,
-}
-
 pub(crate) fn main(Args { command, format }: Args) -> miette::Result<ExitCode> {
     let (content, input) = mpsc::channel(4);
     let (sandbox, operation) = match command {
         Command::Create(args) => return create(&args, format),
-        Command::Forward(args) => return sandbox_access::forward(&args, format),
-        Command::Token(args) => return sandbox_access::token(&args, format),
-        Command::List => return sandbox_access::list(format),
-        Command::Exec(args) => (args.sandbox, Operation::Exec(args.into_exec(format)?)),
-        Command::Wait { sandbox, command } => (sandbox, Operation::Wait { command }),
-        Command::Kill {
-            sandbox,
-            command,
-            signal,
-        } => (sandbox, Operation::Signal { command, signal }),
+        Command::Forward(args) => return access::forward(&args, format),
+        Command::Token(args) => return access::token(&args, format),
+        Command::List => return access::list(format),
+        Command::Commands(command) => return commands::main(command, format),
         Command::Write {
             sandbox,
             path,
             from,
             in_place,
+            user,
         } => {
             let source = open_source(from)?;
             std::thread::spawn(move || send(source, &content));
-            (sandbox, sandbox_files::write(path, in_place))
+            (sandbox, files::write(path, in_place, user))
         }
-        Command::Read { sandbox, path } => (sandbox, Operation::Read { path }),
+        Command::Read {
+            sandbox,
+            path,
+            user,
+        } => match user {
+            Some(user) => (sandbox, Operation::ReadAs { path, user }),
+            None => (sandbox, Operation::Read { path }),
+        },
         Command::Ls { sandbox, path } => (sandbox, Operation::List { path }),
         Command::Rm { sandbox, path } => (sandbox, Operation::Remove { path }),
         Command::Diff { sandbox, exclude } => (sandbox, Operation::diff(exclude)),
-        Command::Files(command) => return sandbox_files::main(command, format),
+        Command::Files(command) => return files::main(command, format),
         Command::Snapshot { sandbox, keep } => (sandbox, Operation::Snapshot(NewSnapshot { keep })),
         Command::Close { sandbox } => (sandbox, Operation::Close),
     };
-    let fleet = Client::from_env()?.map(|client| Backend::fleet(client, Vec::new()));
+    let sandbox = Sandbox::find(sandbox)?;
     let collect = format.json || matches!(operation, Operation::List { .. });
-    let asked = operation.clone();
-    let result = block_on(run::show_events(collect, async |events| match fleet {
-        Some(fleet) => Ok(fleet.operate(sandbox, asked, input, events).await),
-        None => Ok(holder::operate(sandbox, asked, input, events).await),
-    }))??;
+    let operate = async |events| Ok(sandbox.operate(operation.clone(), input, events).await);
+    let result = block_on(run::show_events(collect, operate))??;
     report(&operation, result, format)
 }
 
@@ -183,10 +159,14 @@ fn create(args: &Create, format: Format) -> miette::Result<ExitCode> {
         task: args.task.clone(),
         ..args.setup.request()
     };
+    let has_idle_time = request.open.is_some_and(|open| open.idle_time.is_some());
     let opened = match args.setup.fleet()? {
         Some(fleet) => block_on(fleet.open(request))?.map(|opened| opened.id),
         None => block_on(holder::launch(request))?,
     };
+    if let (Ok(id), true) = (&opened, has_idle_time) {
+        commands::warn_of_times(*id)?;
+    }
     match opened {
         Ok(id) => format.value(&serde_json::json!({ "id": id }), id.to_string()),
         Err(result) => Ok(run::report(&(*result).into(), format.json)),
@@ -196,9 +176,6 @@ fn create(args: &Create, format: Format) -> miette::Result<ExitCode> {
 fn report(operation: &Operation, mut ended: Ended, format: Format) -> miette::Result<ExitCode> {
     match operation {
         _ if ended.result.exit_code != Some(0) => {}
-        Operation::Exec(exec) if exec.background => {
-            return format.value(&ended, ended.result.id.to_string());
-        }
         Operation::Snapshot(_) => {
             if let Some(snapshot) = &ended.result.snapshot {
                 return format.value(snapshot, snapshot.id.to_string());
@@ -218,36 +195,6 @@ fn report(operation: &Operation, mut ended: Ended, format: Format) -> miette::Re
         _ => {}
     }
     Ok(run::report(&ended, format.json))
-}
-
-impl ExecArgs {
-    fn into_exec(mut self, format: Format) -> miette::Result<Exec> {
-        let mut stdin = String::new();
-        if self.stdin {
-            let read = io::stdin()
-                .take(MOST_STDIN_BYTES + 1)
-                .read_to_string(&mut stdin);
-            if !read.is_ok_and(|bytes| bytes as u64 <= MOST_STDIN_BYTES) {
-                let help = "put it in a file with `stockade sandbox write`";
-                return Err(miette!(
-                    help = help,
-                    "standard input is not text of up to 256KiB"
-                ));
-            }
-        }
-        if !format.json && !self.background && run::streams_are_one() {
-            self.env.push((Exec::JOIN_STREAMS.into(), "1".into()));
-        }
-        Ok(Exec {
-            id: None,
-            argv: self.command,
-            env: self.env.into_iter().collect(),
-            cwd: self.cwd,
-            stdin,
-            timeout: self.timeout.map(|time| TimeSpan(time.as_millis() as u64)),
-            background: self.background,
-        })
-    }
 }
 
 fn open_source(path: Option<PathBuf>) -> miette::Result<Box<dyn Read + Send>> {

@@ -15,7 +15,7 @@ use stockade_policy::Caller;
 use stockade_protocol::link::Requester;
 use stockade_protocol::run::RunId;
 
-use super::run;
+use crate::commands::run;
 use crate::flags::{duration, port};
 use crate::print;
 use crate::remote::{Format, block_on};

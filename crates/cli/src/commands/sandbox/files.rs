@@ -6,8 +6,6 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use miette::IntoDiagnostic;
-use stockade_agents::holder;
-use stockade_client::{Backend, Client};
 use stockade_policy::TimeSpan;
 use stockade_protocol::files::{Change, Upload, Watch};
 use stockade_protocol::open::{Operation, Stat};
@@ -16,7 +14,8 @@ use stockade_protocol::transfer::{Delivery, Inputs};
 use stockade_scan::printable;
 use tokio::sync::mpsc;
 
-use super::run;
+use super::place::Sandbox;
+use crate::commands::run;
 use crate::flags::duration;
 use crate::print;
 use crate::remote::{Format, block_on};
@@ -121,10 +120,15 @@ pub(super) fn main(command: Command, format: Format) -> miette::Result<ExitCode>
 }
 
 /// The operation of `sandbox write`, whose content is streamed.
-pub(super) fn write(path: String, in_place: bool) -> Operation {
-    match in_place {
-        true => Operation::WriteInPlace { path, text: None },
-        false => Operation::Write { path, text: None },
+pub(super) fn write(path: String, in_place: bool, user: Option<String>) -> Operation {
+    match user {
+        Some(user) => Operation::WriteAs {
+            path,
+            user,
+            text: None,
+        },
+        None if in_place => Operation::WriteInPlace { path, text: None },
+        None => Operation::Write { path, text: None },
     }
 }
 
@@ -215,14 +219,9 @@ fn operate(
     input: mpsc::Receiver<RunInput>,
     mut take: impl FnMut(RunEvent) -> miette::Result<()>,
 ) -> miette::Result<RunResult> {
-    let fleet = Client::from_env()?.map(|client| Backend::fleet(client, Vec::new()));
+    let sandbox = Sandbox::find(sandbox)?;
     let (events, mut received) = mpsc::channel(4);
-    let ask = async {
-        Ok(match fleet {
-            Some(fleet) => fleet.operate(sandbox, operation, input, events).await,
-            None => holder::operate(sandbox, operation, input, events).await,
-        })
-    };
+    let ask = async { Ok(sandbox.operate(operation, input, events).await) };
     let follow = async {
         while let Some(event) = received.recv().await {
             take(event)?;
