@@ -5,7 +5,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use super::timing::{Contender, command, compare};
-use super::up::{Connection, TRUE, Up};
+use super::up::{TRUE, Up, succeeded};
 use super::{Bench, peers};
 use crate::shell::{cache, output, repository, run};
 use crate::{Result, apt, needs};
@@ -114,42 +114,22 @@ fn burst(up: &Up, snapshot: &str) -> Result<Duration> {
     }
     let mut sandboxes = Vec::new();
     for mut connection in connections {
-        let (status, run) = connection.receive()?;
-        let id = run
-            .strip_prefix(r#"{"id":""#)
-            .and_then(|rest| rest.get(..26));
-        let id = id.filter(|_| status == 201).ok_or_else(|| run.clone())?;
-        sandboxes.push((connection, id.to_owned()));
+        let id = connection.opened()?;
+        sandboxes.push((connection, id));
     }
     let time = started.elapsed();
     let exec = |script: &str| format!(r#"{{"exec": {{"argv": ["sh", "-c", "{script}"]}}}}"#);
     for (connection, id) in &mut sandboxes {
-        operate(connection, id, &exec(&format!("echo {id} >>file")))?;
+        connection.operate(id, &exec(&format!("echo {id} >>file")))?;
     }
     for (connection, id) in &mut sandboxes {
-        let seen = operate(connection, id, &exec("cat file"))?;
+        let seen = connection.operate(id, &exec("cat file"))?;
         if !seen.contains(&format!(r#""stdout":"first\n{id}\n""#)) {
             return Err(format!("a sandbox saw other writes than its own: {seen}").into());
         }
-        operate(connection, id, r#""close""#)?;
+        connection.operate(id, r#""close""#)?;
     }
     Ok(time)
-}
-
-fn operate(connection: &mut Connection<'_>, sandbox: &str, operation: &str) -> Result<String> {
-    connection.post(
-        &format!("/v1/sandboxes/{sandbox}/operations"),
-        operation,
-        "",
-    )?;
-    succeeded(connection.receive()?)
-}
-
-fn succeeded(answer: (u16, String)) -> Result<String> {
-    match answer {
-        (200, result) if result.contains(r#""exit_code":0"#) => Ok(result),
-        other => Err(format!("a request failed: {other:?}").into()),
-    }
 }
 
 /// The id of a snapshot of a sandbox that has run `script`.

@@ -1,5 +1,6 @@
 //! `cargo xtask bench`: Stockade and its peers, measured in turn within one run.
 
+mod commands;
 mod fleet;
 mod images;
 mod local;
@@ -23,6 +24,7 @@ const BENCHMARKS: &[Benchmark] = &[
     ("input", true, local::input),
     ("work", true, local::work),
     ("api", true, node::latency),
+    ("commands", true, commands::round_trip),
     ("usual", true, usual::local_and_api),
     ("images", true, images::local),
     ("snapshots", true, images::on_a_node),

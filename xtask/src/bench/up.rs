@@ -163,6 +163,28 @@ impl Connection<'_> {
         Ok(self.stream.get_mut().write_all(message.as_bytes())?)
     }
 
+    /// Takes the answer to `POST /v1/sandboxes`, and returns the sandbox's id.
+    pub fn opened(&mut self) -> Result<String> {
+        let (status, run) = self.receive()?;
+        let id = run
+            .strip_prefix(r#"{"id":""#)
+            .and_then(|rest| rest.get(..26));
+        Ok(id
+            .filter(|_| status == 201)
+            .ok_or_else(|| run.clone())?
+            .to_owned())
+    }
+
+    /// The result of an operation that must succeed.
+    pub fn operate(&mut self, sandbox: &str, operation: &str) -> Result<String> {
+        self.post(
+            &format!("/v1/sandboxes/{sandbox}/operations"),
+            operation,
+            "",
+        )?;
+        succeeded(self.receive()?)
+    }
+
     pub fn receive(&mut self) -> Result<(u16, String)> {
         let lines = (&mut self.stream).lines().map_while(std::io::Result::ok);
         let head: Vec<String> = lines
@@ -181,6 +203,13 @@ impl Connection<'_> {
         let mut body = vec![0; length.parse()?];
         self.stream.read_exact(&mut body)?;
         Ok((status, String::from_utf8(body)?))
+    }
+}
+
+pub fn succeeded(answer: (u16, String)) -> Result<String> {
+    match answer {
+        (200, result) if result.contains(r#""exit_code":0"#) => Ok(result),
+        other => Err(format!("a request failed: {other:?}").into()),
     }
 }
 
