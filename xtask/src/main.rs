@@ -5,6 +5,7 @@ mod bench;
 mod cargo;
 mod dist;
 mod needs;
+mod oracle;
 mod programs;
 mod python;
 mod shell;
@@ -22,6 +23,7 @@ usage: cargo xtask test [FILTER]          install what the tests need, and run t
        cargo xtask vm-image               only build the guests' image
        cargo xtask upgrade [CHECK]...     check that the latest release's promises are kept
        cargo xtask bench [NAME]...        measure an optimised build against its peers
+       cargo xtask oracle [SETS [SEED]]   compare the prover with Cedar's symbolic compiler
        cargo xtask lint-python            run ruff and mypy
        cargo xtask dist                   build a Debian package in target/dist";
 
@@ -37,6 +39,7 @@ fn main() -> ExitCode {
         ["vm-image"] => vm::prepare().map(drop),
         ["upgrade", names @ ..] => upgrade::main(names),
         ["bench", names @ ..] => bench::main(names),
+        ["oracle", rest @ ..] => oracle::main(rest),
         ["lint-python"] => python::lint(),
         ["dist"] => dist::main(),
         _ => Err(USAGE.into()),

@@ -12,5 +12,7 @@ pub mod tls;
 pub mod wire;
 
 pub use backend::{Backend, Local, Opened, PreparedRun, StartLocal, not_started};
-pub use client::{Change, Client, ClientSettings, Difference, Replay, ReplayReport, Unknown};
+pub use client::{
+    Change, Client, ClientSettings, Difference, Replay, ReplayReport, Shadowed, Unknown,
+};
 pub use error::{Context, Error, Result};

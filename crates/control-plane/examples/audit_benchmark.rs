@@ -214,6 +214,7 @@ fn run(nth: u64, time: Timestamp) -> [Event; EVENTS_PER_RUN as usize] {
         random.random_range(0..200),
     );
     let decided = |host: &str, reason: Option<&str>| Decided {
+        shadowed: Vec::new(),
         action: "connect".into(),
         resource: format!("{host}.example:443"),
         context: Default::default(),

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use futures_util::future::BoxFuture;
+use jiff::Timestamp;
 use stockade_client::{Error, Local, StartLocal};
 use stockade_image::Progress;
 use stockade_policy::{ImageDigest, ImageName, PolicyFolder, PolicySet};
@@ -23,8 +24,8 @@ pub struct Host {
     purpose: Purpose,
     /// The policies as last listed, for the tasks that are under way.
     revisions: watch::Sender<Option<Arc<PolicySet>>>,
-    /// The hash of the policy folder as last listed, and what it offers.
-    listed: Mutex<Option<(String, Vec<Offer>)>>,
+    /// The hash of the policy folder as last listed, what it offers, and until when.
+    listed: Mutex<Option<(String, Vec<Offer>, Timestamp)>>,
 }
 
 #[derive(Clone, Copy)]
@@ -146,13 +147,18 @@ impl Host {
             .transpose()?;
         let hash = folder.map(|folder| folder.hash()).unwrap_or_default();
         let mut listed = self.listed.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some((_, offers)) = listed.as_ref().filter(|(known, _)| *known == hash) {
+        let now = Timestamp::now();
+        if let Some((known, offers, until)) = &*listed
+            && *known == hash
+            && now < *until
+        {
             return Ok(offers.clone());
         }
         let job = self.flags.clone().into_job(RunRequest::default())?;
         let offers = Offer::list(&job.policies, &job.caller, &[job.node]);
+        let until = job.policies.next_change(now).unwrap_or(Timestamp::MAX);
         self.revisions.send_replace(Some(job.policies));
-        *listed = Some((hash, offers.clone()));
+        *listed = Some((hash, offers.clone(), until));
         Ok(offers)
     }
 }

@@ -10,6 +10,8 @@ use crate::invalid::Invalid;
 pub struct Allowed {
     /// The ids of the permits that matched.
     pub policies: Vec<String>,
+    /// The ids of the forbids that would deny it, but for their `@shadow`.
+    pub shadowed: Vec<String>,
 }
 
 /// The answer to one question.

@@ -31,6 +31,7 @@ mod source;
 mod table;
 #[cfg(test)]
 mod tests;
+mod time;
 mod typed;
 mod var_tmp;
 mod witness;
@@ -57,8 +58,8 @@ pub use quantity::{ByteSize, Count, Cpus, TimeSpan};
 pub use question::Question;
 pub use regions::{Access, Region, Source};
 pub use review::{
-    Change, Danger, DangerKind, Difference, Direction, Entitlement, STARTER, Suggestion, Summary,
-    TestReport, sarif, suggest,
+    Change, Counterexample, Danger, DangerKind, Difference, Direction, Entitlement, Examination,
+    Removal, STARTER, Suggestion, Summary, TestReport, sarif, suggest,
 };
 pub use set::PolicySet;
 pub use settings::{Companion, Probe, Task, Upstream};

@@ -84,26 +84,65 @@ pub enum LimitRule {
 }
 
 impl Limits {
+    /// The lowest value of each limit.
+    pub(crate) const LEAST: Self = Self {
+        memory_bytes: MIB,
+        millicpus: 10,
+        processes: 1,
+        wall_ms: 1,
+        cpu_ms: 1,
+        disk_bytes: 64 << 10,
+        output_bytes: 0,
+        network_bytes: 0,
+    };
+
+    /// The highest.
+    pub(crate) const MOST: Self = Self {
+        memory_bytes: MOST_BYTES,
+        millicpus: 4_096_000,
+        processes: 4_000_000,
+        wall_ms: YEAR,
+        cpu_ms: YEAR,
+        disk_bytes: MOST_BYTES,
+        output_bytes: MOST_BYTES,
+        network_bytes: MOST_BYTES,
+    };
+
+    /// Each limit as `context.limits` has it, in the order of [`Self::described`].
+    pub(crate) fn fields(&self) -> [(&'static str, i64); 8] {
+        let fields = [
+            ("memory_bytes", self.memory_bytes),
+            ("millicpus", self.millicpus),
+            ("processes", self.processes),
+            ("wall_ms", self.wall_ms),
+            ("cpu_ms", self.cpu_ms),
+            ("disk_bytes", self.disk_bytes),
+            ("output_bytes", self.output_bytes),
+            ("network_bytes", self.network_bytes),
+        ];
+        fields.map(|(key, value)| (key, i64::try_from(value).unwrap_or(i64::MAX)))
+    }
+
     /// These limits with `overrides` applied, each checked against its range and the rule.
     pub fn with(self, overrides: &LimitOverrides, rule: LimitRule) -> Result<Self, Invalid> {
         let mut new = self;
         macro_rules! apply {
-            ($key:ident, $field:ident, $unit:ident, $least:expr, $most:expr) => {
+            ($key:ident, $field:ident, $unit:ident) => {
                 if let Some(wanted) = overrides.$key {
-                    let range = $unit($least)..=$unit($most);
+                    let range = $unit(Self::LEAST.$field)..=$unit(Self::MOST.$field);
                     check(stringify!($key), wanted, range, $unit(self.$field), rule)?;
                     new.$field = wanted.0;
                 }
             };
         }
-        apply!(memory, memory_bytes, ByteSize, MIB, MOST_BYTES);
-        apply!(cpus, millicpus, Cpus, 10, 4_096_000);
-        apply!(processes, processes, Count, 1, 4_000_000);
-        apply!(wall_time, wall_ms, TimeSpan, 1, YEAR);
-        apply!(cpu_time, cpu_ms, TimeSpan, 1, YEAR);
-        apply!(disk, disk_bytes, ByteSize, 64 << 10, MOST_BYTES);
-        apply!(output, output_bytes, ByteSize, 0, MOST_BYTES);
-        apply!(network, network_bytes, ByteSize, 0, MOST_BYTES);
+        apply!(memory, memory_bytes, ByteSize);
+        apply!(cpus, millicpus, Cpus);
+        apply!(processes, processes, Count);
+        apply!(wall_time, wall_ms, TimeSpan);
+        apply!(cpu_time, cpu_ms, TimeSpan);
+        apply!(disk, disk_bytes, ByteSize);
+        apply!(output, output_bytes, ByteSize);
+        apply!(network, network_bytes, ByteSize);
         Ok(new)
     }
 

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::str::FromStr;
 
+use jiff::{SignedDuration, Timestamp};
+
 use crate::action::Action;
 use crate::decider::Decider;
 use crate::decision::{Decision, Denial};
@@ -14,12 +16,24 @@ use crate::name::{
     SandboxPath, check_variable_name,
 };
 use crate::party::Caller;
+use crate::quantity::TimeSpan;
+use crate::time::parse_moment;
 
 const OFF_LIMITS: &str = "link-local, multicast and cloud metadata addresses are never reachable";
 
 /// An action with its resource and context.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Question(pub(crate) Asked);
+pub struct Question(pub(crate) Asked, Times);
+
+/// What a question says about time.
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Times {
+    /// When it is asked. Without that, the present is meant.
+    now: Option<Timestamp>,
+    /// For `install`: when the release was published, or else how old it is.
+    published: Option<Timestamp>,
+    age: Option<TimeSpan>,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Asked {
@@ -80,10 +94,11 @@ impl Question {
     /// | `beRoot`, `snapshot`, `restore` | the same, or `host` |
     /// | `expose` | `3000`, or `3000@registry.example/app` |
     ///
-    /// `context` supplies or replaces the other keys of the action's context.
+    /// `context` supplies or replaces the other keys of the action's context. Any question may have
+    /// `now`, and `install` may have `age` or `published`.
     pub fn parse(action: Action, resource: &str, context: &Context) -> Result<Self, Invalid> {
         check_keys(action, context)?;
-        Ok(Self(match action {
+        let asked = match action {
             Action::Run => Asked::Run(limits(context)?),
             Action::Read | Action::Write | Action::Execute => {
                 Asked::Access(action, resource.parse()?)
@@ -144,7 +159,13 @@ impl Question {
                 }),
                 origin: context.get("origin").cloned(),
             },
-        }))
+        };
+        Ok(Self(asked, Times::parse(context)?))
+    }
+
+    /// Whether it says when it is asked.
+    pub(crate) fn has_time(&self) -> bool {
+        self.1.now.is_some()
     }
 
     /// Why no policy can allow it, if that is so.
@@ -176,6 +197,33 @@ impl Question {
         let barred = target.host.is_off_limits()
             || address.is_some_and(|address| HostName::from(address).is_off_limits());
         barred.then(|| (action, target.host.with_port(target.port), OFF_LIMITS))
+    }
+}
+
+impl Times {
+    fn parse(context: &Context) -> Result<Self, Invalid> {
+        let moment = |key: &str| context.get(key).map(|text| parse_moment(text)).transpose();
+        let times = Self {
+            now: moment("now")?,
+            published: moment("published")?,
+            age: context.get("age").map(|text| text.parse()).transpose()?,
+        };
+        match times.published.and(times.age) {
+            Some(_) => Err(Invalid::new(
+                "the context has both `age` and `published`",
+                "give one of them",
+            )),
+            None => Ok(times),
+        }
+    }
+
+    fn applied_to(&self, decider: &Decider) -> Decider {
+        let now = self.now.unwrap_or_else(|| decider.moment().at);
+        let by_age = self.age.map(|TimeSpan(ms)| {
+            let age = SignedDuration::from_millis(ms.try_into().unwrap_or(i64::MAX));
+            now.checked_sub(age).unwrap_or(Timestamp::MIN)
+        });
+        decider.at(now).published(self.published.or(by_age))
     }
 }
 
@@ -253,8 +301,10 @@ fn check_keys(action: Action, context: &Context) -> Result<(), Invalid> {
         // The resource holds the registry and the repository.
         Action::UseImage => &["digest"],
         Action::Restore => &["owner", "owner_groups", "origin"],
+        Action::Install => &["version", "binary", "age", "published"],
         _ => action.context_keys(),
     };
+    let keys = [keys, &["now"]].concat();
     match context.keys().find(|key| !keys.contains(&key.as_str())) {
         None => Ok(()),
         Some(key) => Err(Invalid::new(
@@ -290,6 +340,10 @@ fn limits(context: &Context) -> Result<LimitOverrides, Invalid> {
 impl Decider {
     /// The decision that a run would get. The error is for a question that lacks something.
     pub fn answer(&self, question: &Question) -> Result<Decision, Invalid> {
+        question.1.applied_to(self).answer_then(question)
+    }
+
+    fn answer_then(&self, question: &Question) -> Result<Decision, Invalid> {
         if let Some((action, resource, reason)) = question.impossibility() {
             let (action, reason) = (action.to_string(), reason.into());
             return Ok(Err(Denial {

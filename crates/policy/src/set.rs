@@ -3,6 +3,8 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
+use jiff::Timestamp;
+
 use crate::action::Action;
 use crate::cedar::{Kind, Named, Rule, Uid, id_of, load_rules, with_deep_stack};
 use crate::decider::Decider;
@@ -28,6 +30,8 @@ pub struct PolicySet {
     pub(crate) rules: Vec<Arc<Rule>>,
     /// What validation noticed and let pass.
     pub(crate) remarks: Vec<Mistake>,
+    /// The files of its tests, which are read only for a review.
+    pub(crate) tests: Vec<Place>,
     /// The rules for each action that concern one task or task group, or any (`None`).
     index: HashMap<(Action, Option<Uid>), Vec<usize>>,
     deciders: Mutex<HashMap<(String, Caller, Node), Decider>>,
@@ -72,7 +76,11 @@ impl PolicySet {
             None => builtin::load(&report),
         };
         permit::add(permits, &mut settings, &mut rules, &report);
-        Ok(Self::new(settings, rules, report.finish()?))
+        let tests = folder.map(|folder| folder.texts(FileKind::Tests, &Report::default()));
+        Ok(Self {
+            tests: tests.unwrap_or_default(),
+            ..Self::new(settings, rules, report.finish()?)
+        })
     }
 
     /// Every task, in the order of their names.
@@ -157,6 +165,14 @@ impl PolicySet {
         Ok(decider.clone())
     }
 
+    /// The first time after `since` at which one of its rules may answer otherwise.
+    pub fn next_change(&self, since: Timestamp) -> Option<Timestamp> {
+        let rules = self.rules.iter();
+        rules
+            .filter_map(|rule| rule.timing.next_change(since))
+            .min()
+    }
+
     /// The rules that can concern `task`.
     pub(crate) fn slice(&self, task: &Arc<Task>) -> Slice {
         let groups = task
@@ -181,11 +197,7 @@ impl PolicySet {
                     .collect(),
             )
         };
-        Slice {
-            task: Arc::clone(task),
-            settings: Arc::clone(&self.settings),
-            rules: Action::ALL.map(for_action).into(),
-        }
+        Slice::new(task, &self.settings, Action::ALL.map(for_action).into())
     }
 
     fn new(mut settings: Settings, rules: Vec<Rule>, remarks: Vec<Mistake>) -> Self {
@@ -210,6 +222,7 @@ impl PolicySet {
             settings: Arc::new(settings),
             rules,
             remarks,
+            tests: Vec::new(),
             index,
             deciders: Mutex::default(),
         }

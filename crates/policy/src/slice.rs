@@ -10,14 +10,37 @@ use crate::party::Node;
 use crate::settings::{Settings, Task};
 
 /// The part of a policy set that can concern one task.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Slice {
     pub task: Arc<Task>,
     pub settings: Arc<Settings>,
-    pub rules: HashMap<Action, Vec<Arc<Rule>>>,
+    pub rules: ByAction,
+    /// The forbids with `@shadow`. They are not among `rules`, and decide nothing.
+    shadows: ByAction,
 }
 
+type ByAction = HashMap<Action, Vec<Arc<Rule>>>;
+
 impl Slice {
+    pub(crate) fn new(task: &Arc<Task>, settings: &Arc<Settings>, mut rules: ByAction) -> Self {
+        let shadows = rules.iter_mut().map(|(action, rules)| {
+            let shadows = rules.extract_if(.., |rule| rule.marks.shadow);
+            (*action, shadows.collect::<Vec<_>>())
+        });
+        let shadows = shadows.filter(|(_, rules)| !rules.is_empty()).collect();
+        Self {
+            task: Arc::clone(task),
+            settings: Arc::clone(settings),
+            rules,
+            shadows,
+        }
+    }
+
+    pub(crate) fn shadows(&self, action: Action) -> Vec<&Rule> {
+        let shadows = self.shadows.get(&action).into_iter().flatten();
+        shadows.map(|rule| &**rule).collect()
+    }
+
     pub(crate) fn rules(&self, action: Action) -> Vec<&Rule> {
         let rules = self.rules.get(&action).into_iter().flatten();
         rules.map(|rule| &**rule).collect()

@@ -88,6 +88,21 @@ impl Place {
         starts.partition_point(|start| *start <= self.span.start)
     }
 
+    /// Each line of the comment that stands directly above its first line, without the mark.
+    pub(crate) fn comment_above(&self) -> impl Iterator<Item = Self> {
+        let starts = self.file.line_starts.get(..self.line()).unwrap_or_default();
+        starts.array_windows().rev().map_while(|&[start, next]| {
+            let line = self.file.text.get(start..next)?.trim_end();
+            let marked = line.trim_start();
+            let text = marked.strip_prefix("//").or(marked.strip_prefix('#'))?;
+            let end = start + line.len();
+            Some(Self {
+                file: Arc::clone(&self.file),
+                span: end - text.trim_start().len()..end,
+            })
+        })
+    }
+
     /// The first line, split where this place starts.
     fn split_line(&self) -> (&str, &str) {
         let (before, after) = self.file.text.split_at(self.span.start);

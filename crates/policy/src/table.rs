@@ -136,10 +136,11 @@ impl<'a> Entry<'a> {
         self.report.accept(&self.place, text.parse())
     }
 
-    /// A string, number or Boolean, as the text that a caller would give for it.
+    /// A string, number, date or Boolean, as the text that a caller would give for it.
     pub(crate) fn text(&self) -> Option<String> {
         match self.value.get_ref() {
             DeValue::Integer(_) => self.value::<i64>().map(|number| number.to_string()),
+            DeValue::Datetime(time) => Some(time.to_string()),
             DeValue::Boolean(value) => Some(value.to_string()),
             _ => self.value(),
         }

@@ -12,7 +12,7 @@ use crate::regions::{Access, Region, Source};
 
 pub(crate) const PATH: &str = "/var/tmp";
 /// The folder whose rights it has.
-const MODEL: &str = "/tmp";
+pub(crate) const MODEL: &str = "/tmp";
 
 /// For a path in the task's own `/var/tmp`, the path whose permits count.
 pub(crate) fn model_for(

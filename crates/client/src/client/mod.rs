@@ -16,6 +16,6 @@ mod snapshots;
 
 pub use self::{
     connection::Client,
-    replay::{Change, Difference, Replay, ReplayReport, Unknown},
+    replay::{Change, Difference, Replay, ReplayReport, Shadowed, Unknown},
     settings::ClientSettings,
 };

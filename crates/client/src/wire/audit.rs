@@ -16,7 +16,8 @@ pub struct AuditQuery {
     /// Only events before this time.
     #[param(value_type = Option<String>, format = DateTime)]
     pub until: Option<Timestamp>,
-    /// Only these kinds, separated by commas.
+    /// Only these kinds, separated by commas. `shadow` means the decisions that a forbid with
+    /// `@shadow` would have denied.
     pub kind: Option<String>,
     /// Only this run.
     pub run: Option<RunId>,

@@ -15,7 +15,10 @@ use std::{
 };
 
 use jiff::Timestamp;
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::{
+    Deserialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
 use stockade_protocol::Blob;
 
 use super::{
@@ -38,6 +41,9 @@ const KEYS_AT_ONCE: usize = 256;
 const FIRST_READ_AHEAD: usize = 4;
 const MOST_READ_AHEAD: usize = 256;
 
+/// As a `kind` in a query, the decisions that a shadow forbid would have denied.
+pub(super) const SHADOW: &str = "shadow";
+
 /// The fields of a record that a query can ask for.
 #[derive(Deserialize)]
 pub(super) struct Heading {
@@ -48,6 +54,7 @@ pub(super) struct Heading {
     task: Option<String>,
     caller: Option<String>,
     node: Option<String>,
+    shadowed: Option<IgnoredAny>,
 }
 
 impl Heading {
@@ -69,7 +76,8 @@ impl Heading {
         let present = optional
             .into_iter()
             .filter_map(|(field, value)| Some((field, value.as_deref()?)));
-        present.chain([("kind", kind.as_str())])
+        let shadow = self.shadowed.map(|_| ("kind", SHADOW));
+        present.chain([("kind", kind.as_str())]).chain(shadow)
     }
 }
 

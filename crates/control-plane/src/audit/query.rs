@@ -8,7 +8,7 @@ use tokio::time::{Instant, timeout};
 
 use super::{
     direction::Direction,
-    index::{Heading, Search},
+    index::{Heading, SHADOW, Search},
     keys::{BLOCK, RECORD, number_of, numbered},
     log::Log,
 };
@@ -180,7 +180,10 @@ impl<'a> Reader<'a> {
 }
 
 fn kinds(list: &str) -> Result<Vec<String>> {
-    let known = |name: &str| name.trim().parse::<Kind>().map(|kind| kind.to_string());
+    let known = |name: &str| match name.trim() {
+        SHADOW => Ok(SHADOW.to_owned()),
+        name => name.parse::<Kind>().map(|kind| kind.to_string()),
+    };
     let kinds = list
         .split(',')
         .map(known)

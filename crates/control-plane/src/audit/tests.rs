@@ -63,6 +63,7 @@ fn at(second: i64, what: What) -> Event {
 
 fn denial(count: u64) -> What {
     What::Denial(Decided {
+        shadowed: Vec::new(),
         action: "connect".into(),
         resource: "example.com:443".into(),
         context: Default::default(),

@@ -9,6 +9,7 @@ import policies from "./pages/policies.js";
 import revision from "./pages/revision.js";
 import run from "./pages/run.js";
 import runs from "./pages/runs.js";
+import shadows from "./pages/shadows.js";
 import signIn from "./pages/sign-in.js";
 import { problem } from "./parts/layout.js";
 
@@ -22,7 +23,7 @@ const SECTIONS = [
     item: run,
     roles: ["view", "admin", "run", "delegate"],
   },
-  { name: "audit", title: "Audit log", page: audit, roles: ["view", "admin"] },
+  { name: "audit", title: "Audit log", page: audit, item: shadows, roles: ["view", "admin"] },
   {
     name: "policies",
     title: "Policies",

@@ -49,6 +49,7 @@ const FILES: &[(&str, &str)] = &files![
     "pages/revision.js",
     "pages/run.js",
     "pages/runs.js",
+    "pages/shadows.js",
     "pages/sign-in.js",
     "parts/changes.js",
     "parts/chart.js",

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use stockade_policy::{Command, Mistakes, PolicyFolder, PolicySet};
+use stockade_policy::{Command, Mistakes, PolicyFolder, PolicySet, TestReport};
 use stockade_protocol::Blob;
 
 use crate::{
@@ -53,23 +53,23 @@ impl Content {
     /// Validates the folder that a server starts with, and runs its tests. An earlier version may
     /// have accepted it, so an unsafe command costs only its own task.
     pub(crate) async fn vet(&self) -> Result<Arc<PolicySet>> {
-        self.vet_with(compile).await
+        self.vet_with(compile, PolicySet::test_at_any_time).await
     }
 
-    /// Validates a folder that is being pushed, and runs its tests.
+    /// Validates a folder that is being pushed, runs its tests and proves its invariants.
     pub(crate) async fn vet_pushed(&self) -> Result<Arc<PolicySet>> {
-        self.vet_with(compile_pushed).await
+        self.vet_with(compile_pushed, PolicySet::test).await
     }
 
     async fn vet_with(
         &self,
         compile: fn(&PolicyFolder) -> Result<PolicySet>,
+        test: fn(&PolicySet, &PolicyFolder) -> std::result::Result<TestReport, Mistakes>,
     ) -> Result<Arc<PolicySet>> {
         let folder = self.folder()?;
         let vet = move || {
             let policies = compile(&folder)?;
-            policies
-                .test(&folder)
+            test(&policies, &folder)
                 .and_then(|report| report.into_result())
                 .map_err(rejected)?;
             Ok(Arc::new(policies))

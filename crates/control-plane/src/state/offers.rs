@@ -2,6 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc};
 
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use stockade_policy::{Caller, Node};
 use stockade_protocol::offer::Offer;
@@ -19,9 +20,22 @@ struct Lists {
     nodes: Vec<Node>,
     by_caller: HashMap<Caller, Arc<[Offer]>>,
     bytes: usize,
+    /// When a rule may next answer otherwise.
+    until: Option<Timestamp>,
 }
 
 impl OfferCache {
+    /// Drops the lists if time may have changed them. `next_change` says when it next may.
+    pub(crate) fn expire(&self, next_change: impl FnOnce(Timestamp) -> Option<Timestamp>) {
+        let (mut lists, now) = (self.0.lock(), Timestamp::now());
+        if lists.until.is_none_or(|until| until <= now) {
+            *lists = Lists {
+                until: next_change(now).or(Some(Timestamp::MAX)),
+                ..Lists::default()
+            };
+        }
+    }
+
     /// The list for this caller on these nodes. `make` runs only if it is not known yet.
     pub(crate) fn get(
         &self,
@@ -39,6 +53,7 @@ impl OfferCache {
         if lists.nodes != nodes || lists.bytes + bytes > MAX_BYTES {
             *lists = Lists {
                 nodes: nodes.to_vec(),
+                until: lists.until,
                 ..Lists::default()
             };
         }
@@ -83,6 +98,18 @@ mod tests {
         nodes[0].labels.insert("zone".into(), "eu".into());
         let made = ["a", "b", "a"].map(|group| is_made(&cache, &caller(group), &nodes));
         assert_eq!(made, [true, true, false]);
+    }
+
+    #[test]
+    fn lists_last_until_a_rule_may_change() {
+        for (next_change, is_kept) in [(None, true), (Some(Timestamp::UNIX_EPOCH), false)] {
+            let cache = OfferCache::default();
+            let made = [(); 2].map(|()| {
+                cache.expire(|_| next_change);
+                is_made(&cache, &caller("a"), &[])
+            });
+            assert_eq!(made, [true, !is_kept]);
+        }
     }
 
     #[test]

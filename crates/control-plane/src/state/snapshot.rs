@@ -72,6 +72,7 @@ impl LoadedRevision {
             return Vec::new();
         };
         let list = || Offer::list(policies, caller, nodes);
+        self.offers.expire(|now| policies.next_change(now));
         self.offers.get(caller, nodes, list).to_vec()
     }
 

@@ -17,6 +17,7 @@ mod record;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use stockade_policy::{AddressClass, Decider, Denial, PackageName, Witness, unwrap_ipv4};
 use tokio::sync::broadcast;
 use tokio_util::sync::CancellationToken;
@@ -112,12 +113,14 @@ impl Gate {
         package: &PackageName,
         version: &str,
         binary: bool,
+        published: Option<Timestamp>,
         token: CancellationToken,
     ) -> Result<Lease, Denial> {
         let question = Question::Install {
             package: package.clone(),
             version: version.into(),
             binary,
+            published,
         };
         self.admit(question, token).await
     }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
+use jiff::Timestamp;
 use stockade_policy::{Decider, Denial, HostName, PackageName, Registry, Upstream};
 
 use super::question;
@@ -81,6 +82,26 @@ impl Preview {
     /// Whether some version of a package could be permitted.
     pub(crate) fn may_install(&self, package: &PackageName) -> Result<(), Denial> {
         self.0.may_install(package)
+    }
+
+    /// Whether a rule for this package reads the age of a release.
+    pub(crate) fn reads_age(&self, package: &PackageName) -> bool {
+        self.0.reads_age(package)
+    }
+
+    /// Whether one file of a package could be permitted, at whatever age it turns out to have.
+    pub(crate) fn may_install_version(
+        &self,
+        package: &PackageName,
+        version: &str,
+        binary: bool,
+    ) -> Result<(), Denial> {
+        self.0.may_install_version(package, version, binary)
+    }
+
+    /// The same view, for a release that was published at this time.
+    pub(crate) fn of_release(&self, published: Option<Timestamp>) -> Self {
+        Self(self.0.published(published))
     }
 
     /// Whether one file of a package would be permitted.

@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use jiff::Timestamp;
 use stockade_policy::{Action, Decider, Denial, PackageName, Registry, unwrap_ipv4};
 
 use crate::denial::built_in_denial;
@@ -26,6 +27,7 @@ pub(super) enum Question {
         package: PackageName,
         version: String,
         binary: bool,
+        published: Option<Timestamp>,
     },
 }
 
@@ -53,7 +55,11 @@ impl Question {
                 package,
                 version,
                 binary,
-            } => decider.install(package, version, *binary).map(drop),
+                published,
+            } => decider
+                .published(*published)
+                .install(package, version, *binary)
+                .map(drop),
         }
     }
 }

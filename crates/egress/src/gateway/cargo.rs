@@ -3,12 +3,13 @@
 
 use http::Response;
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 use stockade_policy::PackageName;
 use tokio_util::sync::CancellationToken;
 
 use super::checksum::Checksum;
 use super::fetch::{Accept, Slot, unreadable};
+use super::release_date;
 use super::upstream::{Artifact, Upstream};
 use crate::body::{Body, whole_response};
 use crate::rejection::Rejection;
@@ -95,6 +96,8 @@ async fn list(
         name: String,
         vers: String,
         cksum: String,
+        #[serde(default)]
+        pubtime: Value,
     }
     let template = upstream
         .cargo_downloads
@@ -107,7 +110,12 @@ async fn list(
         .document(package, url, Accept::Listing("text/plain"))
         .await?;
     let artifact = |line: &str| {
-        let Entry { name, vers, cksum } = serde_json::from_str(line).ok()?;
+        let Entry {
+            name,
+            vers,
+            cksum,
+            pubtime,
+        } = serde_json::from_str(line).ok()?;
         let url = template
             .replace("{crate}", &name)
             .replace("{version}", &vers)
@@ -120,6 +128,7 @@ async fn list(
             binary: false,
             url: url.parse().ok()?,
             checksum: Checksum::sha256(&cksum),
+            published: pubtime.as_str().and_then(release_date::parse),
         };
         name.eq_ignore_ascii_case(&spelling)
             .then(|| (artifact, line.to_owned()))

@@ -1,13 +1,16 @@
 //! Go's module proxy protocol, with the checksum database behind it. Go runs none of a module's
 //! code while it downloads or builds it, so every module is `binary`.
 
+use futures_util::{StreamExt, stream};
 use http::Response;
+use jiff::Timestamp;
 use serde::Deserialize;
 use stockade_policy::{Companion, PackageName};
 use tokio_util::sync::CancellationToken;
 use url::Url;
 
-use super::fetch::{Accept, unreadable};
+use super::fetch::{Accept, Document, unreadable};
+use super::release_date::time_in_info;
 use super::upstream::{Artifact, Upstream};
 use crate::body::{Body, whole_response};
 use crate::rejection::{Rejection, malformed};
@@ -15,6 +18,9 @@ use crate::setup::TaskSetup;
 
 const TEXT: &str = "text/plain; charset=utf-8";
 const LONGEST_VERSION: usize = 128;
+/// The versions in one list whose dates are fetched, and how many at a time.
+const MOST_DATES: usize = 2000;
+const DATES_AT_ONCE: usize = 4;
 
 pub(super) fn configure(upstream: &Upstream, setup: &mut TaskSetup) {
     // With no `direct` after it, go never turns to a module's own host.
@@ -106,21 +112,60 @@ async fn list(upstream: &Upstream, module: &str) -> Result<Response<Body>, Rejec
         .fetcher
         .document(&package, url, Accept::Listing("text/plain"))
         .await?;
+    // Each date needs a slot of its own, so none is held meanwhile.
+    let Document { bytes, slot, .. } = document;
+    let needs_dates = upstream.task.gate.preview().reads_age(&package);
+    let slot = (!needs_dates).then_some(slot);
+    let text = String::from_utf8_lossy(&bytes);
+    let lines = text.lines().filter_map(|line| {
+        let version = line.split_whitespace().next().filter(|v| is_version(v))?;
+        Some((line, version))
+    });
+    let lines: Vec<_> = lines.collect();
+    let wanted = lines.iter().take(if needs_dates { MOST_DATES } else { 0 });
+    let wanted: Vec<_> = wanted
+        .map(|(_, version)| date(upstream, module, &package, version))
+        .collect();
+    let dates: Vec<_> = stream::iter(wanted).buffered(DATES_AT_ONCE).collect().await;
     let (preview, mut kept, mut denied) = (upstream.task.gate.preview(), String::new(), None);
-    for line in String::from_utf8_lossy(&document.bytes).lines() {
-        let Some(version) = line.split_whitespace().next().filter(|v| is_version(v)) else {
-            continue;
-        };
+    for (nth, (line, version)) in lines.into_iter().enumerate() {
+        let preview = preview.of_release(dates.get(nth).copied().flatten());
         match preview.may_install_file(&package, version, true) {
             Ok(()) => kept.extend([line, "\n"]),
             Err(denial) => denied = Some(denial),
         }
         tokio::task::coop::consume_budget().await;
     }
-    match denied.filter(|_| kept.is_empty()) {
-        Some(denial) => Err(denial.into()),
-        None => Ok(document.slot.respond(TEXT, kept.into_bytes())),
+    if let Some(denial) = denied.filter(|_| kept.is_empty()) {
+        return Err(denial.into());
     }
+    let slot = match slot {
+        Some(slot) => slot,
+        None => upstream.fetcher.slot(&package).await?,
+    };
+    Ok(slot.respond(TEXT, kept.into_bytes()))
+}
+
+/// When a version was published, if that matters and the proxy tells.
+async fn date(
+    upstream: &Upstream,
+    module: &str,
+    package: &PackageName,
+    version: &str,
+) -> Option<Timestamp> {
+    if !upstream.needs_date(package, version, true) {
+        return None;
+    }
+    let escape = |c: char| match c.is_ascii_uppercase() {
+        true => format!("!{}", c.to_ascii_lowercase()),
+        false => c.into(),
+    };
+    let escaped: String = version.chars().map(escape).collect();
+    let url = upstream.url(&format!("{module}/@v/{escaped}.info")).ok()?;
+    upstream
+        .dates
+        .in_info(&upstream.fetcher, package, url)
+        .await
 }
 
 /// Resolves a version, a branch or a commit. With no query, the latest version.
@@ -144,7 +189,7 @@ async fn info(
                 return Err(not_a_version(&query));
             }
             // The query goes upstream, so a permit for some versions must cover its very text.
-            preview.may_install_file(&package, &query, true)?;
+            preview.may_install_version(&package, &query, true)?;
             format!("{module}/@v/{escaped}.info")
         }
     };
@@ -155,6 +200,7 @@ async fn info(
         .await?;
     let Info { version } =
         serde_json::from_slice(&document.bytes).map_err(|error| unreadable(&package, error))?;
+    let preview = preview.of_release(time_in_info(&document.bytes));
     preview.may_install_file(&package, &version, true)?;
     Ok(document.slot.respond("application/json", document.bytes))
 }
@@ -169,6 +215,7 @@ async fn download(
     let (package, version) = module_at(upstream, module, escaped)?;
     let artifact = Artifact {
         key: format!("{version}.{kind}"),
+        published: date(upstream, module, &package, &version).await,
         version,
         binary: true,
         url: upstream.url(&format!("{module}/@v/{escaped}.{kind}"))?,
@@ -207,7 +254,7 @@ async fn checksums(upstream: &Upstream, path: &str) -> Result<Option<Response<Bo
         (_, Some((module, version))) => {
             let (package, version) = module_at(upstream, module, version)?;
             let preview = upstream.task.gate.preview();
-            preview.may_install_file(&package, &version, true)?;
+            preview.may_install_version(&package, &version, true)?;
         }
         _ if is_tile(asked) => {}
         _ => return Ok(None),

@@ -16,6 +16,7 @@ mod host_settings;
 mod lock_files;
 mod npm;
 mod pypi;
+mod release_date;
 mod spool;
 mod upstream;
 

@@ -118,14 +118,14 @@ impl Spooled {
     }
 
     /// The text, unpacked and with the registry's credential overwritten. Reading it blocks.
-    pub(super) fn text(self) -> io::Result<impl Read> {
-        let mut file = self.body.file;
+    pub(super) fn text(&mut self) -> io::Result<impl Read> {
+        let file = &mut self.body.file;
         file.rewind()?;
         let unpacked: Box<dyn Read> = match self.gzipped {
             true => Box::new(GzDecoder::new(file)),
             false => Box::new(file),
         };
-        let text: Box<dyn Read> = match self.redactor {
+        let text: Box<dyn Read> = match self.redactor.clone() {
             None => unpacked,
             redactor => Box::new(Redacted {
                 source: unpacked,

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use http::Response;
+use jiff::Timestamp;
 use stockade_policy::{Companion, Denial, PackageName, Registry};
 use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
@@ -13,6 +14,7 @@ use super::apt::suites::Suites;
 use super::checksum::Checksum;
 use super::fetch::{Document, Fetcher};
 use super::files::RegistryFile;
+use super::release_date::ReleaseDates;
 use crate::body::{Body, holding};
 use crate::destination::{Destination, is_localhost};
 use crate::error::Error;
@@ -42,6 +44,7 @@ pub(crate) struct Upstream {
     /// Where Go's checksum database is, which is found out once.
     pub(super) go_checksums: OnceCell<Url>,
     pub(super) apt_suites: Suites,
+    pub(super) dates: ReleaseDates,
     /// The host of apt's security archive, if the registry names one.
     pub(super) apt_security: Option<Destination>,
 }
@@ -56,6 +59,8 @@ pub(super) struct Artifact {
     pub(super) url: Url,
     /// The digest that the registry lists for it.
     pub(super) checksum: Option<Checksum>,
+    /// When it was published, if that is known.
+    pub(super) published: Option<Timestamp>,
 }
 
 impl Upstream {
@@ -71,6 +76,7 @@ impl Upstream {
             companion: settings.companion.clone(),
             go_checksums: OnceCell::new(),
             apt_suites: Suites::default(),
+            dates: ReleaseDates::default(),
             apt_security: match &settings.companion {
                 Some(Companion::Security(url)) => Destination::of_url(url).map(|(to, _)| to),
                 _ => None,
@@ -135,6 +141,15 @@ impl Upstream {
         Ok(package)
     }
 
+    /// Whether the age of this version matters, so that the upstream may be asked for its date.
+    pub(super) fn needs_date(&self, package: &PackageName, version: &str, binary: bool) -> bool {
+        let preview = self.task.gate.preview();
+        preview.reads_age(package)
+            && preview
+                .may_install_version(package, version, binary)
+                .is_ok()
+    }
+
     /// Remembers a package's files, and keeps the entries of those that are permitted. When none
     /// is, the last one's denial.
     pub(super) async fn permitted<T>(
@@ -147,9 +162,17 @@ impl Upstream {
         let mut decisions = HashMap::new();
         let (mut kept, mut denied) = (Vec::new(), None);
         for (artifact, entry) in listed {
-            let key = (artifact.version.clone(), artifact.binary);
+            let key = (
+                artifact.version.clone(),
+                artifact.binary,
+                artifact.published,
+            );
             match decisions.entry(key).or_insert_with(|| {
-                preview.may_install_file(package, &artifact.version, artifact.binary)
+                preview.of_release(artifact.published).may_install_file(
+                    package,
+                    &artifact.version,
+                    artifact.binary,
+                )
             }) {
                 Ok(()) => kept.push((artifact, entry)),
                 Err(denial) => denied = Some(denial.clone()),
@@ -215,6 +238,7 @@ impl Upstream {
                 package,
                 &artifact.version,
                 artifact.binary,
+                artifact.published,
                 connection.clone(),
             )
             .await

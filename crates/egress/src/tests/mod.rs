@@ -1,5 +1,6 @@
 //! The proxy as a whole, between raw clients and servers on loopback.
 
+mod ages;
 mod cache;
 mod gateway;
 mod names;

@@ -108,7 +108,7 @@ impl Default for Options {
 
 pub(super) fn decider(policies: &str, settings: &str) -> Decider {
     let cedar = format!("permit (principal, action == Action::\"run\", resource);\n{policies}");
-    let toml = format!("[tasks.test]\n{settings}");
+    let toml = format!("{settings}\n[tasks.test]");
     let files = [
         ("main.cedar".to_owned(), cedar.into_bytes()),
         ("tasks.toml".to_owned(), toml.into_bytes()),

@@ -107,6 +107,7 @@ impl AuditLog for Journal {
             self.event(What::RunStarted(started.into())),
             &self.event(ended),
         );
+        self.note_shadows(grant);
     }
 
     fn answered(&self, answer: Answer<'_>) {
@@ -123,6 +124,7 @@ impl AuditLog for Journal {
                     resource: self.safe(answer.resource),
                     context,
                     policies: allowed.policies.clone(),
+                    shadowed: allowed.shadowed.clone(),
                     reason: None,
                     count: 1,
                 };
@@ -255,6 +257,25 @@ impl AuditLog for Journal {
 }
 
 impl Journal {
+    /// What shadow forbids would have taken from the run at its start.
+    fn note_shadows(&self, grant: &Grant) {
+        let decider = &grant.decider;
+        let paths = decider.shadowed_paths().into_iter().take(MOST_PATHS);
+        let paths = paths
+            .map(|(action, path, _)| (action, path.to_string(), decider.access(action, &path)));
+        let run = (Action::Run, grant.task.clone(), decider.run(&grant.limits));
+        for (action, resource, decision) in paths.chain([run]) {
+            if decision.as_ref().is_ok_and(|it| !it.shadowed.is_empty()) {
+                self.answered(Answer {
+                    action,
+                    resource: &resource,
+                    context: BTreeMap::new(),
+                    decision: &decision,
+                });
+            }
+        }
+    }
+
     /// A finding comes with the decision on its release, which the run's own decider repeats.
     fn found(&self, decider: &Decider, output: &Output, finding: &Finding, listed: bool) {
         self.note(listed.then(|| What::Finding {

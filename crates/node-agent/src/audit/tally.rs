@@ -63,6 +63,7 @@ mod tests {
     #[test]
     fn a_flood_takes_few_events_and_loses_no_count() {
         let to = |host: u32| Decided {
+            shadowed: Vec::new(),
             action: "connect".into(),
             resource: format!("h{host}.example:443"),
             context: BTreeMap::new(),

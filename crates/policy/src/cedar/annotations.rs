@@ -1,11 +1,13 @@
 //! The annotations of a policy. All of them are read here.
 
 use cedar_policy_core::ast;
+use jiff::Timestamp;
 
 use crate::invalid::{Invalid, nearest, printable, quote};
 use crate::report::Report;
 use crate::settings::Edition;
 use crate::source::Place;
+use crate::time::parse_moment;
 
 const MAX_ID_BYTES: usize = 200;
 const MAX_ADVICE_BYTES: usize = 2000;
@@ -34,6 +36,10 @@ pub(super) struct Annotations {
 /// What the annotations of edition 2 say. In the first edition it is always the default.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Marks {
+    /// When the rule stops matching. Its condition tests that.
+    pub expires: Option<Timestamp>,
+    /// Whether it is a forbid that only notes what it would deny.
+    pub shadow: bool,
     /// The team whose permits this one bounds.
     pub boundary: Option<String>,
 }
@@ -95,9 +101,9 @@ impl Marks {
         match annotation.key {
             "boundary" => Err(annotation.unsupported()),
 
-            "expires" => Err(annotation.unsupported()),
+            "expires" => parse_moment(annotation.value).map(|end| self.expires = Some(end)),
 
-            "shadow" => Err(annotation.unsupported()),
+            "shadow" => annotation.check_shadow().map(|()| self.shadow = true),
 
             "approval" => Err(annotation.unsupported()),
 
@@ -124,6 +130,21 @@ impl Annotation<'_> {
             return Err(Invalid::new(message, format!("give it 1 to {most} bytes")));
         }
         Ok(printable(&words.join(" ")))
+    }
+
+    fn check_shadow(&self) -> Result<(), Invalid> {
+        let (message, hint) = match (self.is_on_permit, self.value) {
+            (false, "") => return Ok(()),
+            (true, _) => (
+                "`@shadow` can stand only on a forbid",
+                "to see what a permit would allow, use `stockade policy replay`",
+            ),
+            (false, _) => (
+                "`@shadow` takes no value",
+                "write `@shadow` alone, or remove it to enforce the forbid",
+            ),
+        };
+        Err(Invalid::new(message, hint))
     }
 
     fn misspelt(&self) -> Option<&'static str> {

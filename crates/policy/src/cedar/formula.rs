@@ -4,14 +4,15 @@
 use std::fmt;
 use std::sync::Arc;
 
-use cedar_policy_core::ast::{
-    BinaryOp, EntityUID, Expr, ExprKind, Literal, PartialValue, Pattern, SlotEnv, Type, UnaryOp,
-};
-use cedar_policy_core::evaluator::Evaluator;
+use cedar_policy_core::ast::{EntityUID, Literal, Pattern};
+use ipnet::IpNet;
+use jiff::Timestamp;
 
-use super::rule::{can_fail, entity, members};
-use super::{Kind, Rule};
-use crate::settings::Task;
+use super::Rule;
+use super::clock::CLOCK;
+
+/// The subject that is true when a snapshot is the caller's own.
+pub(super) const OWN_SNAPSHOT: &str = "owner == caller";
 
 /// A Boolean formula. The constructors fold constants, so only a whole formula is ever constant.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -31,7 +32,7 @@ pub(crate) struct Atom {
     pub(super) test: Test,
 }
 
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Test {
     Equals(Literal),
     AtMost(i64),
@@ -39,6 +40,17 @@ pub(super) enum Test {
     Like(Pattern),
     /// Known only by its text: true or false whatever the other tests say.
     Opaque,
+    /// Opaque to [`Formula::may_hold`]. A search puts this formula in its place, and only such a
+    /// formula holds the tests below.
+    Means(Formula),
+    InRange(IpNet),
+    /// The registry can order the version and this bound.
+    Ordered(String),
+    /// It can, and the version comes first.
+    Below {
+        bound: String,
+        or_equal: bool,
+    },
 }
 
 /// What each rule demands of a request's open parts. Rules that cannot apply are left out.
@@ -106,199 +118,13 @@ impl Formula {
         }
     }
 
-    fn atom(subject: String, test: Test) -> Self {
+    pub(super) fn atom(subject: String, test: Test) -> Self {
         Self::Atom(Arc::new(Atom { subject, test }))
     }
-}
 
-/// Turns a policy's condition into formulas, leaving each single test to Cedar.
-pub(super) struct Reducer<'a, 'e> {
-    pub evaluator: &'a Evaluator<'e>,
-    pub task: Option<&'a Task>,
-}
-
-impl Reducer<'_, '_> {
-    /// When `expr` is true provided that it does not fail, and when it fails.
-    pub(super) fn reduce(&self, expr: &Expr) -> (Formula, Formula) {
-        let yes = Expr::val(true);
-        let no = Expr::val(false);
-        match expr.expr_kind() {
-            ExprKind::And { left, right } => self.branch(left, right, &no, |left, right, _| {
-                Formula::all([left, right])
-            }),
-            ExprKind::Or { left, right } => self.branch(left, &yes, right, |left, _, right| {
-                Formula::any([left, right])
-            }),
-            // An `if` as the test of another would double the formula at each level.
-            ExprKind::If {
-                test_expr,
-                then_expr,
-                else_expr,
-            } if !has_if(test_expr) => {
-                self.branch(test_expr, then_expr, else_expr, |test, then, otherwise| {
-                    Formula::any([
-                        Formula::all([test.clone(), then]),
-                        Formula::all([test.not(), otherwise]),
-                    ])
-                })
-            }
-            ExprKind::UnaryApp {
-                op: UnaryOp::Not,
-                arg,
-            } => {
-                let (holds, fails) = self.reduce(arg);
-                (holds.not(), fails)
-            }
-            _ => self.leaf(expr),
-        }
+    pub(crate) fn flag(subject: &str) -> Self {
+        Self::atom(subject.into(), Test::Equals(true.into()))
     }
-
-    fn branch(
-        &self,
-        test: &Expr,
-        then: &Expr,
-        otherwise: &Expr,
-        combine: fn(Formula, Formula, Formula) -> Formula,
-    ) -> (Formula, Formula) {
-        let (test, test_fails) = self.reduce(test);
-        let arm = |expr, reached: Formula| match reached {
-            Formula::Constant(false) => (Formula::FALSE, Formula::FALSE),
-            reached => {
-                let (holds, fails) = self.reduce(expr);
-                (holds, Formula::all([fails, reached]))
-            }
-        };
-        let (then, then_fails) = arm(then, test.clone());
-        let (otherwise, otherwise_fails) = arm(otherwise, test.not());
-        (
-            combine(test, then, otherwise),
-            Formula::any([test_fails, then_fails, otherwise_fails]),
-        )
-    }
-
-    fn leaf(&self, expr: &Expr) -> (Formula, Formula) {
-        match self.evaluator.partial_interpret(expr, &SlotEnv::new()) {
-            Ok(PartialValue::Value(value)) => {
-                (Formula::Constant(value != false.into()), Formula::FALSE)
-            }
-            Ok(PartialValue::Residual(rest)) => {
-                let holds = recognise(&rest).unwrap_or_else(|| self.opaque(&rest, ""));
-                let fails = can_fail(&rest).then(|| self.opaque(&rest, " overflows"));
-                (holds, fails.unwrap_or(Formula::FALSE))
-            }
-            Err(_) => (Formula::FALSE, Formula::TRUE),
-        }
-    }
-
-    fn opaque(&self, rest: &Expr, suffix: &str) -> Formula {
-        // Such a test can depend on the task's definition, which differs between folders.
-        let is_task = |e: &Expr| entity(e).is_some_and(|uid| Kind::of(uid) == Some(Kind::Task));
-        let task = self.task.filter(|_| rest.subexpressions().any(is_task));
-        let facts =
-            task.map(|task| format!(" (groups {:?}, typed {})", task.groups, task.is_typed()));
-        let text = format!("{}{suffix}{}", show(rest), facts.unwrap_or_default());
-        Formula::atom(text, Test::Opaque)
-    }
-}
-
-fn has_if(expr: &Expr) -> bool {
-    expr.subexpressions()
-        .any(|e| matches!(e.expr_kind(), ExprKind::If { .. }))
-}
-
-/// A comparison of one open value with constants.
-fn recognise(rest: &Expr) -> Option<Formula> {
-    let (op, left, right) = match rest.expr_kind() {
-        ExprKind::BinaryApp { op, arg1, arg2 } => (*op, &**arg1, &**arg2),
-        ExprKind::Like { expr, pattern } => return test(expr, Test::Like(pattern.clone())),
-        _ => return test(rest, Test::Equals(true.into())),
-    };
-    let each = |subject, set, make: fn(&Expr) -> Option<Test>| {
-        let tests = members(set)
-            .iter()
-            .map(|member| test(subject, make(member)?));
-        tests.collect::<Option<Vec<_>>>().map(Formula::any)
-    };
-    let equals = |expr: &Expr| literal(expr).cloned().map(Test::Equals);
-    let strict = i64::from(op == BinaryOp::Less);
-    match (op, literal(left), literal(right)) {
-        (BinaryOp::Eq, Some(value), None) => test(right, Test::Equals(value.clone())),
-        (BinaryOp::Eq, None, Some(value)) => test(left, Test::Equals(value.clone())),
-        (BinaryOp::Eq, None, None) if [left, right].map(show) == ["owner", "caller"] => {
-            Some(Formula::atom(show(rest), Test::Equals(true.into())))
-        }
-        (BinaryOp::Contains, ..) => each(right, left, equals),
-        (BinaryOp::In, ..) => each(left, right, |expr| entity(expr).cloned().map(Test::Within)),
-        (BinaryOp::Less | BinaryOp::LessEq, None, Some(Literal::Long(most))) => {
-            test(left, Test::AtMost(most.checked_sub(strict)?))
-        }
-        (BinaryOp::Less | BinaryOp::LessEq, Some(Literal::Long(least)), None) => {
-            Some(test(right, Test::AtMost(least.checked_sub(1 - strict)?))?.not())
-        }
-        (BinaryOp::HasTag, None, Some(_)) if is_plain(left) => {
-            Some(Formula::atom(show(rest), Test::Equals(true.into())))
-        }
-        _ => None,
-    }
-}
-
-fn test(subject: &Expr, test: Test) -> Option<Formula> {
-    if !is_plain(subject) {
-        return None;
-    }
-    let kind = match subject.expr_kind() {
-        ExprKind::Unknown(unknown) => match &unknown.type_annotation {
-            Some(Type::Entity { ty }) => Kind::of_type(ty),
-            _ => None,
-        },
-        _ => None,
-    };
-    let fits = |uid, kinds: [Option<Kind>; 2]| kind.is_none() || kinds.contains(&Kind::of(uid));
-    Some(match &test {
-        Test::Equals(Literal::EntityUID(uid)) if !fits(uid, [kind, kind]) => Formula::FALSE,
-        Test::Within(uid) if !fits(uid, [kind, kind.map(Kind::parent)]) => Formula::FALSE,
-        Test::Equals(Literal::Bool(false)) => {
-            Formula::atom(show(subject), Test::Equals(true.into())).not()
-        }
-        _ => Formula::atom(show(subject), test),
-    })
-}
-
-/// Whether `expr` is an open value itself, or an attribute or tag of one.
-fn is_plain(expr: &Expr) -> bool {
-    match expr.expr_kind() {
-        ExprKind::Unknown(_) => true,
-        ExprKind::GetAttr { expr, .. } => is_plain(expr),
-        ExprKind::BinaryApp {
-            op: BinaryOp::GetTag,
-            arg1,
-            arg2,
-        } => is_plain(arg1) && literal(arg2).is_some(),
-        _ => false,
-    }
-}
-
-fn literal(expr: &Expr) -> Option<&Literal> {
-    match expr.expr_kind() {
-        ExprKind::Lit(literal) => Some(literal),
-        _ => None,
-    }
-}
-
-/// Cedar's text for `expr`, with open values by their bare names.
-fn show(expr: &Expr) -> String {
-    let mut text = expr.to_string();
-    for unknown in expr
-        .unknowns()
-        .map(|unknown| &unknown.name)
-        .collect::<std::collections::BTreeSet<_>>()
-    {
-        let call = format!("unknown(\"{unknown}\")");
-        text = text
-            .replace(&format!("({call})."), &format!("{unknown}."))
-            .replace(&call, unknown);
-    }
-    text
 }
 
 impl fmt::Display for Formula {
@@ -330,10 +156,21 @@ impl Atom {
     fn write(&self, f: &mut fmt::Formatter<'_>, holds: bool) -> fmt::Result {
         let subject = &self.subject;
         let text = match (&self.test, holds) {
+            (Test::AtMost(last), _)
+                if subject == CLOCK
+                    && let Ok(end) = Timestamp::from_millisecond(last.saturating_add(1)) =>
+            {
+                return write!(f, "now {} {end}", if holds { "<" } else { ">=" });
+            }
             (Test::Equals(Literal::Bool(_)), false) => return write!(f, "!{subject}"),
             (Test::Equals(value), false) => return write!(f, "{subject} != {value}"),
             (Test::AtMost(most), false) => return write!(f, "{subject} > {most}"),
-            (Test::Equals(Literal::Bool(_)) | Test::Opaque, _) => subject.clone(),
+            (Test::Equals(Literal::Bool(_)) | Test::Opaque | Test::Means(_), _) => subject.clone(),
+            (Test::InRange(range), _) => format!("{subject} in {range}"),
+            (Test::Ordered(bound), _) => format!("{subject} can be compared with {bound}"),
+            (Test::Below { bound, or_equal }, _) => {
+                format!("{subject} {} {bound}", if *or_equal { "<=" } else { "<" })
+            }
             (Test::Equals(value), _) => format!("{subject} == {value}"),
             (Test::AtMost(most), _) => format!("{subject} <= {most}"),
             (Test::Within(uid), _) => format!("{subject} in {uid}"),

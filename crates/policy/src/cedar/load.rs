@@ -9,6 +9,7 @@ use cedar_policy_core::ast::{self, ActionConstraint, Effect, Expr};
 use miette::Diagnostic;
 
 use super::annotations::Annotations;
+use super::clock;
 use super::normalise::Normaliser;
 use super::{Rule, SCHEMA, id_of, statements};
 use crate::action::Action;
@@ -24,25 +25,32 @@ const PARSED_ID: &str = "this";
 
 const SHAPE_HINT: &str = "a policy reads `permit (principal, action, resource) when { ... };`";
 
-#[expect(
-    clippy::expect_used,
-    reason = "the schema is built in, and tests load it"
-)]
-static VALIDATOR: LazyLock<Validator> = LazyLock::new(|| {
-    let (schema, _) = Schema::from_cedarschema_str(SCHEMA).expect("a valid schema");
-    Validator::new(schema)
-});
+static VALIDATOR: LazyLock<Validator> = LazyLock::new(|| validator(SCHEMA));
+
+/// For the first edition.
+static UNTIMED_VALIDATOR: LazyLock<Validator> = LazyLock::new(|| validator(&untimed(SCHEMA)));
 
 /// For the schema as it was before it had images.
+static FIRST_VALIDATOR: LazyLock<Validator> = LazyLock::new(|| {
+    let (first, _) = SCHEMA.split_once("// Images, root").unwrap_or_default();
+    validator(&untimed(first))
+});
+
 #[expect(
     clippy::expect_used,
     reason = "the schema is built in, and tests load it"
 )]
-static FIRST_VALIDATOR: LazyLock<Validator> = LazyLock::new(|| {
-    let (first, _) = SCHEMA.split_once("// Images, root").expect("the heading");
-    let (schema, _) = Schema::from_cedarschema_str(first).expect("a valid schema");
+fn validator(schema: &str) -> Validator {
+    let (schema, _) = Schema::from_cedarschema_str(schema).expect("a valid schema");
     Validator::new(schema)
-});
+}
+
+/// A schema without the keys that only edition 2 has.
+fn untimed(schema: &str) -> String {
+    schema
+        .replace(", now: Now", "")
+        .replace(", age: duration", "")
+}
 
 /// The rules of these files. What is wrong with them goes to `report`.
 pub(crate) fn load_rules(files: &[Place], edition: Edition, report: &Report) -> Vec<Rule> {
@@ -63,9 +71,33 @@ pub(crate) fn load_rules(files: &[Place], edition: Edition, report: &Report) -> 
 }
 
 fn load(statement: &Place, edition: Edition, report: &Report) -> Option<Rule> {
+    accept(&parse(statement, report)?, statement, edition, report)
+}
+
+/// The permit of an invariant, as the forbid that would deny all that it describes.
+pub(crate) fn load_invariant(statement: &Place, edition: Edition, report: &Report) -> Option<Rule> {
+    parse(statement, report)?;
+    // The two words are equally long, so a mistake keeps its place.
+    let rest = statement.text().strip_prefix("permit");
+    let id = Some(PolicyId::new(PARSED_ID));
+    let forbid = rest.and_then(|rest| Policy::parse(id, format!("forbid{rest}")).ok());
+    let forbid = forbid.ok_or_else(|| {
+        Invalid::new(
+            "an invariant is a `permit` with no annotations",
+            "describe the requests that must all be denied, as if to permit them",
+        )
+    });
+    accept(
+        &report.accept(statement, forbid)?,
+        statement,
+        edition,
+        report,
+    )
+}
+
+fn accept(policy: &Policy, statement: &Place, edition: Edition, report: &Report) -> Option<Rule> {
     let before = report.error_count();
-    let policy = parse(statement, report)?;
-    let impossible = validate(&policy, statement, report);
+    let impossible = validate(policy, statement, edition, report);
     let rule = build(policy.as_ref(), statement, edition, report);
     if impossible && report.error_count() == before {
         report.error(statement, rule.never_matches());
@@ -100,7 +132,7 @@ pub(crate) fn parse(statement: &Place, report: &Report) -> Option<Policy> {
 }
 
 /// Reports what Cedar's validator finds. True if it sees that the policy can never match.
-fn validate(policy: &Policy, statement: &Place, report: &Report) -> bool {
+fn validate(policy: &Policy, statement: &Place, edition: Edition, report: &Report) -> bool {
     let hint =
         "`stockade policy init` writes stockade.cedarschema, which lists all that a policy can use";
     let Ok(alone) = PolicySet::from_policies([policy.clone()]) else {
@@ -110,7 +142,11 @@ fn validate(policy: &Policy, statement: &Place, report: &Report) -> bool {
         );
         return false;
     };
-    let mut result = VALIDATOR.validate(&alone, ValidationMode::Strict);
+    let validator = match edition {
+        Edition::First => &UNTIMED_VALIDATOR,
+        Edition::Second => &VALIDATOR,
+    };
+    let mut result = validator.validate(&alone, ValidationMode::Strict);
     if !result.validation_passed() && policy.effect() == Effect::Forbid {
         // A forbid with an open action may reach a context key by ruling out the actions that lack
         // it. It stays valid, and where it reads that key of a newer action, it fails and so denies.
@@ -123,6 +159,19 @@ fn validate(policy: &Policy, statement: &Place, report: &Report) -> bool {
             report.warn(statement, problem);
             result = first;
         }
+    }
+    let passes_in_edition_2 = || {
+        VALIDATOR
+            .validate(&alone, ValidationMode::Strict)
+            .validation_passed()
+    };
+    if !result.validation_passed() && passes_in_edition_2() {
+        let problem = Invalid::new(
+            "a policy that reads `context.now` or `context.age` needs edition 2",
+            "write `edition = 2` at the top of tasks.toml, once every node is upgraded",
+        );
+        report.error(statement, problem);
+        return false;
     }
     for error in result.validation_errors() {
         let (place, problem) = locate(error, statement, hint);
@@ -167,6 +216,7 @@ fn build(policy: &ast::Policy, statement: &Place, edition: Edition, report: &Rep
     let mut normaliser = Normaliser {
         statement,
         actions: &actions,
+        edition,
         report,
         named: Vec::new(),
     };
@@ -179,6 +229,10 @@ fn build(policy: &ast::Policy, statement: &Place, edition: Edition, report: &Rep
     let condition = normaliser.expr(&written, policy.effect() == Effect::Permit);
     let named = normaliser.named;
     let annotations = Annotations::read(policy, statement, edition, report);
+    let condition = match annotations.marks.expires {
+        Some(end) => clock::until(end, condition),
+        None => condition,
+    };
     Rule {
         advice: annotations.advice,
         named,

@@ -1,23 +1,30 @@
 //! Everything that touches Cedar: text -> validated rules -> answers.
 
 mod annotations;
+mod clock;
 mod entity;
 mod formula;
 mod load;
+mod meaning;
 mod normalise;
 mod query;
+mod range;
+mod reduce;
 mod rule;
+mod search;
 mod solve;
 mod statement;
+mod syntax;
 mod version;
 
 pub(crate) use cedar_policy_core::ast::EntityUID as Uid;
+pub(crate) use clock::Moment;
 pub(crate) use entity::{Kind, id_of};
 pub(crate) use formula::{Conditions, Formula};
-pub(crate) use load::{load_rules, parse};
+pub(crate) use load::{load_invariant, load_rules, parse};
 pub(crate) use query::{Query, Verdict};
 pub(crate) use rule::{Named, Rule, Scope};
-pub(crate) use solve::Possible;
+pub(crate) use search::{Found, Model, World};
 pub(crate) use statement::statements;
 
 /// The schema that every policy is validated against.

@@ -9,8 +9,9 @@ use cedar_policy_core::ast::{
 use cedar_policy_core::parser::Loc;
 use unicode_normalization::UnicodeNormalization;
 
+use super::clock::{AGE, NOW};
 use super::rule::{Named, context_key, entity, is_var, members};
-use super::{Kind, id_of};
+use super::{Kind, id_of, range, version};
 use crate::action::Action;
 use crate::invalid::{Invalid, is_invisible, quote};
 use crate::name::{
@@ -18,7 +19,9 @@ use crate::name::{
     decode_query, decode_segment, image_registry,
 };
 use crate::report::Report;
+use crate::settings::Edition;
 use crate::source::Place;
+use crate::time::parse_weekday;
 
 /// Names with accents in one denied path. Each multiplies its spellings by up to three.
 const MAX_ACCENTED_NAMES: usize = 6;
@@ -29,6 +32,7 @@ const WILDCARD: char = '\u{ffff}';
 pub(super) struct Normaliser<'a> {
     pub statement: &'a Place,
     pub actions: &'a [Action],
+    pub edition: Edition,
     pub report: &'a Report,
     pub named: Vec<Named>,
 }
@@ -36,6 +40,9 @@ pub(super) struct Normaliser<'a> {
 impl Normaliser<'_> {
     /// `expr` in normal form. `allows` tells whether its being true allows more.
     pub(super) fn expr(&mut self, expr: &Expr, allows: bool) -> Expr {
+        if let Some(normal) = self.of_edition(expr) {
+            return normal;
+        }
         let mut inner = |e: &Expr| self.expr(e, allows);
         match expr.expr_kind() {
             ExprKind::And { left, right } => Expr::and(inner(left), inner(right)),
@@ -75,6 +82,26 @@ impl Normaliser<'_> {
                 entity(expr).inspect(|uid| self.misplaced(uid));
                 expr.clone()
             }
+        }
+    }
+
+    /// What only edition 2 has: ranges of versions, and two keys of the context.
+    fn of_edition(&self, expr: &Expr) -> Option<Expr> {
+        let is_new_key =
+            |of: &Expr, key: &str| is_var(of, Var::Context) && [NOW, AGE].contains(&key);
+        match (expr.expr_kind(), self.edition) {
+            (ExprKind::Like { expr: of, pattern }, Edition::Second)
+                if context_key(of) == Some(version::KEY) =>
+            {
+                let text = pattern.to_string();
+                let test = range::looks_like_range(&text).then(|| range::parse(&text))?;
+                let test = self.report.accept(&self.place(expr.source_loc()), test);
+                Some(test.unwrap_or_else(|| expr.clone()))
+            }
+            (ExprKind::HasAttr { expr: of, attr }, Edition::First) if is_new_key(of, attr) => {
+                Some(Expr::val(false))
+            }
+            _ => None,
         }
     }
 
@@ -176,7 +203,21 @@ impl Normaliser<'_> {
     /// A string that is compared with `subject`, in the form that the subject's values have.
     fn text(&self, text: &str, subject: &Expr, literal: &Expr) -> String {
         let on_urls = |action: &Action| matches!(action, Action::Request | Action::UseSecret);
+        let place = self.place(literal.source_loc());
+        let is_weekday = |e: &Expr| matches!(e.expr_kind(), ExprKind::GetAttr { expr, attr } if attr == "weekday" && context_key(expr) == Some(NOW));
         let normal = match members(subject).iter().find_map(context_key) {
+            None if members(subject).iter().any(is_weekday) => match text.contains(WILDCARD) {
+                true => Ok(text.to_ascii_lowercase()),
+                false => parse_weekday(text).map(Into::into),
+            },
+            Some(version::KEY) if range::looks_like_range(text) => {
+                let problem = range::misplaced(&text.replace(WILDCARD, "*"));
+                match self.edition {
+                    Edition::First => self.report.warn(&place, problem),
+                    Edition::Second => self.report.error(&place, problem),
+                }
+                Ok(text.into())
+            }
             Some("method") => Ok(text.to_ascii_uppercase()),
             Some("query") => Ok(decode_query(text)),
             Some("registry" | "digest") if text.is_empty() || text.contains(WILDCARD) => {
@@ -191,7 +232,6 @@ impl Normaliser<'_> {
             }
             _ => Ok(text.into()),
         };
-        let place = self.place(literal.source_loc());
         self.report.accept(&place, normal).unwrap_or_default()
     }
 

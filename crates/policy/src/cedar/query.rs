@@ -1,28 +1,36 @@
 //! One question for Cedar, whole or with parts left open.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, HashSet};
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use cedar_policy_core::FromNormalizedStr;
 use cedar_policy_core::ast::{
-    Context, Entity, EntityUID, EntityUIDEntry, Expr, Literal, Name, PartialValue, Request,
-    RestrictedExpr, SlotEnv, Type, Unknown, Value, ValueKind,
+    Context, Entity, EntityUID, EntityUIDEntry, Expr, Literal, PartialValue, Request, SlotEnv,
+    Type, Unknown, Value, ValueKind,
 };
 use cedar_policy_core::entities::{Entities, NoEntitiesSchema, TCComputation};
-use cedar_policy_core::evaluator::{Evaluator, RestrictedEvaluator};
+use cedar_policy_core::evaluator::Evaluator;
 use cedar_policy_core::extensions::Extensions;
 
+use super::clock::{AGE, CLOCK, Moment, NOW, extension};
 use super::entity::ancestors;
-use super::formula::Reducer;
+use super::meaning::ADDRESS;
+use super::reduce::Reducer;
 use super::version::{self, Adapter};
-use super::{Conditions, Formula, Kind, Rule, id_of};
+use super::{Conditions, Formula, Kind, Rule, id_of, range};
 use crate::action::Action;
 use crate::invalid::printable;
 use crate::limits::Limits;
 use crate::name::Registry;
 use crate::party::{Caller, Node};
 use crate::settings::Task;
+
+/// The keys whose values Cedar writes as calls. Such a call in a context with open parts would keep
+/// it from reading any key, so there these stay open at first.
+const WRITTEN_AS_CALLS: [&str; 3] = [ADDRESS, NOW, AGE];
+
+type Values = Vec<(&'static str, Value)>;
 
 /// A request. What is `None`, and each key that the context lacks, is left open.
 #[derive(Clone)]
@@ -35,7 +43,10 @@ pub(crate) struct Query<'a> {
     pub resource: Option<EntityUID>,
     /// For `restore`: the snapshot's owner, and the task that it was taken under.
     pub maker: Option<(&'a Caller, &'a Task)>,
-    context: Vec<(&'static str, Value)>,
+    pub now: Option<Moment<'a>>,
+    /// For `install`: the milliseconds since the release was published.
+    pub age: Option<i64>,
+    context: Values,
 }
 
 /// The rules that bear on a whole request.
@@ -83,6 +94,8 @@ impl<'a> Query<'a> {
             node: None,
             resource: None,
             maker: None,
+            now: None,
+            age: None,
             context: Vec::new(),
         }
     }
@@ -90,6 +103,10 @@ impl<'a> Query<'a> {
     pub(crate) fn on(mut self, kind: Kind, id: &str) -> Self {
         self.resource = Some(kind.uid(id));
         self
+    }
+
+    pub(crate) fn at(self, now: Option<Moment<'a>>) -> Self {
+        Self { now, ..self }
     }
 
     pub(crate) fn with(mut self, key: &'static str, value: impl Into<Value>) -> Self {
@@ -102,30 +119,13 @@ impl<'a> Query<'a> {
     }
 
     pub(crate) fn with_limits(self, limits: &Limits) -> Self {
-        let fields = [
-            ("memory_bytes", limits.memory_bytes),
-            ("millicpus", limits.millicpus),
-            ("processes", limits.processes),
-            ("wall_ms", limits.wall_ms),
-            ("cpu_ms", limits.cpu_ms),
-            ("disk_bytes", limits.disk_bytes),
-            ("output_bytes", limits.output_bytes),
-            ("network_bytes", limits.network_bytes),
-        ];
-        let fields = fields.map(|(key, value)| (key, i64::try_from(value).unwrap_or(i64::MAX)));
-        self.with("limits", Value::record(fields, None))
+        self.with("limits", Value::record(limits.fields(), None))
     }
 
     /// Should Cedar not take the address, it stays open, and a rule that tests it fails and denies.
     pub(crate) fn with_address(self, address: IpAddr) -> Self {
-        let value = Name::from_normalized_str("ip").ok().and_then(|ip| {
-            let call =
-                RestrictedExpr::call_extension_fn(ip, [RestrictedExpr::val(address.to_string())]);
-            let evaluator = RestrictedEvaluator::new(Extensions::all_available());
-            evaluator.interpret(call.as_borrowed()).ok()
-        });
-        match value {
-            Some(value) => self.with("address", value),
+        match extension("ip", &address.to_string()) {
+            Some(value) => self.with(ADDRESS, value),
             None => self,
         }
     }
@@ -133,36 +133,31 @@ impl<'a> Query<'a> {
     /// Evaluates each rule. One that needs an open part counts as failed.
     pub(crate) fn verdict<'r>(&self, rules: &[&'r Rule]) -> Verdict<'r> {
         let mut verdict = Verdict::default();
-        let version = self.version();
-        self.for_each(rules, |rule, evaluator| {
-            let adapted = version.map(|(registry, listed)| {
-                let adapter = Adapter {
-                    evaluator,
-                    registry,
-                    listed,
-                };
-                adapter.condition(&rule.condition, rule.is_permit())
-            });
-            let condition = adapted.as_ref().unwrap_or(&rule.condition);
-            match evaluator.interpret(condition, &SlotEnv::new()) {
+        self.for_each(
+            rules,
+            |rule, condition, Reducer { evaluator, .. }| match evaluator
+                .interpret(condition, &SlotEnv::new())
+            {
                 Ok(value) if value == false.into() => {}
                 Ok(_) if rule.is_permit() => verdict.permits.push(rule),
                 Ok(_) => verdict.forbids.push(rule),
-                Err(error) => verdict.failures.push((rule, printable(&error.to_string()))),
-            }
-        });
+                Err(error) => {
+                    let unordered = (self.version()).and_then(|(registry, listed)| {
+                        range::unordered(condition, registry, listed)
+                    });
+                    let cause = unordered.unwrap_or_else(|| printable(&error.to_string()));
+                    verdict.failures.push((rule, cause));
+                }
+            },
+        );
         verdict
     }
 
     /// What each rule still demands of the open parts.
     pub(crate) fn conditions<'r>(&self, rules: &[&'r Rule]) -> Conditions<'r> {
         let mut conditions = Conditions::default();
-        self.for_each(rules, |rule, evaluator| {
-            let reducer = Reducer {
-                evaluator,
-                task: self.task,
-            };
-            let (matches, fails) = reducer.reduce(&rule.condition);
+        self.for_each(rules, |rule, condition, reducer| {
+            let (matches, fails) = reducer.reduce(condition);
             if rule.is_permit() {
                 conditions.permits.push((rule, matches));
                 conditions.blocks.push((rule, fails));
@@ -193,7 +188,12 @@ impl<'a> Query<'a> {
         }
     }
 
-    fn for_each<'r>(&self, rules: &[&'r Rule], mut visit: impl FnMut(&'r Rule, &Evaluator<'_>)) {
+    /// Visits each rule that may apply, with its condition adapted to the version.
+    fn for_each<'r>(
+        &self,
+        rules: &[&'r Rule],
+        mut visit: impl FnMut(&'r Rule, &Expr, &Reducer<'_, '_>),
+    ) {
         let mut rules = rules.to_vec();
         if let Some(resource) = self.resource.as_ref().filter(|_| !rules.is_empty()) {
             let mut lineage = ancestors(resource).unwrap_or_default();
@@ -203,8 +203,10 @@ impl<'a> Query<'a> {
         if rules.is_empty() {
             return;
         }
+        let (context, withheld) = self.context(&rules);
         // Loading the extensions starts Cedar's parser, which most runs never need.
-        let extensions = match rules.iter().any(|rule| rule.uses_extensions) {
+        let extensions = match !withheld.is_empty() || rules.iter().any(|rule| rule.uses_extensions)
+        {
             true => Extensions::all_available(),
             false => Extensions::none(),
         };
@@ -212,13 +214,30 @@ impl<'a> Query<'a> {
             // With no rule visited, nothing is permitted.
             return;
         };
-        let evaluator = Evaluator::new(self.request(), &entities, extensions);
+        let evaluator = &Evaluator::new(self.request(context), &entities, extensions);
+        let reducer = Reducer {
+            evaluator,
+            task: self.task,
+            withheld: &withheld,
+        };
+        let adapter = self.version().map(|(registry, listed)| Adapter {
+            evaluator,
+            registry,
+            listed,
+        });
         for rule in rules {
-            rule.with_stack(|| visit(rule, &evaluator));
+            rule.with_stack(|| {
+                let condition = adapter
+                    .as_ref()
+                    .map_or(Cow::Borrowed(&rule.condition), |it| {
+                        Cow::Owned(it.condition(&rule.condition, rule.is_permit()))
+                    });
+                visit(rule, &condition, &reducer);
+            });
         }
     }
 
-    fn request(&self) -> Request {
+    fn request(&self, context: Context) -> Request {
         let entry = |uid: Option<EntityUID>, kind: Kind| match uid {
             Some(uid) => EntityUIDEntry::known(uid, None),
             None => EntityUIDEntry::unknown_with_type(kind.entity_type(), None),
@@ -241,18 +260,27 @@ impl<'a> Query<'a> {
             | Action::Restore
             | Action::Expose => (task, resource(Kind::Image)),
         };
-        Request::new_unchecked(principal, action, resource, Some(self.context()))
+        Request::new_unchecked(principal, action, resource, Some(context))
     }
 
     fn caller_uid(&self) -> Option<EntityUID> {
         self.caller.map(|caller| Kind::Caller.uid(&caller.name))
     }
 
-    fn context(&self) -> Context {
+    /// The context for these rules, and the values that it leaves open although they are known.
+    fn context(&self, rules: &[&Rule]) -> (Context, Values) {
         let mut keys = vec!["node"];
         keys.extend((self.action != Action::Run).then_some("caller"));
         keys.extend(self.action.context_keys());
+        for key in rules.iter().flat_map(|rule| rule.timing.keys()) {
+            if !keys.contains(&key) && (key != AGE || self.action == Action::Install) {
+                keys.push(key);
+            }
+        }
         let value = |key: &str| match key {
+            NOW => self.now?.record(),
+            CLOCK => Some(self.now?.at.as_millisecond().into()),
+            AGE => extension("duration", &format!("{}ms", self.age?)),
             "node" => self.node.map(|node| Kind::Node.uid(&node.name).into()),
             "caller" => self.caller_uid().map(Value::from),
             "owner" => Some(Kind::Caller.uid(&self.maker?.0.name).into()),
@@ -267,15 +295,17 @@ impl<'a> Query<'a> {
         };
         let whole = keys.iter().map(|key| Some(((*key).into(), value(key)?)));
         if let Some(whole) = whole.collect::<Option<BTreeMap<_, _>>>() {
-            return Context::Value(Arc::new(whole));
+            return (Context::Value(Arc::new(whole)), Vec::new());
         }
-        let partial = keys.iter().map(|key| {
-            (
-                (*key).into(),
-                value(key).map_or_else(|| open(key), Expr::from),
-            )
-        });
-        Context::RestrictedResidual(Arc::new(partial.collect()))
+        let (mut partial, mut withheld) = (BTreeMap::new(), Vec::new());
+        for key in keys {
+            let mut known = value(key);
+            if WRITTEN_AS_CALLS.contains(&key) {
+                withheld.extend(known.take().map(|value| (key, value)));
+            }
+            partial.insert(key.into(), known.map_or_else(|| open(key), Expr::from));
+        }
+        (Context::RestrictedResidual(Arc::new(partial)), withheld)
     }
 
     fn entities(&self) -> Option<Entities> {

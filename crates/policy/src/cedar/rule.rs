@@ -5,6 +5,9 @@ use std::collections::BTreeSet;
 use cedar_policy_core::ast::{BinaryOp, Effect, EntityUID, Expr, ExprKind, Literal, UnaryOp, Var};
 
 use super::annotations::Marks;
+use super::clock::Timing;
+use super::range::Comparison;
+pub(super) use super::syntax::{context_key, is_var};
 use super::{Kind, id_of};
 use crate::action::Action;
 use crate::name::SandboxPath;
@@ -29,8 +32,9 @@ pub(crate) struct Rule {
     /// Whether it carries `@privateVarTmp`.
     pub private_var_tmp: bool,
     /// What its annotations of edition 2 say.
-    #[expect(dead_code, reason = "every such annotation is refused")]
     pub marks: Marks,
+    /// What `condition` takes from the clock.
+    pub timing: Timing,
     /// The depth of `condition`.
     pub(super) depth: usize,
     pub(super) uses_extensions: bool,
@@ -96,6 +100,7 @@ impl Rule {
             scratch_only: false,
             private_var_tmp: false,
             marks: Marks::default(),
+            timing: Timing::of(&condition),
             depth: depth(&condition),
             uses_extensions,
             resources: confinement(&condition, Var::Resource)
@@ -202,6 +207,23 @@ impl Rule {
             })
     }
 
+    /// The names of the labels that it tests.
+    pub(crate) fn labels(&self) -> impl Iterator<Item = &str> {
+        self.condition
+            .subexpressions()
+            .filter_map(|e| match e.expr_kind() {
+                ExprKind::BinaryApp {
+                    op: BinaryOp::HasTag,
+                    arg2,
+                    ..
+                } => match arg2.expr_kind() {
+                    ExprKind::Lit(Literal::String(name)) => Some(name.as_str()),
+                    _ => None,
+                },
+                _ => None,
+            })
+    }
+
     /// The tasks and task groups outside which it neither matches nor fails for `action`;
     /// `None` if it may concern any task.
     pub(crate) fn anchors(&self, action: Action) -> Option<Vec<&EntityUID>> {
@@ -215,7 +237,7 @@ impl Rule {
 
     /// False if it neither matches nor fails for a resource with these ids: its own, and those of
     /// all that it lies in. This spares Cedar most of a long list of hosts or packages.
-    pub(super) fn may_concern(&self, lineage: &[EntityUID]) -> bool {
+    pub(crate) fn may_concern(&self, lineage: &[EntityUID]) -> bool {
         let ids = self.resources.as_ref();
         ids.is_none_or(|ids| lineage.iter().any(|uid| ids.contains(id_of(uid))))
     }
@@ -267,17 +289,6 @@ fn confinement(condition: &Expr, var: Var) -> Option<Vec<&EntityUID>> {
     None
 }
 
-pub(super) fn is_var(expr: &Expr, var: Var) -> bool {
-    matches!(expr.expr_kind(), ExprKind::Var(found) if *found == var)
-}
-
-pub(super) fn context_key(expr: &Expr) -> Option<&str> {
-    match expr.expr_kind() {
-        ExprKind::GetAttr { expr, attr } if is_var(expr, Var::Context) => Some(attr),
-        _ => None,
-    }
-}
-
 /// The members of a set literal, or the expression alone.
 pub(super) fn members(expr: &Expr) -> &[Expr] {
     match expr.expr_kind() {
@@ -297,7 +308,8 @@ fn entities(expr: &Expr) -> Option<Vec<&EntityUID>> {
     members(expr).iter().map(entity).collect()
 }
 
-/// Whether a validated expression can end in an error. Only arithmetic can, by overflowing.
+/// Whether a validated expression can end in an error. Arithmetic can overflow, and a version
+/// may have no place in a range.
 pub(super) fn can_fail(expr: &Expr) -> bool {
     expr.subexpressions().any(|e| match e.expr_kind() {
         ExprKind::BinaryApp { op, .. } => {
@@ -307,7 +319,7 @@ pub(super) fn can_fail(expr: &Expr) -> bool {
         ExprKind::ExtensionFunctionApp { fn_name, .. } => {
             ["offset", "durationSince", "toDate"].contains(&fn_name.basename().as_ref())
         }
-        _ => false,
+        _ => Comparison::of(e).is_some(),
     })
 }
 

@@ -1,6 +1,7 @@
 //! Whether any request satisfies a formula.
 //!
 //! The search errs on one side only: "never" is a proof, and all else means "perhaps".
+//! What it proves decides which folders are valid, so it must not become sharper.
 
 use std::sync::Arc;
 
@@ -13,27 +14,14 @@ use super::version;
 /// Formula nodes visited before the search gives up.
 const BUDGET: usize = 200_000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Possible {
-    Never,
-    /// Some values pass all the tests.
-    Yes,
-    /// It depends on a test that is known only by its text, or the search gave up.
-    Unsettled,
-}
-
 impl Formula {
-    pub(crate) fn possible(&self) -> Possible {
+    /// False only when no request satisfies it.
+    pub(crate) fn may_hold(&self) -> bool {
         let mut search = Search {
             chosen: Vec::new(),
             budget: BUDGET,
         };
-        search.solve(self).unwrap_or(Possible::Unsettled)
-    }
-
-    /// False only when no request satisfies it.
-    pub(crate) fn may_hold(&self) -> bool {
-        self.possible() != Possible::Never
+        search.solve(self).unwrap_or(true)
     }
 
     fn first_atom(&self) -> Option<&Arc<Atom>> {
@@ -53,17 +41,9 @@ struct Search {
 
 impl Search {
     /// Tries both values of one atom after another. `None` when the budget is spent.
-    fn solve(&mut self, formula: &Formula) -> Option<Possible> {
+    fn solve(&mut self, formula: &Formula) -> Option<bool> {
         let Some(atom) = formula.first_atom() else {
-            let opaque = self
-                .chosen
-                .iter()
-                .any(|(atom, _)| atom.test == Test::Opaque);
-            return Some(match (formula, opaque) {
-                (Formula::Constant(false), _) => Possible::Never,
-                (_, true) => Possible::Unsettled,
-                (_, false) => Possible::Yes,
-            });
+            return Some(*formula != Formula::FALSE);
         };
         for value in [true, false] {
             self.budget = self.budget.checked_sub(self.chosen.len())?;
@@ -82,11 +62,11 @@ impl Search {
             self.chosen.push((Arc::clone(atom), value));
             let found = stacker::maybe_grow(256 << 10, 1 << 20, || self.solve(&rest))?;
             self.chosen.pop();
-            if found != Possible::Never {
-                return Some(found);
+            if found {
+                return Some(true);
             }
         }
-        Some(Possible::Never)
+        Some(false)
     }
 
     fn assume(&mut self, formula: &Formula, atom: &Atom, value: bool) -> Option<Formula> {
@@ -109,20 +89,27 @@ impl Search {
 
 /// Whether the test alone cannot have this outcome.
 fn is_impossible(atom: &Atom, value: bool) -> bool {
-    const PORTS: std::ops::RangeInclusive<i64> = 1..=65535;
+    let range = match &*atom.subject {
+        "port" => 1..=65535,
+        "now.hour" => 0..=23,
+        "now.minute" => 0..=59,
+        _ => return false,
+    };
     match (&atom.test, value) {
-        (Test::Equals(Literal::Long(port)), true) if atom.subject == "port" => {
-            !PORTS.contains(port)
-        }
-        (Test::AtMost(port), true) if atom.subject == "port" => port < PORTS.start(),
-        (Test::AtMost(port), false) if atom.subject == "port" => port >= PORTS.end(),
+        (Test::Equals(Literal::Long(number)), true) => !range.contains(number),
+        (Test::AtMost(most), true) => most < range.start(),
+        (Test::AtMost(most), false) => most >= range.end(),
         _ => false,
     }
 }
 
 /// Whether no value of the atom's subject gives both tests these outcomes, where the first outcome
 /// is "true".
-fn excludes(atom: &Atom, (first, holds): (&Test, bool), (second, outcome): (&Test, bool)) -> bool {
+pub(super) fn excludes(
+    atom: &Atom,
+    (first, holds): (&Test, bool),
+    (second, outcome): (&Test, bool),
+) -> bool {
     let is_version = atom.subject == version::KEY;
     let implied = match (first, second) {
         _ if !holds => None,
@@ -150,7 +137,7 @@ fn excludes(atom: &Atom, (first, holds): (&Test, bool), (second, outcome): (&Tes
     implied.is_some_and(|implied| implied != outcome)
 }
 
-fn lies_in(inner: &EntityUID, outer: &EntityUID) -> Option<bool> {
+pub(super) fn lies_in(inner: &EntityUID, outer: &EntityUID) -> Option<bool> {
     if inner == outer {
         return Some(true);
     }

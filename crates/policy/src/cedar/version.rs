@@ -10,6 +10,7 @@ use cedar_policy_core::ast::{
 };
 use cedar_policy_core::evaluator::Evaluator;
 
+use super::range::Comparison;
 use super::rule::is_var;
 use crate::name::{Registry, Version};
 
@@ -43,6 +44,10 @@ impl Adapter<'_, '_> {
         };
         let test = |e: &Expr| self.adapt(e, allows, false);
         let value = |e: &Expr| self.adapt(e, allows, compared);
+        if let Some(comparison) = Comparison::of(expr) {
+            let answer = comparison.holds(self.registry, self.listed);
+            return answer.map_or_else(|| expr.clone(), Expr::val);
+        }
         match expr.expr_kind() {
             ExprKind::Lit(_) | ExprKind::BinaryApp { op: GetTag, .. } if compared => {
                 match self.text(expr).is_some_and(|text| version.is(&text)) {
@@ -127,13 +132,15 @@ fn readings(listed: &str) -> impl Iterator<Item = Version<'_>> {
 
 fn reads_version(expr: &Expr) -> bool {
     expr.subexpressions().any(|e| match e.expr_kind() {
-        ExprKind::GetAttr { expr, attr } => attr == KEY && is_var(expr, Var::Context),
+        ExprKind::GetAttr { expr, attr } => {
+            (attr == KEY && is_var(expr, Var::Context)) || Comparison::of(e).is_some()
+        }
         _ => false,
     })
 }
 
 /// The texts before, between and after a pattern's wildcards.
-fn pieces(pattern: &Pattern) -> Vec<String> {
+pub(super) fn pieces(pattern: &Pattern) -> Vec<String> {
     let mut pieces = vec![String::new()];
     for element in pattern.iter() {
         match (element, pieces.last_mut()) {

@@ -2,9 +2,13 @@
 
 mod image;
 mod network;
+mod shadow;
+mod time;
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
+
+use jiff::Timestamp;
 
 use crate::action::Action;
 use crate::cedar::{Formula, Kind, Query, Rule, Verdict, id_of};
@@ -32,6 +36,10 @@ pub struct Decider {
     witness: Option<Arc<dyn Witness>>,
     /// Whether a path means an image's.
     in_image: bool,
+    /// The time of every question, if that is not the present.
+    at: Option<Timestamp>,
+    /// When the package that is asked about was published.
+    published: Option<Timestamp>,
 }
 
 #[derive(Debug)]
@@ -56,6 +64,8 @@ impl Decider {
             in_image: bound.slice.task.image.is_some(),
             bound: Arc::new(bound),
             witness: None,
+            at: None,
+            published: None,
         }
     }
 
@@ -105,9 +115,10 @@ impl Decider {
 
     /// The task's file system, parents first, starting with `/`.
     pub fn regions(&self) -> Arc<[Region]> {
-        let divide = || {
+        let divide = || -> Arc<[Region]> {
             let rules = PathRules::new(&self.bound.slice, self.in_image);
-            let mut regions = rules.regions(|action| self.query(action));
+            let now = Some(self.moment());
+            let mut regions = rules.regions(|action| self.query(action).at(now));
             if self.bound.slice.settings.private_var_tmp && !self.in_image {
                 var_tmp::make_private(&mut regions, |action, path| {
                     self.on_path(&rules, action, path).is_forbidden()
@@ -115,6 +126,9 @@ impl Decider {
             }
             regions.into()
         };
+        if self.is_timed(&Action::ON_PATHS) {
+            return divide();
+        }
         let known = match self.in_image {
             true => &self.bound.regions_in_image,
             false => &self.bound.regions,
@@ -133,7 +147,10 @@ impl Decider {
             }
             decision(action, path.as_str(), &verdict)
         };
-        let allowed = decide(action)?;
+        let allowed = Allowed {
+            shadowed: self.shadows_on_path(action, path),
+            ..decide(action)?
+        };
         decide(Action::Read)
             .map(|_| allowed)
             .map_err(|denial| Denial {
@@ -172,10 +189,11 @@ impl Decider {
 
     pub(crate) fn install_some_version(&self, package: &PackageName, binary: bool) -> Decision {
         let name = package.to_string();
-        let query = self
+        let mut query = self
             .query(Action::Install)
             .on(Kind::Package, &name)
             .with("binary", binary);
+        query.age = self.age();
         self.for_some(&query, &name)
     }
 
@@ -185,6 +203,7 @@ impl Decider {
         let permits = query.conditions(&self.rules(query.action)).permits;
         Ok(Allowed {
             policies: permits.iter().map(|(rule, _)| rule.id.clone()).collect(),
+            shadowed: Vec::new(),
         })
     }
 
@@ -199,7 +218,7 @@ impl Decider {
     fn query(&self, action: Action) -> Query<'_> {
         let mut query = Query::new(action, Some(self.task()));
         (query.caller, query.node) = (Some(&self.bound.caller), Some(&self.bound.node));
-        query
+        query.at(Some(self.moment()))
     }
 
     fn on_path<'r>(
@@ -242,6 +261,7 @@ impl Decider {
             resource,
             &query.verdict(&self.rules(query.action)),
         )
+        .map(|allowed| self.with_shadows(allowed, query))
     }
 
     /// Passes a decision on, by way of the witness if there is one.
@@ -325,6 +345,7 @@ fn decision(action: Action, resource: &str, verdict: &Verdict<'_>) -> Decision {
     match verdict.is_allowed() {
         true => Ok(Allowed {
             policies: verdict.deciding(),
+            shadowed: Vec::new(),
         }),
         false => Err(denial(action, resource, verdict)),
     }

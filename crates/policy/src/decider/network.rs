@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use super::{Decider, RUNS_CODE};
 use crate::action::Action;
-use crate::cedar::{Kind, Rule, id_of};
+use crate::cedar::{Kind, Query, Rule, id_of};
 use crate::decision::{Decision, Denial};
 use crate::name::{HostName, PackageName, Registry, RequestPath, canonical_address, decode_query};
 use crate::permit::WEB_PORTS;
@@ -68,7 +68,12 @@ impl Decider {
             .to(Action::Request, host, port)
             .with("method", method)
             .with("query", decode_query(query));
+        let whole = request.clone().with("path", path.decoded());
         let decision = self.decide_with_path(request, path, &resource, connection);
+        let decision = decision.map(|allowed| {
+            let allowed = self.with_shadows(allowed, &self.to(Action::Connect, host, port));
+            self.with_shadows(allowed, &whole)
+        });
         self.told(Action::Request, &resource, &[("query", &query)], decision)
     }
 
@@ -137,18 +142,40 @@ impl Decider {
 
     /// Whether one artifact may be fetched. `binary` is false if it runs code while it installs.
     pub fn install(&self, package: &PackageName, version: &str, binary: bool) -> Decision {
-        let query = self
-            .query(Action::Install)
-            .on(Kind::Package, &package.to_string());
-        let query = query.with("version", version).with("binary", binary);
+        let mut query = self.artifact(package, version, binary);
+        query.age = self.age().or(Some(0));
         let resource = format!("{package}@{version}");
         let decision = self.decide(&query, &resource).map_err(|mut denial| {
+            denial.reason.push_str(&self.note_on_age(package));
             if !binary {
                 denial.reason.push_str(RUNS_CODE);
             }
             denial
         });
-        self.told(Action::Install, &resource, &[("binary", &binary)], decision)
+        let published = self.published_for_the_log();
+        let context: [(&str, &dyn ToString); 2] = [("binary", &binary), ("published", &published)];
+        self.told(Action::Install, &resource, &context, decision)
+    }
+
+    /// Whether that artifact may be fetched at some age. Ask before its version goes upstream.
+    pub fn may_install_version(
+        &self,
+        package: &PackageName,
+        version: &str,
+        binary: bool,
+    ) -> Result<(), Denial> {
+        let query = self.artifact(package, version, binary);
+        match self.reads_age(package) && self.allowed_when(&query).may_hold() {
+            true => Ok(()),
+            false => self.install(package, version, binary).map(drop),
+        }
+    }
+
+    fn artifact(&self, package: &PackageName, version: &str, binary: bool) -> Query<'_> {
+        self.query(Action::Install)
+            .on(Kind::Package, &package.to_string())
+            .with("version", version)
+            .with("binary", binary)
     }
 
     /// Whether some version of the package may be fetched. Ask before naming it to the upstream.

@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use ipnet::{Ipv4Net, Ipv6Net};
+use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 
 /// How far a policy has to go to let a task reach an address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,6 +26,12 @@ pub fn classify(address: IpAddr) -> AddressClass {
         IpAddr::V6(v6) if GLOBAL_UNICAST.contains(&v6) => AddressClass::Public,
         IpAddr::V6(_) => AddressClass::Private,
     }
+}
+
+/// The ranges that no policy can permit.
+pub(crate) fn unreachable_ranges() -> impl Iterator<Item = IpNet> {
+    let v4 = NEVER_V4.iter().copied().map(IpNet::V4);
+    v4.chain(NEVER_V6.iter().copied().map(IpNet::V6))
 }
 
 /// Whether a name, in its normal form, belongs to a cloud's metadata service.

@@ -10,6 +10,7 @@ mod path;
 mod request_path;
 mod version;
 
+pub(crate) use address::unreachable_ranges;
 pub use address::{AddressClass, canonical_address, classify, is_metadata_name, unwrap_ipv4};
 pub use bytes::escape_bytes;
 pub(crate) use bytes::has_bare_nul;
@@ -23,7 +24,7 @@ pub(crate) use path::{check_exposable, kernel_folder};
 pub use request_path::RequestPath;
 pub(crate) use request_path::{decode_query, decode_segment};
 use unicode_normalization::UnicodeNormalization;
-pub(crate) use version::Version;
+pub(crate) use version::{Version, compare_versions};
 
 use crate::invalid::{Invalid, quote};
 

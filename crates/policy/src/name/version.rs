@@ -1,5 +1,7 @@
 //! Versions of packages, compared as each registry compares them.
 
+use std::cmp::Ordering;
+
 use pep440_rs::Version as Pep440;
 
 use super::Registry;
@@ -76,6 +78,68 @@ impl Version<'_> {
             .chain(public.map(Pep440::without_local))
             .collect()
     }
+}
+
+/// The order of two versions in a registry; `None` if it does not take both for versions.
+/// PyPI's local versions and semver's build metadata play no part, and semver's `1.2` is `1.2.0`.
+pub(crate) fn compare_versions(registry: Registry, one: &str, other: &str) -> Option<Ordering> {
+    match registry {
+        Registry::Pypi => {
+            let [one, other] = [one, other].map(|text| pep440(text).map(Pep440::without_local));
+            Some(one?.cmp(&other?))
+        }
+        Registry::Npm | Registry::Cargo | Registry::Go => {
+            let [one, other] = [one, other].map(|text| {
+                let mut padded = ["", ".0", ".0.0"].into_iter();
+                let normal = padded.find_map(|zeros| semver(&format!("{text}{zeros}")))?;
+                semver::Version::parse(&normal).ok()
+            });
+            Some(one?.cmp(&other?))
+        }
+        Registry::Apt => {
+            let is_valid = |v: &Debian| v.upstream.starts_with(|c: char| c.is_ascii_digit());
+            let (one, other) = (
+                debian(one).filter(is_valid)?,
+                debian(other).filter(is_valid)?,
+            );
+            let order = dpkg_order(&one.epoch, &other.epoch)
+                .then_with(|| dpkg_order(&one.upstream, &other.upstream))
+                .then_with(|| dpkg_order(&one.revision, &other.revision));
+            Some(order)
+        }
+    }
+}
+
+/// Compares text and numbers in turn. `~` comes before all else, even the end, and letters come
+/// before other marks.
+fn dpkg_order(mut one: &str, mut other: &str) -> Ordering {
+    /// Takes the next text, as its ranks, and the next number, as its length and digits.
+    fn take<'a>(rest: &mut &'a str) -> (Vec<i32>, usize, &'a str) {
+        let rank = |byte: u8| match byte {
+            b'~' => -1,
+            _ if byte.is_ascii_alphabetic() => i32::from(byte),
+            _ => i32::from(byte) + 256,
+        };
+        let (text, after) = rest.split_at(
+            rest.find(|c: char| c.is_ascii_digit())
+                .unwrap_or(rest.len()),
+        );
+        *rest = after.trim_start_matches(|c: char| c.is_ascii_digit());
+        let digits = after
+            .split_at(after.len() - rest.len())
+            .0
+            .trim_start_matches('0');
+        (
+            text.bytes().map(rank).chain([0]).collect(),
+            digits.len(),
+            digits,
+        )
+    }
+    let mut order = Ordering::Equal;
+    while order.is_eq() && !(one.is_empty() && other.is_empty()) {
+        order = take(&mut one).cmp(&take(&mut other));
+    }
+    order
 }
 
 /// A wheel's name has `_` where its version has `-`.

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::invariant::Invariant;
 use crate::action::Action;
 use crate::decision::Decision;
-use crate::folder::{FileKind, PolicyFolder};
 use crate::invalid::{Invalid, quote};
 use crate::mistake::{Mistake, Mistakes, Severity};
 use crate::name::ImageName;
@@ -17,10 +17,12 @@ use crate::set::PolicySet;
 use crate::source::Place;
 use crate::table::{Entry, Table};
 
+const MAX_INVARIANTS: usize = 1000;
+
 /// The outcome of a folder's tests.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TestReport {
-    /// How many got the decision that they expect.
+    /// How many got the decision that they expect, or were proved.
     pub passed: usize,
     /// Each one that did not.
     pub failures: Vec<Mistake>,
@@ -39,7 +41,7 @@ impl TestReport {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 enum Expect {
     Allow,
@@ -49,10 +51,10 @@ enum Expect {
 /// One `[[test]]`.
 pub(super) struct Case {
     place: Place,
-    title: String,
+    pub title: String,
     task: Option<String>,
-    caller: Caller,
-    node: Node,
+    pub caller: Caller,
+    pub node: Node,
     question: Question,
     /// Whether a path means an image's, even if the task names none.
     in_image: bool,
@@ -61,13 +63,19 @@ pub(super) struct Case {
     policy: Option<String>,
 }
 
+/// What a folder's files of tests hold.
+#[derive(Default)]
+pub(super) struct Tests {
+    pub cases: Vec<Case>,
+    pub invariants: Vec<Invariant>,
+}
+
 impl PolicySet {
-    /// Runs the tests of `folder` against this set. The error is for tests that cannot be read.
-    pub fn test(&self, folder: &PolicyFolder) -> Result<TestReport, Mistakes> {
-        let report = Report::default();
+    /// Runs tests against this set. One that lacks something goes to `report`.
+    pub(super) fn run_cases(&self, cases: &[Case], report: &Report) -> TestReport {
         let mut outcome = TestReport::default();
         let mut reached = HashSet::new();
-        for case in read(folder, Some(self), &report) {
+        for case in cases {
             let decider = self.decider(case.task.as_deref(), &case.caller, &case.node);
             let answer = decider.and_then(|decider| match case.in_image {
                 true => decider.in_image().answer(&case.question),
@@ -77,6 +85,7 @@ impl PolicySet {
                 continue;
             };
             reached.extend(deciding(&decision).to_vec());
+            reached.extend(decision.iter().flat_map(|it| it.shadowed.clone()));
             match case.judge(&decision) {
                 Ok(()) => outcome.passed += 1,
                 Err(problem) => outcome
@@ -89,7 +98,7 @@ impl PolicySet {
             .iter()
             .filter(|rule| rule.place.is_some() && !reached.contains(&rule.id));
         outcome.unreached = unreached.map(|rule| rule.id.clone()).collect();
-        report.finish().map(|_| outcome)
+        outcome
     }
 }
 
@@ -99,32 +108,35 @@ fn deciding(decision: &Decision) -> &[String] {
         .map_or_else(|denial| &denial.policies, |allowed| &allowed.policies)
 }
 
-/// The tests that can be read. With a `set`, their tasks are looked up too.
-pub(super) fn read(folder: &PolicyFolder, set: Option<&PolicySet>, report: &Report) -> Vec<Case> {
-    let files = folder.texts(FileKind::Tests, report);
-    let mut cases: Vec<_> = files
-        .iter()
-        .flat_map(|file| read_file(file, report))
-        .collect();
-    cases.retain(|case| {
+/// The tests and invariants that can be read. With a `set`, their tasks are looked up too.
+pub(super) fn read(files: &[Place], set: Option<&PolicySet>, report: &Report) -> Tests {
+    let mut tests = Tests::default();
+    for mut top in files.iter().filter_map(|file| Table::parse(file, report)) {
+        let mut tables = |key| {
+            let items = top.entry(key).map(Entry::items).unwrap_or_default();
+            items.into_iter().filter_map(Entry::table)
+        };
+        tests.cases.extend(tables("test").filter_map(Case::read));
+        let read = |table| Invariant::read(table, set.map(|set| &*set.settings));
+        let room = (MAX_INVARIANTS + 1).saturating_sub(tests.invariants.len());
+        tests
+            .invariants
+            .extend(tables("never").filter_map(read).take(room));
+        top.finish();
+    }
+    if let Some(excess) = tests.invariants.get(MAX_INVARIANTS) {
+        let message = format!("the folder has more than {MAX_INVARIANTS} invariants");
+        let problem = Invalid::new(message, "merge them, with sets of resources");
+        report.error(&excess.place, problem);
+    }
+    tests.cases.retain(|case| {
         set.is_none_or(|set| {
             report
                 .accept(&case.place, set.task(case.task.as_deref()))
                 .is_some()
         })
     });
-    cases
-}
-
-fn read_file(file: &Place, report: &Report) -> Vec<Case> {
-    let Some(mut top) = Table::parse(file, report) else {
-        return Vec::new();
-    };
-    let tables = top.entry("test").map(Entry::items).unwrap_or_default();
-    let tables = tables.into_iter().filter_map(Entry::table);
-    let cases = tables.filter_map(Case::read).collect();
-    top.finish();
-    cases
+    tests
 }
 
 impl Case {
@@ -184,6 +196,25 @@ impl Case {
             node,
             policy,
         })
+    }
+
+    /// All that it checks, to compare it with another.
+    pub(super) fn content(&self) -> String {
+        let task = self.task.as_deref().unwrap_or(PolicySet::DEFAULT_TASK);
+        let asked = (
+            task,
+            &self.caller,
+            &self.node,
+            &self.question,
+            self.in_image,
+        );
+        format!("{asked:?} {:?} {:?}", self.expect, self.policy)
+    }
+
+    /// Whether its answer may depend on when it is run.
+    pub(super) fn follows_the_clock(&self, set: &PolicySet) -> bool {
+        let decider = set.decider(self.task.as_deref(), &self.caller, &self.node);
+        !self.question.has_time() && decider.is_ok_and(|decider| decider.is_timed(&Action::ALL))
     }
 
     fn judge(&self, decision: &Decision) -> Result<(), Invalid> {

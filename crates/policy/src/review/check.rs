@@ -2,9 +2,13 @@
 
 use std::collections::HashSet;
 
+use jiff::{SignedDuration, Timestamp};
+
+use super::accept::Warnings;
 use super::cases;
 use super::view::{Cell, View};
 use crate::action::Action;
+use crate::cedar::Rule;
 use crate::environment::User;
 use crate::folder::{FileKind, PolicyFolder};
 use crate::invalid::{Invalid, quote};
@@ -14,15 +18,22 @@ use crate::report::Report;
 use crate::set::PolicySet;
 use crate::source::Place;
 
+/// How long before a rule expires `check` warns of it.
+const NOTICE: SignedDuration = SignedDuration::from_hours(14 * 24);
+
 impl PolicyFolder {
     /// The folder's errors, those in its tests' files included. If it has none, its warnings.
     /// Files that are ignored or empty are warned of either way, since they may be an error's cause.
     pub fn check(&self) -> Vec<Mistake> {
         let compiled = PolicySet::compile(self);
         let report = Report::default();
-        cases::read(self, compiled.as_ref().ok(), &report);
+        cases::read(
+            &self.texts(FileKind::Tests, &report),
+            compiled.as_ref().ok(),
+            &report,
+        );
         let found = match (compiled, report.finish()) {
-            (Ok(set), Ok(_)) => set.warnings(),
+            (Ok(set), Ok(of_tests)) => [set.warnings(), of_tests].concat(),
             (compiled, tests) => [compiled.err(), tests.err()]
                 .iter()
                 .flatten()
@@ -58,9 +69,10 @@ impl PolicyFolder {
 }
 
 impl PolicySet {
-    /// Dangerous grants, permits that can have no effect, and tasks that nobody may run.
+    /// Dangerous grants, rules that expire or can have no effect, and tasks that cannot run, apart
+    /// from those that a comment accepts.
     pub fn warnings(&self) -> Vec<Mistake> {
-        let report = Report::default();
+        let mut warnings = Warnings::default();
         let mut effective = HashSet::new();
         let mut warned = HashSet::new();
         for task in self.settings.tasks.values() {
@@ -77,18 +89,15 @@ impl PolicySet {
                         quote(&task.name),
                         danger.message
                     );
-                    report.warn(place, Invalid::new(message, danger.kind.hint()));
+                    let problem = Invalid::new(message, danger.kind.hint());
+                    warnings.add(danger.kind.name(), place, problem);
                 }
             }
-            if !view.terms(Action::Run, &Cell::Task).allowed().may_hold() {
-                let message = format!("nobody may run the task {}", quote(&task.name));
-                report.warn(
-                    &task.place,
-                    Invalid::new(message, "add a permit for `Action::\"run\"`"),
-                );
+            if let Some((kind, problem)) = view.cannot_run() {
+                warnings.add(kind, &task.place, problem);
             }
             for problem in view.idle_keys() {
-                report.warn(&task.place, problem);
+                warnings.add("unpermitted", &task.place, problem);
             }
             view.add_effective(&mut effective);
         }
@@ -98,15 +107,82 @@ impl PolicySet {
             .filter(|rule| rule.is_permit() && !effective.contains(&rule.id));
         for place in idle.filter_map(|rule| rule.place.as_ref()) {
             let hint = "it fits no task, or a forbid covers all of it, or it gives `write` or `execute` where nothing gives `read`";
-            report.warn(place, Invalid::new("this permit can have no effect", hint));
+            warnings.add(
+                "no-effect",
+                place,
+                Invalid::new("this permit can have no effect", hint),
+            );
         }
-        let mut warnings = [self.remarks.clone(), report.finish().unwrap_or_default()].concat();
+        let now = Timestamp::now();
+        (self.rules.iter()).for_each(|rule| warn_of_expiry(rule, now, &mut warnings));
+        let tests = cases::read(&self.tests, None, &Report::default());
+        self.warn_of_misspellings(&tests.cases, &mut warnings);
+        let rules = self.rules.iter().filter_map(|rule| rule.place.as_ref());
+        let found = warnings.finish(rules.chain(self.tasks().map(|task| &task.place)));
+        let mut warnings = [self.remarks.clone(), found].concat();
         warnings.sort_by_cached_key(|warning| (warning.file.clone(), warning.line));
         warnings
     }
 }
 
+fn warn_of_expiry(rule: &Rule, now: Timestamp, warnings: &mut Warnings) {
+    let (Some(end), Some(place)) = (rule.marks.expires, &rule.place) else {
+        return;
+    };
+    let (effect, does) = match rule.is_permit() {
+        true => ("permit", "allows"),
+        false => ("forbid", "denies"),
+    };
+    if end <= now {
+        let message = format!("this {effect} expired at {end}, and {does} nothing");
+        warnings.add(
+            "expired",
+            place,
+            Invalid::new(message, "remove it, or give it a later date"),
+        );
+    } else if end.duration_since(now) <= NOTICE {
+        let message = format!("this {effect} expires at {end}");
+        warnings.add(
+            "expiring",
+            place,
+            Invalid::new(message, "give it a later date if it is still needed"),
+        );
+    }
+}
+
 impl View<'_> {
+    /// Why no caller can run the task as it is defined, with the name of that warning.
+    fn cannot_run(&self) -> Option<(&'static str, Invalid)> {
+        let task = &self.slice.task;
+        let name = quote(&task.name);
+        if !self.terms(Action::Run, &Cell::Task).allowed().may_hold() {
+            let hint = "add a permit for `Action::\"run\"`";
+            return Some((
+                "nobody-runs",
+                Invalid::new(format!("nobody may run the task {name}"), hint),
+            ));
+        }
+        let query = self
+            .query(Action::Run, &Cell::Task)
+            .with_limits(&task.limits);
+        let rules = query.conditions(&self.slice.rules(Action::Run));
+        if rules.allowed().may_hold() {
+            return None;
+        }
+        let always = rules.blocks.iter().find(|(_, when)| !when.not().may_hold());
+        let cause = match always.or(rules.blocks.first()) {
+            Some((rule, _)) if rules.permitted().may_hold() => {
+                format!("{} forbids them", quote(&rule.id))
+            }
+            _ => "no permit covers them".into(),
+        };
+        let problem = Invalid::new(
+            format!("nobody may run the task {name} with its own limits: {cause}"),
+            "change the task's `limits`, or every request will have to",
+        );
+        Some(("limits-refused", problem))
+    }
+
     /// The task's `image`, `user` and `mounts`, where no permit lets them take effect.
     fn idle_keys(&self) -> Vec<Invalid> {
         let task = &self.slice.task;

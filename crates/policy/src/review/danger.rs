@@ -1,12 +1,13 @@
 //! Grants that undo the sandbox. They are judged by their names alone: no file is opened.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use serde::{Deserialize, Serialize};
 
 use super::view::{Cell, Terms, View};
 use crate::action::Action;
-use crate::cedar::{Kind, Rule};
+use crate::cedar::{Formula, Kind, Rule};
 use crate::decider::Decider;
 use crate::invalid::{Invalid, printable};
 use crate::name::{FindingKind, SandboxPath};
@@ -40,9 +41,27 @@ pub enum DangerKind {
     SecretToAnyHost,
     /// Outputs that hold a secret are delivered.
     SecretsReleased,
+    /// It can read Stockade's own settings, keys or stored files.
+    StockadeFiles,
+    /// It can reach every port of the host itself.
+    AnyLocalPort,
 }
 
 impl DangerKind {
+    /// Its name in JSON, and in a comment that accepts it.
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Credentials => "credentials",
+            Self::EngineSocket => "engine-socket",
+            Self::HostCode => "host-code",
+            Self::AnyHost => "any-host",
+            Self::SecretToAnyHost => "secret-to-any-host",
+            Self::SecretsReleased => "secrets-released",
+            Self::StockadeFiles => "stockade-files",
+            Self::AnyLocalPort => "any-local-port",
+        }
+    }
+
     /// How to avoid it.
     pub fn hint(self) -> &'static str {
         match self {
@@ -56,6 +75,8 @@ impl DangerKind {
             Self::SecretsReleased => {
                 "keep secrets out of outputs, or fetch the file from the quarantine"
             }
+            Self::StockadeFiles => "permit a narrower folder, or forbid this one",
+            Self::AnyLocalPort => "name the port, as in `when { context.port == 5432 }`",
         }
     }
 
@@ -67,6 +88,8 @@ impl DangerKind {
             Self::AnyHost => "allows any host",
             Self::SecretToAnyHost => "lets a secret go to any permitted host",
             Self::SecretsReleased => "releases outputs with this finding",
+            Self::StockadeFiles => "exposes Stockade's own settings or data",
+            Self::AnyLocalPort => "allows every port of the host itself",
         }
     }
 }
@@ -81,7 +104,7 @@ struct Places {
     when_named: &'static str,
 }
 
-const PLACES: [Places; 3] = [
+const PLACES: [Places; 4] = [
     Places {
         kind: DangerKind::Credentials,
         action: Action::Read,
@@ -111,7 +134,24 @@ const PLACES: [Places; 3] = [
                   .cargo/bin .cargo/config.toml .rustup .nvm .pyenv",
         when_named: ".git .bashrc .profile .zshrc site-packages",
     },
+    Places {
+        kind: DangerKind::StockadeFiles,
+        action: Action::Read,
+        absolute: "/var/lib/stockade /var/lib/stockade-node /var/lib/stockade-server",
+        in_home: ".config/stockade .local/state/stockade .cache/stockade",
+        when_named: "etc/stockade .config/stockade .local/state/stockade .cache/stockade",
+    },
 ];
+
+/// The names of the host itself, each with its address.
+const LOOPBACK: [(&str, IpAddr); 3] = [
+    ("localhost", IpAddr::V4(Ipv4Addr::LOCALHOST)),
+    ("127.0.0.1", IpAddr::V4(Ipv4Addr::LOCALHOST)),
+    ("::1", IpAddr::V6(Ipv6Addr::LOCALHOST)),
+];
+
+/// Ports that no service is known by. A policy that allows them all has not chosen its ports.
+const ARBITRARY_PORTS: [u16; 3] = [4, 30_011, 65_521];
 
 impl PolicySet {
     /// The dangers of what a task may get, for any caller and on any node.
@@ -139,7 +179,9 @@ impl Decider {
     }
 
     pub(super) fn view(&self) -> View<'_> {
-        View::with_root(self.slice(), Some(self.parties()), self.is_in_image())
+        let mut view = View::with_root(self.slice(), Some(self.parties()), self.is_in_image());
+        view.now = Some(self.moment());
+        view
     }
 }
 
@@ -195,6 +237,13 @@ impl<'a> View<'a> {
                 cell,
             );
         }
+        if !self.slice.rules(Action::ReachPrivate).is_empty() {
+            for (name, address) in LOOPBACK {
+                let cell = Cell::Entity(name.into());
+                let terms = self.on_every_port(&cell, address);
+                note(&mut found, DangerKind::AnyLocalPort, &terms, &cell);
+            }
+        }
         let secret = Cell::Entity(FindingKind::Secret.to_string());
         note(
             &mut found,
@@ -206,6 +255,35 @@ impl<'a> View<'a> {
             .into_iter()
             .map(|((kind, _), (rule, opened))| (danger(kind, rule, &opened), rule))
             .collect()
+    }
+
+    /// The permits of `reachPrivate` that open a host's address where every port can be reached.
+    fn on_every_port(&self, cell: &Cell, address: IpAddr) -> Terms<'a> {
+        let ask = |action, port| {
+            let query = self.query(action, cell).with_port(port);
+            query
+                .with_address(address)
+                .conditions(&self.rules_at(action, cell))
+        };
+        let open = ARBITRARY_PORTS.map(|port| {
+            let (connect, request) = (ask(Action::Connect, port), ask(Action::Request, port));
+            let permitted = Formula::any([connect.permitted(), request.allowed()]);
+            Formula::all([
+                permitted,
+                connect.blocked().not(),
+                ask(Action::ReachPrivate, port).allowed(),
+            ])
+        });
+        let [port, ..] = ARBITRARY_PORTS;
+        let mut rules = ask(Action::ReachPrivate, port);
+        let everywhere = Formula::all(open);
+        for (_, when) in &mut rules.permits {
+            *when = Formula::all([when.clone(), everywhere.clone()]);
+        }
+        Terms {
+            rules,
+            unreadable: None,
+        }
     }
 
     /// The homes that the policies name, and a stand-in for the others.

@@ -1,13 +1,17 @@
 //! `stockade policy diff`: two policy sets compared by effect.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::fmt::{self, Display};
+use std::fmt::Display;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::view::{Cell, Terms, View, worded};
+use super::change::{Change, Direction};
+use super::gains::{absent, caused_by, gains, losses};
+use super::removed::Removal;
+use super::view::{Cell, Terms, View};
 use crate::action::Action;
-use crate::cedar::{Conditions, Formula, Possible, Rule};
+use crate::cedar::{Conditions, Formula};
 use crate::environment::{Storage, User};
 use crate::invalid::printable;
 use crate::set::PolicySet;
@@ -21,71 +25,16 @@ pub struct Difference {
     pub grants_more: bool,
     /// Changes to the whole folder, then those of each task.
     pub changes: Vec<Change>,
-}
-
-/// One change of effect.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Change {
-    /// The task that it concerns; `None` for all.
-    pub task: Option<String>,
-    /// Which way it goes.
-    pub direction: Direction,
-    /// What changes, such as `read /srv/data` or `limit memory: 1GiB -> 2GiB`.
-    pub what: String,
-    /// The condition of the policy behind it.
-    pub when: Option<String>,
-    /// The id of that policy.
-    pub policy: Option<String>,
-}
-
-/// Which way a change goes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Direction {
-    /// The new set grants this, and the old one did not.
-    More,
-    /// The old set granted this, and the new one may not.
-    Less,
-    /// It cannot be settled, and so counts as more.
-    Unsettled,
-}
-
-impl Change {
-    fn new(direction: Direction, what: &str) -> Self {
-        Self {
-            task: None,
-            direction,
-            what: printable(what),
-            when: None,
-            policy: None,
-        }
-    }
-}
-
-/// One line, marked `+`, `-` or `?`.
-impl Display for Change {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mark = match self.direction {
-            Direction::More => '+',
-            Direction::Less => '-',
-            Direction::Unsettled => '?',
-        };
-        write!(f, "{mark} {}", self.what)?;
-        self.when
-            .iter()
-            .try_for_each(|when| write!(f, " when {when}"))?;
-        self.policy
-            .iter()
-            .try_for_each(|policy| write!(f, "  [{policy}]"))
-    }
+    /// The tests, invariants and probes that the new set lacks. They grant nothing.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub removed: Vec<Removal>,
 }
 
 impl PolicySet {
     /// The tasks of either set whose grant may differ in `new`, for some caller or node.
     pub fn changed_tasks(&self, new: &Self) -> BTreeSet<String> {
         let changed: Option<_> = self
-            .diff(new)
-            .changes
+            .changes(new)
             .into_iter()
             .map(|change| change.task)
             .collect();
@@ -97,8 +46,18 @@ impl PolicySet {
         })
     }
 
-    /// What `new` grants that this set does not, and the reverse, for every caller and node.
+    /// What `new` grants that this set does not, and the reverse, for every caller and node, and
+    /// at any time from now on.
     pub fn diff(&self, new: &Self) -> Difference {
+        let changes = self.changes(new);
+        Difference {
+            grants_more: changes.iter().any(|it| it.direction != Direction::Less),
+            changes,
+            removed: self.removed_in(new),
+        }
+    }
+
+    fn changes(&self, new: &Self) -> Vec<Change> {
         use Direction::{Less, Unsettled};
         let (before, after) = (&self.settings, &new.settings);
         let mut changes = table_changes("pinned host", &before.hosts, &after.hosts, Unsettled);
@@ -122,6 +81,11 @@ impl PolicySet {
             };
             changes.push(Change::new(direction, "a private /var/tmp for each task"));
         }
+        let reads_now = |set: &Self| set.rules.iter().any(|rule| rule.timing.reads_now);
+        if before.zone() != after.zone() && reads_now(self) && reads_now(new) {
+            let what = format!("time zone: {} -> {}", before.zone(), after.zone());
+            changes.push(Change::new(Unsettled, &what));
+        }
         for name in before
             .tasks
             .keys()
@@ -142,10 +106,7 @@ impl PolicySet {
                 ..change
             }));
         }
-        Difference {
-            grants_more: changes.iter().any(|change| change.direction != Less),
-            changes,
-        }
+        changes
     }
 }
 
@@ -236,14 +197,14 @@ fn image_path_changes<'a>(old: &View<'a>, new: &View<'a>, listed: &[Change]) -> 
 }
 
 fn action_changes(actions: &[Action], old: Option<&View<'_>>, new: &View<'_>) -> Vec<Change> {
-    let mut changes = Vec::new();
+    let (mut changes, now) = (Vec::new(), Timestamp::now());
     for &action in actions {
         let mut cells = new.cells(action);
         cells.extend(old.map(|old| old.cells(action)).unwrap_or_default());
         // A path is listed only where it changes otherwise than the folder above it.
         let mut above: Vec<(&Cell, Vec<Change>)> = Vec::new();
         for cell in &cells {
-            let found = cell_changes(action, cell, old, new);
+            let found = cell_changes(action, cell, old, new, now);
             while above
                 .last()
                 .is_some_and(|(folder, _)| !lies_in(cell, folder))
@@ -363,13 +324,15 @@ fn cell_changes(
     cell: &Cell,
     old: Option<&View<'_>>,
     new: &View<'_>,
+    now: Timestamp,
 ) -> Vec<Change> {
+    let world = &new.world(cell, now);
     let before = old.map(|old| old.terms(action, cell)).unwrap_or_default();
     let after = new.terms(action, cell);
     if old.is_some_and(|old| old.is_on_host(cell) != new.is_on_host(cell)) {
         let (gained, lost) = (
-            gains(&Terms::default(), &after),
-            losses(&before, &Terms::default()),
+            gains(&Terms::default(), &after, world),
+            losses(&before, &Terms::default(), world),
         );
         let whose = |on_host| {
             if on_host {
@@ -387,7 +350,7 @@ fn cell_changes(
         };
         return gained.into_iter().chain(lost).map(mark).collect();
     }
-    let mut changes = gains(&before, &after);
+    let mut changes = gains(&before, &after, world);
     if changes.is_empty()
         && old.is_some_and(|old| unmasks_link(cell, &old.conditions(action, cell), &after.rules))
     {
@@ -396,7 +359,7 @@ fn cell_changes(
             " (no longer forbidden, which matters if a link leads from it to a permitted path)",
         ));
     }
-    changes.extend(losses(&before, &after));
+    changes.extend(losses(&before, &after, world));
     changes
 }
 
@@ -438,68 +401,4 @@ fn upstream_changes(old: &View<'_>, new: &View<'_>) -> Vec<Change> {
         }
     }
     changes
-}
-
-fn losses(old: &Terms<'_>, new: &Terms<'_>) -> Vec<Change> {
-    gains(new, old)
-        .into_iter()
-        .map(|change| Change {
-            direction: Direction::Less,
-            ..change
-        })
-        .collect()
-}
-
-/// A request that `new` allows and `old` denies matches a permit that `old` lacks, or was held up
-/// by something that `new` lacks. So these are all the ways to gain one.
-fn gains(old: &Terms<'_>, new: &Terms<'_>) -> Vec<Change> {
-    let gain = |parts: Vec<Formula>| match Formula::all(parts).possible() {
-        Possible::Never => None,
-        Possible::Yes => Some(Change::new(Direction::More, "")),
-        Possible::Unsettled => Some(Change::new(Direction::Unsettled, "")),
-    };
-    let (unhindered, allowed) = (new.unhindered(), new.allowed());
-    let (was_permitted, was_denied) = (old.rules.permitted(), old.allowed().not());
-    let added = absent(&new.rules.permits, &old.rules.permits).filter_map(|(rule, when)| {
-        Some(caused_by(
-            rule,
-            when,
-            gain(vec![when.clone(), unhindered.clone(), was_denied.clone()])?,
-        ))
-    });
-    let lifted = absent(&old.rules.blocks, &new.rules.blocks).filter_map(|(rule, when)| {
-        Some(caused_by(
-            rule,
-            when,
-            gain(vec![when.clone(), was_permitted.clone(), allowed.clone()])?,
-        ))
-    });
-    let mut changes: Vec<_> = added.chain(lifted).collect();
-    if let Some(unreadable) = old
-        .unreadable
-        .clone()
-        .filter(|_| changes.is_empty() && old.unreadable != new.unreadable)
-    {
-        changes.extend(gain(vec![unreadable, allowed]));
-    }
-    changes
-}
-
-type Part<'r> = (&'r Rule, Formula);
-
-/// The parts whose condition is not among `others`.
-fn absent<'p, 'r>(
-    parts: &'p [Part<'r>],
-    others: &'p [Part<'_>],
-) -> impl Iterator<Item = &'p Part<'r>> {
-    let others: HashSet<_> = others.iter().map(|(_, when)| when).collect();
-    parts.iter().filter(move |(_, when)| !others.contains(when))
-}
-
-fn caused_by(rule: &Rule, when: &Formula, change: Change) -> Change {
-    Change {
-        when: worded(when),
-        policy: Some(rule.id.clone()),
-        ..change
-    }
 }

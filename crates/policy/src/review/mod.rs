@@ -1,20 +1,33 @@
 //! What helps people to write a policy folder, and to judge a change to one.
 
+mod accept;
 mod cases;
+mod change;
 mod check;
+mod counterexample;
 mod danger;
 mod describe;
 mod diff;
+mod examine;
 mod format;
+mod gains;
 mod index;
+mod invariant;
+mod misspelt;
+mod prove;
+mod removed;
 mod sarif;
 mod suggest;
 mod view;
 
 pub use cases::TestReport;
+pub use change::{Change, Direction};
+pub use counterexample::Counterexample;
 pub use danger::{Danger, DangerKind};
 pub use describe::{Entitlement, Summary};
-pub use diff::{Change, Difference, Direction};
+pub use diff::Difference;
+pub use examine::Examination;
+pub use removed::Removal;
 pub use sarif::sarif;
 pub use suggest::{Suggestion, suggest};
 

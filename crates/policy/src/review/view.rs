@@ -7,9 +7,11 @@
 use std::cell::OnceCell;
 use std::collections::{BTreeSet, HashMap};
 
+use jiff::Timestamp;
+
 use super::index::EntityRules;
 use crate::action::Action;
-use crate::cedar::{Conditions, Formula, Kind, Query, Rule, id_of};
+use crate::cedar::{Conditions, Formula, Kind, Moment, Query, Rule, World, id_of};
 use crate::name::{FindingKind, HostName, ImageName, SandboxPath};
 use crate::party::{Caller, Node};
 use crate::regions::{NOWHERE, PathRules, Source};
@@ -51,6 +53,8 @@ pub(super) struct View<'a> {
     /// For each action, built when it is first asked about an entity.
     entities: HashMap<Action, OnceCell<EntityRules<'a>>>,
     parties: Option<(&'a Caller, &'a Node)>,
+    /// The time of its requests; `None` for all times.
+    pub now: Option<Moment<'a>>,
 }
 
 /// When an action on a cell is allowed.
@@ -101,54 +105,25 @@ impl<'a> View<'a> {
             paths: PathRules::new(slice, in_image),
             entities: Action::ALL.map(|action| (action, OnceCell::new())).into(),
             parties,
+            now: None,
         }
     }
 
     /// The cells that cover the resources of `action`.
     pub(super) fn cells(&self, action: Action) -> BTreeSet<Cell> {
-        let named = |actions: &[Action], kind| -> Vec<String> {
-            let rules = actions.iter().flat_map(|action| self.slice.rules(*action));
-            rules
-                .flat_map(|rule| rule.named(kind))
-                .map(|named| id_of(&named.uid).into())
-                .collect()
-        };
-        let ids = match action {
-            Action::Run => return [Cell::Task].into(),
-            Action::Read | Action::Write | Action::Execute => {
-                return self.paths.named.keys().cloned().map(Cell::Path).collect();
-            }
-            Action::Connect | Action::Request | Action::ReachPrivate => {
-                let hosts = named(&[action, Action::Connect], Kind::Host);
-                let domains = hosts.iter().filter(|host| {
-                    host.parse::<HostName>()
-                        .is_ok_and(|host| host.address().is_none())
-                });
-                let beneath: Vec<_> = domains.map(|domain| format!(".{domain}")).collect();
-                [hosts, beneath, vec![NOWHERE.into()]].concat()
-            }
-            Action::UseSecret => named(&[action], Kind::Secret),
-            Action::Install => {
-                let others = self
-                    .slice
-                    .settings
-                    .registries
-                    .keys()
-                    .map(|registry| format!("{registry}/"));
-                others.chain(named(&[action], Kind::Package)).collect()
-            }
-            Action::Release => FindingKind::ALL.map(|kind| kind.to_string()).into(),
-            Action::UseImage
-            | Action::BeRoot
-            | Action::Snapshot
-            | Action::Restore
-            | Action::Expose => {
-                let names = named(&[action], Kind::Image).into_iter();
-                let ids = names.flat_map(|name| image_cells(action, name));
-                ids.chain([NOWHERE.into()]).collect()
-            }
-        };
-        ids.into_iter().map(Cell::Entity).collect()
+        if Action::ON_PATHS.contains(&action) {
+            return self.paths.named.keys().cloned().map(Cell::Path).collect();
+        }
+        let mut rules = self.slice.rules(action);
+        if matches!(action, Action::Request | Action::ReachPrivate) {
+            rules.extend(self.slice.rules(Action::Connect));
+        }
+        let mut cells = cells_of(action, &rules);
+        if action == Action::Install {
+            let registries = self.slice.settings.registries.keys();
+            cells.extend(registries.map(|registry| Cell::Entity(format!("{registry}/"))));
+        }
+        cells
     }
 
     /// What the policies for `action` alone say about a cell.
@@ -207,12 +182,26 @@ impl<'a> View<'a> {
         cells.any(|cell| self.terms(action, &cell).allowed().may_hold())
     }
 
+    /// What a search may assume of the requests for a cell.
+    pub(super) fn world(&self, cell: &Cell, since: Timestamp) -> World<'a> {
+        let registry = match cell {
+            Cell::Entity(id) => id.split_once('/').and_then(|(name, _)| name.parse().ok()),
+            _ => None,
+        };
+        World {
+            since,
+            zone: self.slice.settings.zone(),
+            registry,
+            limits: &self.slice.task.limits,
+        }
+    }
+
     pub(super) fn is_on_host(&self, cell: &Cell) -> bool {
         matches!(cell, Cell::Path(path) if self.paths.source(path) == Source::Host)
     }
 
     pub(super) fn query(&self, action: Action, cell: &Cell) -> Query<'a> {
-        let mut query = Query::new(action, Some(&self.slice.task));
+        let mut query = Query::new(action, Some(&self.slice.task)).at(self.now);
         (query.caller, query.node) = self.parties.unzip();
         match cell {
             Cell::Task => query,
@@ -220,6 +209,37 @@ impl<'a> View<'a> {
             Cell::Entity(id) => query.on(resource_kind(action), id),
         }
     }
+}
+
+/// The cells into which these rules divide the resources of `action`.
+pub(super) fn cells_of(action: Action, rules: &[&Rule]) -> BTreeSet<Cell> {
+    let named = rules
+        .iter()
+        .flat_map(|rule| rule.named(resource_kind(action)));
+    let named = named.map(|named| id_of(&named.uid).to_owned());
+    let ids: Vec<_> = match action {
+        Action::Run => return [Cell::Task].into(),
+        Action::Read | Action::Write | Action::Execute => {
+            let paths = rules.iter().flat_map(|rule| rule.paths());
+            return paths.map(|(path, _)| Cell::Path(path)).collect();
+        }
+        Action::Connect | Action::Request | Action::ReachPrivate => {
+            let with_beneath = named.flat_map(|host| {
+                let is_domain = host
+                    .parse()
+                    .is_ok_and(|it: HostName| it.address().is_none());
+                [is_domain.then(|| format!(".{host}")), Some(host)]
+            });
+            with_beneath.flatten().chain([NOWHERE.into()]).collect()
+        }
+        Action::UseSecret | Action::Install => named.collect(),
+        Action::Release => FindingKind::ALL.map(|kind| kind.to_string()).into(),
+        _ => {
+            let ids = named.flat_map(|name| image_cells(action, name));
+            ids.chain([NOWHERE.into()]).collect()
+        }
+    };
+    ids.into_iter().map(Cell::Entity).collect()
 }
 
 /// The cells for one name in a policy. A bare registry is no image, and `host` is none to use.

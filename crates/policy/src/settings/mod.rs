@@ -4,6 +4,7 @@ mod companion;
 mod images;
 mod probe;
 mod task;
+mod time_zone;
 
 use std::collections::{BTreeMap, btree_map};
 use std::fmt::Display;
@@ -26,6 +27,7 @@ use crate::name::{
 use crate::report::Report;
 use crate::source::Place;
 use crate::table::{Entry, Table};
+use crate::time::Zone;
 
 /// Where the gateway fetches a registry's packages.
 #[derive(Clone, PartialEq, Eq)]
@@ -100,6 +102,8 @@ pub(crate) struct Settings {
     pub has_new_keys: bool,
     /// Whether tasks get a `/var/tmp` of their own.
     pub private_var_tmp: bool,
+    /// The `time_zone` of `context.now`.
+    time_zone: Option<Zone>,
 }
 
 impl Settings {
@@ -123,7 +127,8 @@ impl Settings {
         let Some(mut top) = Table::parse(file, report) else {
             return;
         };
-        self.has_new_keys |= top.has_any(&["edition", "image_registries", "image_pins"]);
+        self.has_new_keys |=
+            top.has_any(&["edition", "image_registries", "image_pins", "time_zone"]);
         let [tasks, registries, hosts, probes] = Self::TABLES.map(|key| top.named(key));
         for entry in tasks {
             let (name, place) = (composed(&entry.key), entry.key_place.clone());
@@ -156,6 +161,7 @@ impl Settings {
             define(&mut self.probes, Some(name).zip(probe), &place, report);
         }
         self.add_image_tables(&mut top);
+        self.add_time_zone(&mut top);
         let edition = top.entry("edition");
         if edition.is_some() {
             (self.edition, self.private_var_tmp) = (Edition::Second, true);

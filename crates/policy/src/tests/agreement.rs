@@ -409,3 +409,37 @@ fn diff_misses_no_widening() {
         "{widenings:?} {all_clears:?}"
     );
 }
+
+#[test]
+fn the_prover_agrees_with_trying_every_request() {
+    let (proved, broken) = (Cell::new(0), Cell::new(0));
+    let some = |count| prop::collection::vec(policy(), count);
+    let plain = |text: &String| !text.contains(" * ") && !text.contains(" - ");
+    check(40, (some(4..14), some(4..5)), |(policies, described)| {
+        let text = policies.concat();
+        let ours = set(&text);
+        for described in described.iter().filter(|text| plain(text)) {
+            let permit = described.replacen("forbid", "permit", 1);
+            let found = super::proofs::examine(&text, "", &permit, "");
+            // Plain Cedar, with the invariant as its only policy, says what that describes.
+            let alone = permit.parse().unwrap();
+            let is_broken = deciders(&ours).iter().any(|decider| {
+                let invariant = Plain::new(&alone, decider);
+                let breaks = |case| allowed(decider, case) && invariant.ask(case).0;
+                cases().into_iter().any(breaks)
+            });
+            let (holds, example) = (found.proved.len() == 1, found.counterexamples.first());
+            assert!(!(holds && is_broken), "{text}{permit}");
+            assert!(
+                holds || example.is_some() || !policies.iter().all(plain),
+                "{text}{permit}{found:?}"
+            );
+            proved.set(proved.get() + usize::from(holds));
+            broken.set(broken.get() + usize::from(is_broken));
+        }
+    });
+    assert!(
+        proved.get() > 20 && broken.get() > 20,
+        "{proved:?} {broken:?}"
+    );
+}

@@ -41,7 +41,8 @@ fn rewording_changes_nothing() {
         set(&old).diff(&set(&new)),
         Difference {
             grants_more: false,
-            changes: Vec::new()
+            changes: Vec::new(),
+            removed: Vec::new()
         }
     );
     assert!(set(&old).changed_tasks(&set(&new)).is_empty());
@@ -86,20 +87,122 @@ fn a_tightened_condition_is_settled() {
 
 #[test]
 fn a_condition_that_cannot_be_settled_counts_as_more() {
-    let reach = |range| {
-        permit(
+    let run = |factor| {
+        let test = format!("context.limits.cpu_ms <= context.limits.wall_ms * {factor}");
+        set(&permit("run", &format!("resource) when {{ {test} }}")))
+    };
+    let (old, new) = (run(4), run(2));
+    assert!(old.diff(&new).grants_more && !old.diff(&old).grants_more);
+    let lines = lines(&old, &new);
+    assert!(
+        lines[0].starts_with("? run when limits.cpu_ms"),
+        "{lines:?}"
+    );
+}
+
+/// The marks of the lines for the task `a`, when a permit's annotation or condition changes.
+fn marks(action: &str, old: &str, new: &str) -> String {
+    let with = |text: &str| {
+        second(&match text.starts_with('@') {
+            true => format!("{text} {}", permit(action, "resource)")),
+            false => permit(action, &format!("resource) when {{ {text} }}")),
+        })
+    };
+    let lines = lines(&with(old), &with(new));
+    lines.iter().map(|line| &line[..1]).collect()
+}
+
+#[test]
+fn addresses_times_and_versions_are_settled() {
+    let range = |range: &str| format!("context.address.isInRange(ip(\"{range}\"))");
+    let version = |range: &str| format!("context.version like \"{range}\"");
+    let hour = |hour| format!("context.now.hour >= {hour}");
+    let expires = |date: &str| format!("@expires(\"{date}\")");
+    let before = |date: &str| format!("context.now.time < datetime(\"{date}\")");
+    let aged = |age: &str| format!("context.age >= duration(\"{age}\")");
+    for (action, wide, narrow) in [
+        ("reachPrivate", range("10.0.0.0/8"), range("10.1.0.0/16")),
+        (
             "reachPrivate",
-            &format!("resource) when {{ context.address.isInRange(ip(\"{range}\")) }}"),
+            "context.address.isLoopback()".into(),
+            range("127.0.0.1"),
+        ),
+        ("install", version(">=1.9"), version(">=1.10, <2")),
+        (
+            "install",
+            version(">=1.3, <2"),
+            version(">=1.3, <2") + " && " + &version("1.4.*"),
+        ),
+        (
+            "install",
+            version("<2"),
+            "context.version == \"1.9.0\"".into(),
+        ),
+        ("install", aged("3d"), aged("7d")),
+        ("run", hour(8), hour(9)),
+        ("run", expires("2999-01-01"), expires("2998-01-01")),
+        ("run", before("2999-01-01"), expires("2998-01-01")),
+    ] {
+        assert_eq!(marks(action, &wide, &narrow), "-", "{narrow}");
+        assert!(marks(action, &narrow, &wide).starts_with('+'), "{narrow}");
+    }
+    let halves = range("10.0.0.0/9") + " || " + &range("10.128.0.0/9");
+    for (action, one, other) in [
+        ("reachPrivate", range("10.0.0.0/8"), halves),
+        ("install", version(">=1.2"), version(">= 1.2.0")),
+        ("install", aged("48h"), "context.age.toDays() > 1".into()),
+        ("run", before("2999-01-01"), expires("2999-01-01")),
+        ("run", expires("2001-01-01"), expires("2002-01-01")),
+    ] {
+        assert_eq!(marks(action, &one, &other), "", "{other}");
+    }
+}
+
+#[test]
+fn removed_tests_invariants_and_probes_are_listed() {
+    let never = |name: &str, path: &str| {
+        let cedar = permit("read", &format!("resource in Path::\"{path}\")"));
+        format!("[[never]]\nname = '{name}'\ncedar = '{cedar}'\n")
+    };
+    let test = |name: &str| {
+        format!(
+            "[[test]]\nname = '{name}'\naction = 'run'\ntask = '{}'\nexpect = 'deny'\n",
+            &name[..1]
         )
     };
-    let (old, new) = (set(&reach("10.0.0.0/8")), set(&reach("10.1.0.0/16")));
-    assert!(old.diff(&new).grants_more && !old.diff(&old).grants_more);
-    assert!(
-        lines(&old, &new)[0]
-            .starts_with("? reachPrivate * when address.isInRange(ip(\"10.1.0.0/16"),
-        "{:?}",
-        lines(&old, &new)
+    let with = |probes: &str, tests: &[String]| {
+        let (toml, tests) = (format!("{TASKS}{probes}"), tests.concat());
+        let files = [("a.cedar", ""), ("a.toml", &toml), ("tests/a.toml", &tests)];
+        PolicySet::compile(&PolicyFolder::from_files(files).unwrap()).unwrap()
+    };
+    let old = with(
+        "[probes.p]\ntask = 'a'\ncontrol = 'b'\ncommand = ['true']",
+        &[
+            never("gone", "/a"),
+            never("weakened", "/b"),
+            never("old name", "/c"),
+            test("a"),
+            test("b"),
+        ],
     );
+    let new = with(
+        "",
+        &[
+            never("new name", "/c/"),
+            never("weakened", "/b/c"),
+            test("a, renamed"),
+        ],
+    );
+    let difference = old.diff(&new);
+    let listed: Vec<_> = difference.removed.iter().map(Removal::to_string).collect();
+    let expected = [
+        "! removed invariant: gone",
+        "! changed invariant: weakened",
+        "! removed test: b",
+        "! removed probe: p",
+    ];
+    assert_eq!(listed, expected);
+    assert!(!difference.grants_more && old.diff(&old).removed.is_empty());
 }
 
 #[test]

@@ -8,9 +8,12 @@ mod images;
 mod mistakes;
 mod network;
 mod ports;
+mod proofs;
 mod registries;
 mod review;
+mod time;
 mod versions;
+mod warnings;
 
 use crate::*;
 
@@ -23,6 +26,11 @@ pub(crate) fn folder(cedar: &str, toml: &str) -> PolicyFolder {
 /// A set with the tasks `a`, in the group `g`, and `b`.
 pub(crate) fn set(cedar: &str) -> PolicySet {
     PolicySet::compile(&folder(cedar, TASKS)).unwrap()
+}
+
+/// The same in edition 2.
+pub(crate) fn second(cedar: &str) -> PolicySet {
+    PolicySet::compile(&folder(cedar, &format!("edition = 2\n{TASKS}"))).unwrap()
 }
 
 pub(crate) fn caller(groups: &[&str]) -> Caller {

@@ -24,19 +24,24 @@ fn dangers(actions: &str, rest: &str) -> Vec<DangerKind> {
 fn dangerous_grants_are_found() {
     use DangerKind::*;
     let on = |actions, path| dangers(actions, &format!("in Path::\"{path}\")"));
-    for path in [
-        "/home",
-        "/home/ann",
-        "/root/.config",
-        "/home/ann/.aws/credentials",
-        "/tmp/h/.ssh",
-        "/srv/users",
-        "/etc/shadow",
-    ] {
+    for path in ["/home/ann/.aws/credentials", "/tmp/h/.ssh", "/etc/shadow"] {
         assert_eq!(on("read", path), [Credentials], "{path}");
     }
+    for path in ["/home", "/home/ann", "/root/.config", "/srv/users"] {
+        assert_eq!(on("read", path), [Credentials, StockadeFiles], "{path}");
+    }
+    for path in [
+        "/etc/stockade",
+        "/var/lib/stockade-server/keys",
+        "/root/.cache",
+    ] {
+        assert_eq!(on("read", path), [StockadeFiles], "{path}");
+    }
     assert_eq!(on("read", "/var/run/docker.sock"), [EngineSocket]);
-    assert_eq!(on("read write", "/"), [Credentials, EngineSocket, HostCode]);
+    assert_eq!(
+        on("read write", "/"),
+        [Credentials, EngineSocket, HostCode, StockadeFiles]
+    );
     for path in [
         "/etc/cron.d",
         "/usr/local/bin",

@@ -127,3 +127,93 @@ fn diff_sees_that_a_forbid_covered_another_spelling() {
         assert_eq!(old.diff(&set(&permit)).grants_more, covered, "{test}");
     }
 }
+
+/// Whether a permit with this range allows the version, in edition 2.
+fn in_range(range: &str, registry: &str, version: &str) -> Decision {
+    let cedar = format!(r#"{PERMIT} when {{ context.version like "{range}" }};"#);
+    let set = PolicySet::compile(&folder(&cedar, "edition = 2\n[tasks.shell]")).unwrap();
+    let decider = set.decider(None, &caller(&[]), &Node::local()).unwrap();
+    decider.install(&parse(&format!("{registry}/a")), version, true)
+}
+
+#[test]
+fn a_range_follows_the_order_of_its_registry() {
+    for (registry, rising) in [
+        ("pypi", "1.dev1 1a1 1rc1 1 1.post1 1.9 1.10 1!0.1"),
+        (
+            "npm",
+            "1.0.0-alpha 1.0.0-rc.2 1.0.0-rc.10 1 1.9 1.10.0 2.0.0",
+        ),
+        ("cargo", "0.9.9 0.10.0+a 0.10.1"),
+        (
+            "go",
+            "v0.0.0-20200101000000-abcdef v0.1.0 v2.0.0+incompatible",
+        ),
+        (
+            "apt",
+            "1.0~~ 1.0~rc1 1.0 1.0-1 1.0-1+deb12u1 1.0a 1.0+b 1.9 1.10 1:0.1",
+        ),
+    ] {
+        let rising: Vec<_> = rising.split(' ').collect();
+        for [low, high] in rising.array_windows() {
+            let both = |range: String| [low, high].map(|v| in_range(&range, registry, v).is_ok());
+            assert_eq!(both(format!("<{high}")), [true, false], "{low} {high}");
+            assert_eq!(
+                both(format!(">{low} <={high}")),
+                [false, true],
+                "{low} {high}"
+            );
+            assert_eq!(
+                both(format!(">={low}, <= {low}")),
+                [true, false],
+                "{low} {high}"
+            );
+        }
+    }
+    assert!(in_range("<=2.1", "pypi", "2.1.0+cpu").is_ok());
+}
+
+#[test]
+fn a_version_that_has_no_order_is_denied() {
+    let reason = in_range(">=1", "go", "main").unwrap_err().reason;
+    assert!(
+        reason.contains("go has no order for the versions `main` and `1`"),
+        "{reason}"
+    );
+    let set = second(&format!(
+        r#"{PERMIT}; {FORBID} when {{ context.version like "<2" }};"#
+    ));
+    let decider = set
+        .decider(Some("a"), &caller(&[]), &Node::local())
+        .unwrap();
+    let installs = |version| decider.install(&parse("pypi/a"), version, true).is_ok();
+    assert_eq!(["2", "1.9", "2.x!"].map(installs), [true, false, false]);
+}
+
+#[test]
+fn a_range_that_would_match_nothing_is_reported() {
+    let found = |top: &str, test: &str| {
+        let cedar = format!("{FORBID} when {{ context.version {test} }};");
+        let found = folder(&cedar, top).check();
+        let found = found.iter().filter(|it| it.file == "main.cedar");
+        found.map(|it| it.severity).collect::<Vec<_>>()
+    };
+    for test in [
+        r#"like "^1.2""#,
+        r#"like "~=1.2""#,
+        r#"like "<1.*""#,
+        r#"like "<1.x""#,
+        r#"like ">=1 || <0.5""#,
+        r#"like "1.2, <2""#,
+        r#"like "<""#,
+        r#"== "<2""#,
+    ] {
+        assert_eq!(found("edition = 2", test), [Severity::Error], "{test}");
+    }
+    assert_eq!(found("edition = 2", r#"like "<2""#), []);
+    assert_eq!(found("", r#"like "<2""#), [Severity::Warning]);
+    assert_eq!(
+        holds(r#"context.version like "<2""#, "pypi", "1"),
+        [false; 2]
+    );
+}

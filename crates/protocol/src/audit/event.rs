@@ -334,6 +334,10 @@ pub struct Decided {
     pub context: BTreeMap<String, String>,
     /// The policies that decided it; none when it was denied for lack of a permit.
     pub policies: Vec<String>,
+    /// The forbids with `@shadow` that would have denied it. For a path, the event stands for the
+    /// grant: whether the task used the path is not known.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub shadowed: Vec<String>,
     /// Why it was denied.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
@@ -345,6 +349,13 @@ impl Decided {
     /// Whether this is a decision on `action`.
     pub fn is(&self, action: Action) -> bool {
         self.known_action() == Some(action)
+    }
+
+    /// Whether it is about a part of the grant's file system, and not something that the task did.
+    pub fn is_on_path(&self) -> bool {
+        [Action::Read, Action::Write, Action::Execute]
+            .into_iter()
+            .any(|action| self.is(action))
     }
 
     /// The action, unless it is one that only a later version of Stockade knows.
@@ -360,6 +371,7 @@ impl From<&Denial> for Decided {
             resource: clipped(&denial.resource),
             context: BTreeMap::new(),
             policies: denial.policies.clone(),
+            shadowed: Vec::new(),
             reason: Some(clipped(&denial.reason)),
             count: 1,
         }

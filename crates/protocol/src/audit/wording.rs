@@ -101,6 +101,12 @@ impl Display for Decided {
             Some(reason) => f.write_str(reason)?,
             None => write!(f, "allowed by {}", self.policies.join(", "))?,
         }
+        if !self.shadowed.is_empty() {
+            write!(f, "; {} would deny it", self.shadowed.join(", "))?;
+            if self.is_on_path() {
+                f.write_str(", but only the grant is known, not whether the task used it")?;
+            }
+        }
         times(f, self.count)
     }
 }

@@ -1,10 +1,12 @@
 //! The third step of a run: starts its command, and waits until every process is dead.
 
 use std::os::fd::BorrowedFd;
+use std::pin::pin;
 
 use stockade_protocol::run::{RunEvent, RunInput};
 use tokio::sync::mpsc;
 
+use super::in_force::InForce;
 use super::prepare::Prepared;
 use super::supervise::{Ending, Stop, Task};
 use super::trace::{self, Trace};
@@ -70,17 +72,29 @@ impl Prepared {
         Ok(Executed { ending, trace })
     }
 
-    /// Awaits `running`, while the network follows new revisions and keeps to its limit.
+    /// Awaits `running`, while the network follows new revisions and keeps to its limit,
+    /// and the task loses what expires.
     /// Afterwards every process is dead, even if `running` failed.
     pub(super) async fn watch(
         &self,
         running: impl Future<Output = Result<Ending, Error>>,
     ) -> Result<Ending, Error> {
-        let ending = self
-            .network
-            .watching(&self.job, &self.sandbox, running)
-            .await;
+        let mut watching = pin!(self.network.watching(&self.job, &self.sandbox, running));
+        let (ending, expired) = tokio::select! {
+            biased;
+            denial = InForce::new(&self.job).expired(&self.grant) => {
+                self.sandbox.kill();
+                (watching.await, Some(denial))
+            }
+            ending = &mut watching => (ending, None),
+        };
         let mut ending = self.sandbox.dead_on_error(ending).await?;
+        if let Some(denial) = expired {
+            let reason = format!("the policy no longer allows the task at this time: {denial}");
+            // Nothing leaves a task that was cancelled, even if it had met a limit before.
+            ending.report.ended_by = None;
+            ending.stop.get_or_insert(Stop::Cancelled(reason));
+        }
         if self.network.is_limit_reached() {
             ending.stop.get_or_insert(Stop::NetworkLimit);
         }

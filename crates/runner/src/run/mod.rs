@@ -4,6 +4,7 @@ mod execute;
 mod gather;
 mod image;
 mod image_upload;
+mod in_force;
 mod interrupt;
 mod network;
 mod open;

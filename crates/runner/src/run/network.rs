@@ -12,6 +12,7 @@ use stockade_egress::{
 };
 use stockade_policy::{Denial, Grant, Region, Source};
 
+use super::in_force::InForce;
 use super::spec::{self, SYSTEM_PATH};
 use crate::isolation::{
     Cause, Command, Error, GeneratedFile, OUTPUT, Sandbox, Spec, WORKSPACE, is_hang_up,
@@ -123,7 +124,7 @@ impl Network {
         }
     }
 
-    /// Runs `work`. Meanwhile new revisions reach the proxy, and the limit ends the task.
+    /// Runs `work`. Meanwhile each change of policy reaches the proxy, and the limit ends the task.
     pub(super) async fn watching<T>(
         &self,
         job: &Job,
@@ -146,14 +147,19 @@ impl Network {
 
     /// A task that started without a network stays without one.
     async fn follow_revisions(&self, job: &Job) {
-        if let Some(mut revisions) = job.revisions.clone().filter(|_| self.permitted) {
-            while revisions.changed().await.is_ok() {
-                let policies = revisions.borrow_and_update().clone();
-                match policies.decider(job.request.task.as_deref(), &job.caller, &job.node) {
-                    Ok(decider) => self.egress.set_decider(decider),
-                    Err(_) => self.egress.close(),
-                }
+        if !self.permitted {
+            return;
+        }
+        let mut in_force = InForce::new(job);
+        if Arc::ptr_eq(&in_force.policies, &job.policies) {
+            in_force.changed().await;
+        }
+        loop {
+            match in_force.decider() {
+                Ok(decider) => self.egress.set_decider(decider),
+                Err(_) => self.egress.close(),
             }
+            in_force.changed().await;
         }
     }
 

@@ -135,16 +135,19 @@ impl Check {
 impl Test {
     pub(super) fn main(self) -> miette::Result<ExitCode> {
         let folder = PolicyFolder::read(&self.dir)?;
-        let report = PolicySet::compile(&folder)?.test(&folder)?;
+        let found = PolicySet::compile(&folder)?.examine(&folder)?;
         let TestReport {
             passed,
             failures,
             unreached,
-        } = &report;
+        } = &found.report;
         if self.json {
-            print::json(&report)?;
+            print::json(&found)?;
         } else {
             show(failures);
+            for invariant in &found.proved {
+                print::text(format_args!("proved: {invariant}"))?;
+            }
             for policy in unreached {
                 print::text(format_args!("no test reaches the policy {policy}"))?;
             }

@@ -236,10 +236,11 @@ impl Explain {
         } else {
             "denied"
         };
+        let shadowed = decision.as_ref().map_or(&[][..], |it| &it.shadowed);
         if self.whom.json {
             print::json(&json!({
                 "allowed": decision.is_ok(), "action": action.as_str(), "resource": resource,
-                "policies": policies, "reason": reason, "advice": advice,
+                "policies": policies, "reason": reason, "advice": advice, "shadowed": shadowed,
             }))?;
         } else {
             print::text(printable(format!(
@@ -248,6 +249,9 @@ impl Explain {
             advice
                 .into_iter()
                 .try_for_each(|advice| print::text(format_args!("advice: {advice}")))?;
+            for forbid in shadowed {
+                print::text(format_args!("shadow: `{forbid}` would deny it"))?;
+            }
         }
         Ok(exit_code(decision.is_err()))
     }

@@ -3,7 +3,7 @@
 use std::{path::PathBuf, process::ExitCode};
 
 use jiff::Timestamp;
-use stockade_client::{Change, ReplayReport, Unknown, wire::AuditQuery};
+use stockade_client::{Change, ReplayReport, Shadowed, Unknown, wire::AuditQuery};
 
 use crate::{
     commands::audit::time,
@@ -62,6 +62,7 @@ impl Replay {
                 let changes = report.replay.changes.iter().map(row);
                 let rows: Vec<_> = changes
                     .chain(report.unknown.iter().map(unknown_row))
+                    .chain(report.shadowed.iter().map(shadow_row))
                     .collect();
                 if !rows.is_empty() {
                     format.list(&rows, HEADINGS, Clone::clone)?;
@@ -90,10 +91,41 @@ fn summary(report: &ReplayReport) -> String {
             report.unknown.len()
         );
     }
+    for hits in report.shadowed.chunk_by(|a, b| a.policy == b.policy) {
+        let sum = |is_certain| -> u64 {
+            let hits = hits.iter().filter(|hit| hit.doubt.is_none() == is_certain);
+            hits.map(|hit| hit.count).sum()
+        };
+        let policy = hits.first().map_or("", |hit| &hit.policy);
+        text += &format!(
+            "\nthe shadow forbid `{policy}` would have denied {}",
+            sum(true)
+        );
+        if sum(false) > 0 {
+            text += &format!(", and perhaps {} more", sum(false));
+        }
+    }
     if let Some(oldest) = report.expired_before {
         text += &format!("\ncannot tell for the time before {oldest}, whose records have expired");
     }
     text
+}
+
+fn shadow_row(hit: &Shadowed) -> [String; 7] {
+    let doubt = hit.doubt.map(|doubt| format!("; {doubt}"));
+    [
+        "shadow".into(),
+        hit.count.to_string(),
+        hit.task.clone(),
+        hit.action.clone(),
+        hit.resource.clone(),
+        hit.run.to_string(),
+        format!(
+            "`{}` would deny it{}",
+            hit.policy,
+            doubt.unwrap_or_default()
+        ),
+    ]
 }
 
 fn unknown_row(unknown: &Unknown) -> [String; 7] {

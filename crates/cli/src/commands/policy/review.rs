@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use miette::{IntoDiagnostic, WrapErr, miette};
 use serde::Deserialize;
 use stockade_client::Client;
-use stockade_policy::{Denial, Direction, PolicySet, suggest};
+use stockade_policy::{Denial, Direction, PolicySet, Removal, suggest};
 
 use super::folder::compile;
 use crate::print;
@@ -41,8 +41,10 @@ pub(crate) struct Suggest {
 impl Diff {
     pub(super) fn main(self) -> miette::Result<ExitCode> {
         let difference = folder_or_revision(&self.old)?.diff(&folder_or_revision(&self.new)?);
+        let loses_an_invariant = difference.removed.iter().any(Removal::is_invariant);
+        let code = exit_code(difference.grants_more || loses_an_invariant);
         if self.json {
-            return print::json(&difference).map(|()| exit_code(difference.grants_more));
+            return print::json(&difference).map(|()| code);
         }
         for changes in difference.changes.chunk_by(|a, b| a.task == b.task) {
             let task = changes.first().and_then(|change| change.task.as_ref());
@@ -51,6 +53,7 @@ impl Diff {
                 .iter()
                 .try_for_each(|change| print::text(format_args!("  {change}")))?;
         }
+        difference.removed.iter().try_for_each(print::text)?;
         let any = |direction| {
             difference
                 .changes
@@ -60,9 +63,10 @@ impl Diff {
         print::text(match (any(Direction::More), any(Direction::Unsettled)) {
             (true, _) => "The new policy grants more.",
             (_, true) => "The new policy may grant more: what is marked ? cannot be settled.",
+            _ if loses_an_invariant => "The new policy grants no more, but has lost an invariant.",
             _ => "The new policy grants no more.",
         })?;
-        Ok(exit_code(difference.grants_more))
+        Ok(code)
     }
 }
 

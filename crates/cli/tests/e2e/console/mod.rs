@@ -5,3 +5,4 @@ mod drafts;
 mod guards;
 mod journey;
 mod scale;
+mod shadows;

@@ -7,6 +7,7 @@ mod failing_collector;
 mod prometheus;
 mod replay;
 mod replay_gaps;
+mod shadows;
 mod traces;
 
 use std::fs::File;

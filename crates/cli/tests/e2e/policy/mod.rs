@@ -2,6 +2,8 @@
 
 mod commands;
 mod folders;
+mod invariants;
 mod offers;
+mod time;
 mod tutorial;
 mod typed;

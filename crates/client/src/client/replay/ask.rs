@@ -5,6 +5,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
+use jiff::Timestamp;
 use serde::Serialize;
 use stockade_policy::{
     Action, Caller, Decider, Decision, HostName, Invalid, LimitRule, Node, PolicySet, Question,
@@ -12,7 +13,10 @@ use stockade_policy::{
 };
 use stockade_protocol::audit::Decided;
 
-use super::unknown::{self, Doubt};
+use super::{
+    shadow::{self, Hit},
+    unknown::{self, Doubt},
+};
 
 /// A question that a candidate answers otherwise than it was answered.
 #[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd, Serialize)]
@@ -55,6 +59,8 @@ pub(super) struct Setting {
     pub(super) nodes: Vec<Node>,
     /// The limits and the environment that the caller asked for.
     pub(super) request: TaskRequest,
+    /// When it asked.
+    pub(super) time: Timestamp,
 }
 
 /// Yes or no, each with its reason.
@@ -114,14 +120,43 @@ impl Setting {
         both.is_some_and(|(then, now)| then != now)
     }
 
-    /// How a decision during the run would differ.
-    pub(super) fn decision(&self, candidate: &PolicySet, decided: &Decided) -> Outcome {
+    /// What the candidate's shadow forbids would have taken from the run at its start.
+    pub(super) fn shadowed_start(&self, candidate: &PolicySet) -> Vec<Hit> {
+        let Some(decider) = self.decider(candidate) else {
+            return Vec::new();
+        };
+        let (task, run) = (decider.task().name.clone(), decider.admit(&self.request));
+        let run = run.map(|allowed| (Action::Run, task, allowed.shadowed, None));
+        shadow::of_paths(&decider).chain(run).collect()
+    }
+
+    /// The same for a decision at this time.
+    pub(super) fn shadowed(
+        &self,
+        candidate: &PolicySet,
+        decided: &Decided,
+        time: Timestamp,
+    ) -> Vec<Hit> {
+        let decider = self.decider(candidate);
+        let hits = decider.map(|decider| shadow::of_decision(&decider.at(time), decided));
+        hits.unwrap_or_default()
+    }
+
+    /// How a decision during the run, which was recorded at `time`, would differ.
+    pub(super) fn decision(
+        &self,
+        candidate: &PolicySet,
+        decided: &Decided,
+        time: Timestamp,
+    ) -> Outcome {
         // Without the task there is no run, and that change is listed.
         let Some(now) = self.decider(candidate) else {
             return Outcome::Asked(Vec::new());
         };
         let is_partial = unknown::is_partial(decided);
-        let asked = (!is_partial).then(|| self.ask(&now, decided)).flatten();
+        let asked = (!is_partial)
+            .then(|| self.ask(&now, decided, time))
+            .flatten();
         asked.unwrap_or_else(|| {
             if !is_partial && !is_by_policy(decided) {
                 return Outcome::NotPolicy;
@@ -139,14 +174,27 @@ impl Setting {
     }
 
     /// `None` if the record is no question for a policy, or a denial that its revision does not make.
-    fn ask(&self, now: &Decider, decided: &Decided) -> Option<Outcome> {
+    fn ask(&self, at_start: &Decider, decided: &Decided, time: Timestamp) -> Option<Outcome> {
         let (action, allowed) = (decided.action.parse().ok()?, decided.reason.is_none());
         let question = Question::parse(action, &decided.resource, &decided.context).ok()?;
-        let then = self.decider(&self.revision.policies)?;
+        let (then, now) = (
+            self.decider(&self.revision.policies)?.at(time),
+            &at_start.at(time),
+        );
         if !allowed && then.answer(&question).ok()?.is_ok() {
             return None;
         }
         let mut answer = worded(now.answer(&question).ok()?);
+        if unknown::lacks_age(&then, now, decided) {
+            return Some(Outcome::Unknown(unknown::NO_AGE));
+        }
+        // Repeats are counted, and recorded later.
+        if at_start.next_change(self.time).is_some_and(|it| it <= time)
+            && at_start.answer(&question).ok()?.is_ok() != answer.is_ok()
+            && (decided.count > 1 || then.answer(&question).ok()?.is_ok() != allowed)
+        {
+            return Some(Outcome::Unknown(unknown::NO_TIME));
+        }
         if action == Action::Connect && !allowed && opens(&then, now, &decided.resource) {
             answer = Ok("some requests to it are permitted".into());
         }
@@ -165,7 +213,7 @@ impl Setting {
 
     fn may_run(&self, policies: &PolicySet, node: &Node) -> Result<Answer, Invalid> {
         let decider = policies.decider(self.task.as_deref(), &self.caller, node)?;
-        Ok(match decider.admit(&self.request) {
+        Ok(match decider.at(self.time).admit(&self.request) {
             Ok(allowed) => worded(Ok(allowed)),
             Err(Refusal::Denied(denial)) => Err(denial.reason),
             Err(Refusal::Invalid { message, .. }) => Err(message),
@@ -176,7 +224,8 @@ impl Setting {
         let node = self.nodes.first()?;
         let decider = policies
             .decider(self.task.as_deref(), &self.caller, node)
-            .ok()?;
+            .ok()?
+            .at(self.time);
         Some(match self.request.image {
             Some(_) => decider.in_image(),
             None => decider,

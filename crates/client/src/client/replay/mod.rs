@@ -4,6 +4,7 @@
 //! it too was it a policy's, and not that of a block, a quota or another rule of Stockade's.
 
 mod ask;
+mod shadow;
 mod unknown;
 
 use std::{
@@ -19,7 +20,7 @@ use stockade_protocol::{
     run::RunId,
 };
 
-pub use self::ask::Difference;
+pub use self::{ask::Difference, shadow::Shadowed};
 use self::{
     ask::{Outcome, Revision, Setting},
     unknown::Doubt,
@@ -57,6 +58,8 @@ pub struct ReplayReport {
     pub replay: Replay,
     /// Each different question whose answer cannot be told; at most 10,000.
     pub unknown: Vec<Unknown>,
+    /// What the candidate's forbids with `@shadow` would have denied. They change nothing.
+    pub shadowed: Vec<Shadowed>,
     /// The time of the log's oldest record, if earlier ones were asked for and have expired.
     pub expired_before: Option<Timestamp>,
 }
@@ -140,6 +143,7 @@ impl Client {
             runs: HashMap::new(),
             changes: BTreeMap::new(),
             unknown: BTreeMap::new(),
+            shadowed: shadow::Sums::default(),
             replay: Replay::default(),
         };
         loop {
@@ -155,6 +159,7 @@ impl Client {
                         ..replayer.replay
                     },
                     unknown: replayer.unknown.into_values().collect(),
+                    shadowed: replayer.shadowed.into_list(),
                     expired_before,
                 });
             }
@@ -186,6 +191,7 @@ struct Replayer<'a> {
     runs: HashMap<RunId, Option<Arc<Setting>>>,
     changes: BTreeMap<(bool, String, Difference), Change>,
     unknown: BTreeMap<([String; 3], Doubt), Unknown>,
+    shadowed: shadow::Sums,
     replay: Replay,
 }
 
@@ -205,6 +211,7 @@ impl Replayer<'_> {
                 let setting = self.setting(event, &started.request).await?;
                 self.remember(run, setting.clone());
                 if let Some(setting) = &setting {
+                    self.note_shadowed(event, run, 1, setting.shadowed_start(candidate));
                     if setting.lowers_a_limit(candidate) {
                         self.cannot_tell(event, run, 1, unknown::LOWER_LIMIT);
                     }
@@ -221,10 +228,14 @@ impl Replayer<'_> {
                 (1, start(setting, false))
             }
             What::Decision(decided) | What::Denial(decided)
-                if decided.action != Action::Run.as_str() =>
+                if !decided.is(Action::Run) && !decided.is_on_path() =>
             {
                 let outcome = match self.setting_of(run).await? {
-                    Some(setting) => setting.decision(candidate, decided),
+                    Some(setting) => {
+                        let hits = setting.shadowed(candidate, decided, event.time);
+                        self.note_shadowed(event, run, decided.count, hits);
+                        setting.decision(candidate, decided, event.time)
+                    }
                     None => Outcome::Unknown(unknown::NO_SETTING),
                 };
                 (decided.count, outcome)
@@ -245,6 +256,12 @@ impl Replayer<'_> {
             }
         }
         Ok(())
+    }
+
+    fn note_shadowed(&mut self, event: &Event, run: RunId, count: u64, hits: Vec<shadow::Hit>) {
+        let task = event.task.as_deref().unwrap_or_default();
+        hits.into_iter()
+            .for_each(|hit| self.shadowed.add(task, run, count, hit));
     }
 
     fn cannot_tell(&mut self, event: &Event, run: RunId, count: u64, doubt: Doubt) {
@@ -354,6 +371,7 @@ impl Replayer<'_> {
                 groups: request.groups.clone(),
             },
             nodes,
+            time: event.time,
             request: TaskRequest {
                 limits: request.limits,
                 image: request.environment.image.clone(),

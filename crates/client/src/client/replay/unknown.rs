@@ -14,10 +14,28 @@ pub(super) const LOWER_LIMIT: Doubt = "a limit is lower, and the run may have ne
 pub(super) const OTHER_ENVIRONMENT: Doubt =
     "the task's image, mounts, user or storage would differ, or a push would resolve its tag anew";
 
+pub(super) const NO_AGE: Doubt = "the log does not hold the date of the release";
+pub(super) const NO_TIME: Doubt =
+    "the answer changed while the task ran, and the log does not hold the time of each decision";
+
+/// The resource of the decisions that were too many to list.
+pub(super) const OTHERS: &str = "(others)";
+
+/// Whether the candidate reads an age that the run may never have looked up.
+pub(super) fn lacks_age(then: &Decider, now: &Decider, decided: &Decided) -> bool {
+    let package = decided
+        .resource
+        .rsplit_once('@')
+        .filter(|_| decided.is(Action::Install));
+    let package = package.and_then(|(package, _)| package.parse::<PackageName>().ok());
+    !decided.context.contains_key("published")
+        && package.is_some_and(|package| now.reads_age(&package) && !then.reads_age(&package))
+}
+
 /// Whether the node left part of the question out: it was one too many, too long, or held a secret.
 pub(super) fn is_partial(decided: &Decided) -> bool {
     let is_cut = |text: &String| text.ends_with('…') || text.contains("[redacted:");
-    decided.resource == "(others)"
+    decided.resource == OTHERS
         || decided
             .context
             .values()
@@ -34,7 +52,7 @@ pub(super) fn doubt(
 ) -> Option<Doubt> {
     match action {
         Action::Connect | Action::Request => on_the_way(then, now, action, &decided.resource),
-        Action::Install => of_package(then, now, &decided.resource),
+        Action::Install => of_package(then, now, decided),
         _ => None,
     }
 }
@@ -75,11 +93,20 @@ fn on_the_way(then: &Decider, now: &Decider, action: Action, resource: &str) -> 
     }
 }
 
-fn of_package(then: &Decider, now: &Decider, resource: &str) -> Option<Doubt> {
-    let (package, version) = resource.rsplit_once('@')?;
+fn of_package(then: &Decider, now: &Decider, decided: &Decided) -> Option<Doubt> {
+    let (package, version) = decided.resource.rsplit_once('@')?;
     let package: PackageName = package.parse().ok()?;
     let upstream = |decider: &Decider| decider.registries().remove(&package.registry());
-    let with_scripts = |decider: &Decider| decider.install(&package, version, false).is_ok();
+    let published = decided
+        .context
+        .get("published")
+        .and_then(|it| it.parse().ok());
+    let with_scripts = |decider: &Decider| {
+        decider
+            .published(published)
+            .install(&package, version, false)
+            .is_ok()
+    };
     if upstream(then) != upstream(now) {
         Some("the registry's entry in `[registries]` changes")
     } else if package.registry() == stockade_policy::Registry::Npm

@@ -32,7 +32,7 @@ export default function audit(root, { query, signal }) {
   const render = (records) => table(records, columns, "No record matches.");
   fill(
     root,
-    heading("Audit log"),
+    heading("Audit log", link("audit/shadows", "Shadow forbids")),
     filters(query),
     paged({ section: "audit", query, signal, load, render }),
   );

@@ -25,7 +25,13 @@ export function changes(difference, revision) {
     // The rule behind a loss may be gone from this revision.
     Rule: ({ policy, direction }) => policy && rules([policy], direction === "more" && revision),
   };
+  const removals = {
+    Checks: ({ changed }) => badge("warn", changed ? "changed" : "removed"),
+    Kind: ({ kind }) => kind,
+    Name: ({ name }) => name,
+  };
   return [
+    difference.removed && table(difference.removed.slice(0, MOST_SHOWN), removals),
     table(rows.slice(0, MOST_SHOWN), columns, "No task's grant changes."),
     rows.length > MOST_SHOWN &&
       nothing(`${count(rows.length - MOST_SHOWN)} more: see “stockade policy diff”.`),

@@ -14,6 +14,7 @@ const decided = (record, revision) => [
   record.policies.length > 0
     ? [muted("by "), rules(record.policies, revision)]
     : muted(record.reason),
+  record.shadowed && [muted("would be denied by "), rules(record.shadowed, revision)],
 ];
 
 const act = (record) => [words(record.action), muted(record.detail), times(record)];

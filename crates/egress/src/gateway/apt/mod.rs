@@ -189,12 +189,22 @@ async fn package(
             };
             let package = PackageName::new(upstream.registry, &deb.package)
                 .map_err(|invalid| unreadable(&listed.name, invalid))?;
+            let published = match upstream.needs_date(&package, &deb.version, false) {
+                true => {
+                    upstream
+                        .dates
+                        .of_file(&upstream.fetcher, &package, &url)
+                        .await
+                }
+                false => None,
+            };
             let artifact = Artifact {
                 key: path.into(),
                 version: deb.version.into(),
                 binary: false,
                 url,
                 checksum: deb.checksum,
+                published,
             };
             return upstream.download(&package, &artifact, connection).await;
         }

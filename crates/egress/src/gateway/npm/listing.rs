@@ -15,6 +15,7 @@ use url::Url;
 use super::scripts::runs_code;
 use crate::gate::Preview;
 use crate::gateway::checksum::Checksum;
+use crate::gateway::release_date;
 use crate::gateway::spool::{Rationed, Spool};
 use crate::gateway::upstream::{Artifact, Upstream};
 
@@ -68,6 +69,14 @@ impl Listing {
             tags: BTreeMap::new(),
             time: BTreeMap::new(),
             modified: None,
+        }
+    }
+
+    /// Takes the versions' dates from an earlier reading, since they mostly come after the versions.
+    pub(super) fn with_dates_of(self, earlier: Self) -> Self {
+        Self {
+            time: earlier.time,
+            ..self
         }
     }
 
@@ -148,8 +157,13 @@ impl Listing {
                 "it has more than 100,000 versions, or more than 32MiB of their addresses",
             ));
         }
-        let decide =
-            |policy: &Preview| policy.may_install_file(&self.package, &version, artifact.binary);
+        let decide = |policy: &Preview| {
+            policy.of_release(artifact.published).may_install_file(
+                &self.package,
+                &version,
+                artifact.binary,
+            )
+        };
         match self.policy.as_ref().map(decide) {
             Some(Ok(())) => {
                 let comma = if self.shown.is_empty() { "" } else { "," };
@@ -186,6 +200,8 @@ impl Listing {
             binary,
             url,
             checksum,
+            published: (self.time.get(version).and_then(Value::as_str))
+                .and_then(release_date::parse),
         })
     }
 

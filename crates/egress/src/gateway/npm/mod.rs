@@ -138,9 +138,18 @@ async fn list(
 ) -> Result<(Listing, Slot), Rejection> {
     let url = upstream.url(&package.name().replace('/', "%2f"))?;
     let slot = upstream.fetcher.slot(package).await?;
-    let document = Spooled::fetch(&upstream.fetcher, package, url, types, &slot).await?;
-    let listing = Listing::new(upstream, package, document.url.clone(), show);
-    let read = off_thread(move || Ok((listing.read(document.text()?)?, slot)));
+    // Only the full listing has the dates.
+    let needs_dates = upstream.task.gate.preview().reads_age(package);
+    let types = if needs_dates { FULL } else { types };
+    let mut document = Spooled::fetch(&upstream.fetcher, package, url, types, &slot).await?;
+    let new = |show| Listing::new(upstream, package, document.url.clone(), show);
+    let (mut listing, for_dates) = (new(show), needs_dates.then(|| new(Show::Nothing)));
+    let read = off_thread(move || {
+        if let Some(for_dates) = for_dates {
+            listing = listing.with_dates_of(for_dates.read(document.text()?)?);
+        }
+        Ok((listing.read(document.text()?)?, slot))
+    });
     let (listing, slot) = read.await.map_err(|error| unreadable(package, error))?;
     upstream.remember(package, listing.offered());
     listing.any_permitted()?;
@@ -158,7 +167,7 @@ async fn version(
             "the registry does not list {wanted:?} for {package}"
         ))
     })?;
-    let preview = upstream.task.gate.preview();
+    let preview = upstream.task.gate.preview().of_release(artifact.published);
     preview.may_install_file(package, &artifact.version, artifact.binary)?;
     let version = artifact.version.clone();
     let manifest = off_thread(move || listing.into_manifest(&version)).await;
@@ -176,7 +185,7 @@ async fn tarball(
         Ok(listing.offered().map(|file| (file.clone(), ())).collect())
     };
     let artifact = upstream.artifact(package, version, listed).await?;
-    let preview = upstream.task.gate.preview();
+    let preview = upstream.task.gate.preview().of_release(artifact.published);
     let with_scripts = preview.may_install_file(package, &artifact.version, false);
     let denial = match with_scripts {
         Err(denial) if artifact.binary => denial,

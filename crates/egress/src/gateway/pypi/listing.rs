@@ -13,6 +13,7 @@ use url::Url;
 
 use crate::gateway::checksum::Checksum;
 use crate::gateway::fetch::{Accept, Slot, off_thread, unreadable};
+use crate::gateway::release_date;
 use crate::gateway::upstream::{Artifact, Upstream};
 use crate::rejection::Rejection;
 
@@ -108,6 +109,7 @@ fn artifact(package: &PackageName, url: Url, mut link: Link) -> Option<File> {
             binary,
             url,
             checksum,
+            published: link.get("upload-time").and_then(release_date::parse),
         },
         link,
     ))

@@ -158,7 +158,7 @@ async fn release(
     let chosen = chosen.unwrap_or_default();
     let Some((first, _)) = chosen.first() else {
         if let Some((file, _)) = offered {
-            let preview = upstream.task.gate.preview();
+            let preview = upstream.task.gate.preview().of_release(file.published);
             preview.may_install_file(package, &file.version, file.binary)?;
         }
         let missing = format!("the registry does not list that version of {package}");
@@ -186,7 +186,7 @@ async fn info(
     let url = format!("{top}/pypi/{}/{version}/json", package.name());
     let (fetcher, url) = (&upstream.fetcher, url.parse().ok()?);
     let document = Spooled::fetch(fetcher, package, url, "application/json", slot).await;
-    let document = document.ok()?;
+    let mut document = document.ok()?;
     let read = off_thread(move || {
         let text = BufReader::new(document.text()?.take(LONGEST_RELEASE));
         Ok(serde_json::from_reader::<_, Release>(text)?.info)

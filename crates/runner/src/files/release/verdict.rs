@@ -100,6 +100,7 @@ mod tests {
     fn one_denial_withholds_a_file_whatever_its_text() {
         let allowed = || {
             Ok(Allowed {
+                shadowed: Vec::new(),
                 policies: Vec::new(),
             })
         };

@@ -18,6 +18,7 @@ use tokio::sync::mpsc;
 use tokio::time::timeout;
 
 use super::sandbox::OpenSandbox;
+use crate::run::in_force::InForce;
 
 /// Where a server is looked for, in this order.
 const LOOPBACK: [IpAddr; 2] = [
@@ -80,7 +81,7 @@ impl OpenSandbox {
         self.refuse(Code::Busy.problem(message).hint("Close one."))
     }
 
-    /// Starts `work` if the newest revision exposes the port, and drops it once one does not.
+    /// Starts `work` if the policy exposes the port, and drops it once that ends.
     /// There is no result if the caller or the sandbox has gone.
     async fn while_permitted(
         &self,
@@ -89,27 +90,20 @@ impl OpenSandbox {
         work: impl Future<Output = RunResult>,
     ) -> Option<RunResult> {
         let job = &self.run.job;
-        let mut revisions = job.revisions.clone();
-        let newest = revisions
-            .as_mut()
-            .map(|revisions| revisions.borrow_and_update().clone());
-        let newest = newest.unwrap_or_else(|| job.policies.clone());
+        let mut in_force = InForce::new(job);
         let refusal = self.refusal_of_asker(port);
         if let Some(refusal) =
-            refusal.or_else(|| self.denial(&newest, port, job.observer.witness()))
+            refusal.or_else(|| self.denial(&in_force.policies, port, job.observer.witness()))
         {
             return Some(refusal);
         }
         let withdrawal = async {
-            while let Some(revisions) = &mut revisions
-                && revisions.changed().await.is_ok()
-            {
-                let newest = revisions.borrow_and_update().clone();
-                if let Some(denial) = self.denial(&newest, port, None) {
+            loop {
+                in_force.changed().await;
+                if let Some(denial) = self.denial(&in_force.policies, port, None) {
                     return denial;
                 }
             }
-            pending().await
         };
         tokio::select! {
             biased;
