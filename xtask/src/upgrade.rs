@@ -165,12 +165,20 @@ impl Upgrade {
     fn released_tests(&self, binary: &Path, filters: &str) -> Result {
         require_matches(&self.release.join("e2e"), filters)?;
         let exceptions = fs::read_to_string(repository().join(EXCEPTIONS))?;
-        let names = exceptions
+        let (of_python, names): (Vec<_>, Vec<_>) = exceptions
             .lines()
-            .filter(|line| line.starts_with(|first: char| first.is_ascii_lowercase()));
+            .filter(|line| line.starts_with(|first: char| first.is_ascii_lowercase()))
+            .partition(|name| name.contains(".py::"));
+        // The release starts pytest with no variables and no flags of ours, so these go in a file.
+        let deselected =
+            String::from_iter(of_python.iter().map(|name| format!(" --deselect {name}")));
+        fs::write(
+            self.release.join("source/sdk/python/pytest.ini"),
+            format!("[pytest]\npythonpath = src examples\naddopts ={deselected}\n"),
+        )?;
         run(Command::new(self.release.join("e2e"))
             .args(["--quiet", "--test-threads=4"])
-            .args(names.flat_map(|name| ["--skip", name]))
+            .args(names.into_iter().flat_map(|name| ["--skip", name]))
             .args(filters.split_whitespace())
             .current_dir(self.release.join("source/crates/cli"))
             .env("STOCKADE_TEST_BINARY", binary))

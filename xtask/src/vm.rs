@@ -30,7 +30,7 @@ const ON_THE_OLDER_KERNEL: &str = "sandbox:: adversarial::verdicts::every_probe 
     --skip=sandbox::streams --skip=sandbox::up --skip=sandbox::stopped --skip=sandbox::shared_memory";
 const ON_THE_NEWER_KERNEL: &str = "adversarial::verdicts sandbox::files sandbox::inputs \
     sandbox::image sandbox::root_inside adversarial::environments::all_together \
-    sandbox::isolation sandbox::leftovers sandbox::limits \
+    sandbox::isolation sandbox::leftovers sandbox::limits sandbox::open \
     sandbox::streams sandbox::up sandbox::stopped sandbox::shared_memory";
 /// What differs most between root and a user on one kernel.
 const BY_USER: &str = "sandbox::files sandbox::inputs sandbox::image::a_ sandbox::root_inside::root_owns \

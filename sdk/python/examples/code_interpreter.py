@@ -15,7 +15,7 @@ MOST_TURNS = 20
 MOST_CHARACTERS = 10_000
 TOOL = {
     "name": "python",
-    "description": "Run Python 3 for up to 30 seconds. Files last between calls; variables do not.",
+    "description": "Run Python 3 for up to 30 seconds. Files and variables last between calls.",
     "input_schema": {
         "type": "object",
         "properties": {"code": {"type": "string"}},
@@ -26,9 +26,10 @@ TOOL = {
 
 def interpret(box: Sandbox, call: Json) -> Json:
     """Runs the model's code. A failure goes back to the model, which can often mend it."""
-    result = box.commands.run(["python3"], stdin=call["input"]["code"], timeout=30, check=False)
+    cell = box.run_code(call["input"]["code"], timeout=30, check=False)
+    result, trace = cell.result, cell.error.traceback if cell.error else None
     denials = [f"{each.resource}: {each.reason} {each.advice or ''}" for each in result.denials]
-    parts = [result.stdout, result.stderr, result.message, *denials]
+    parts = [cell.stdout, cell.text, cell.stderr, trace, result.message, *denials]
     return {
         "type": "tool_result",
         "tool_use_id": call["id"],

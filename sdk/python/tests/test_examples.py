@@ -23,9 +23,9 @@ server.run()
 """
 
 
-def test_the_interpreter_keeps_files_and_reports_errors() -> None:
+def test_the_interpreter_keeps_variables_and_reports_errors() -> None:
     """The model is a script: it stores a number, makes a mistake, and mends it."""
-    codes = ["open('n', 'w').write('6')", "print(n * 7)", "print(int(open('n').read()) * 7)"]
+    codes = ["number = 6", "print(n * 7)", "print(number * 7)"]
     results = []
 
     def ask(messages: list[Json], tools: list[Json]) -> list[Json]:
