@@ -2,75 +2,32 @@
 
 use std::convert::Infallible;
 use std::future::pending;
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::OptionFuture;
-use rustix::process::Signal;
-use stockade_policy::{Grant, User};
 use stockade_protocol::Code;
 use stockade_protocol::open::Start;
-use stockade_protocol::run::{RunEvent, RunId, RunRequest, RunResult};
+use stockade_protocol::run::{RunEvent, RunId, RunResult};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
+use super::child::{Child, KILL};
+use super::decide::Decided;
 use super::ending::Circumstances;
 use super::history::{Entered, MOST_COMMANDS};
 use super::inlet::Inlet;
 use super::record::{Cut, Record, Steering};
 use super::registry::Caller;
 use super::sandbox::{End, OpenSandbox};
-use crate::isolation::{Command, Endpoint, Error, Exit, Process, Sandbox, Streams, failed};
-use crate::job::Job;
+use crate::isolation::{Endpoint, Error, Exit, failed};
+use crate::run::outcome;
 use crate::run::outflow::Outflow;
 use crate::run::supervise::Stop;
-use crate::run::{outcome, spec};
 
-pub(super) const KILL: i32 = Signal::KILL.as_raw();
 /// Between two reads of output that nobody gets, so that a flood of it costs the host little.
 const DISCARD_PAUSE: Duration = Duration::from_millis(5);
-
-/// A process, and the runner's ends of its pipes.
-pub(super) struct Child {
-    pub(super) process: Process,
-    pub(super) stdin: Option<Endpoint>,
-    pub(super) stdout: Endpoint,
-    /// A terminal has none, and its `stdin` and `stdout` are the same.
-    pub(super) stderr: Option<Endpoint>,
-}
-
-impl Child {
-    pub(super) async fn spawn(sandbox: &Sandbox, command: Command) -> Result<Self, Error> {
-        Self::of(sandbox.spawn(command, &[]).await?)
-    }
-
-    pub(super) fn of((process, streams): (Process, Streams)) -> Result<Self, Error> {
-        let (stdin, stdout, stderr) = match streams {
-            Streams::Pipes {
-                stdin,
-                stdout,
-                stderr,
-            } => (stdin, stdout, Some(stderr)),
-            Streams::Terminal(master) => (master.try_clone().map_err(failed)?, master, None),
-        };
-        let open = |descriptor| Endpoint::new(descriptor).map_err(failed);
-        Ok(Self {
-            process,
-            stdin: Some(open(stdin)?),
-            stdout: open(stdout)?,
-            stderr: stderr.map(open).transpose()?,
-        })
-    }
-}
-
-/// A command that policy allows.
-pub(super) struct Decided {
-    pub(super) job: Job,
-    pub(super) grant: Grant,
-    pub(super) command: Command,
-}
 
 impl OpenSandbox {
     /// With `announces`, a caller in the foreground gets the event `opened` with the command's id.
@@ -172,67 +129,6 @@ impl OpenSandbox {
         match spawn.await {
             Ok((circumstances, child)) => Ok((decided, circumstances, child)),
             Err(error) => Err(outcome::not_started(&decided.job, &error).into()),
-        }
-    }
-
-    /// A command has its sandbox's grant, which no command line changes.
-    pub(super) fn decide(&self, id: RunId, start: &Start) -> Result<Decided, Box<RunResult>> {
-        self.require_time()?;
-        let whole = &self.run.job.request;
-        let cwd = Path::new(whole.cwd.as_deref().unwrap_or_default());
-        let cwd = start
-            .cwd
-            .as_ref()
-            .map(|more| cwd.join(more).display().to_string());
-        let request = RunRequest {
-            cwd: cwd.or(whole.cwd.clone()),
-            terminal: start.terminal,
-            join_streams: start.join_streams,
-            ..whole.clone()
-        };
-        let job = Job {
-            id,
-            request,
-            ..self.run.job.clone()
-        };
-        let grant = self.run.grant.with_command(&start.argv, &start.env);
-        let grant = grant.map_err(|invalid| job.refused(invalid.into()))?;
-        let mut command = self.run.network.add_to_command(Command {
-            ends_sandbox: false,
-            user: self.other_user(start.user.as_deref())?,
-            ..spec::command(&grant, &job)
-        });
-        if command.user.is_some() {
-            let is_the_users = |name: &str| ["HOME", "USER", "LOGNAME"].contains(&name);
-            command
-                .env
-                .retain(|name, _| !is_the_users(name) || grant.env.contains_key(name));
-        }
-        Ok(Decided {
-            job,
-            grant,
-            command,
-        })
-    }
-
-    /// The user that a process must change to, if it is not the sandbox's own.
-    pub(super) fn other_user(
-        &self,
-        wanted: Option<&str>,
-    ) -> Result<Option<String>, Box<RunResult>> {
-        match (self.run.grant.user, wanted) {
-            (_, None) | (User::Task, Some("task" | "1000")) | (User::Root, Some("root" | "0")) => {
-                Ok(None)
-            }
-            (User::Root, Some(name)) => Ok(Some(name.to_owned())),
-            (User::Task, Some(name)) => {
-                let problem = Code::Invalid
-                    .problem(format!(
-                        "this sandbox has only the user \"task\", and not {name:?}"
-                    ))
-                    .hint("Create the sandbox with the user root, which needs a `beRoot` permit.");
-                Err(self.refuse(problem).into())
-            }
         }
     }
 

@@ -5,7 +5,8 @@ use stockade_protocol::Code;
 use stockade_protocol::run::{Limit, RunResult, Status};
 use tokio::sync::broadcast::{self, error::TryRecvError};
 
-use super::commands::{Decided, KILL};
+use super::child::KILL;
+use super::decide::Decided;
 use super::record::{Cut, Record};
 use super::sandbox::{End, OpenSandbox};
 use crate::isolation::{Error, Exit, Process};

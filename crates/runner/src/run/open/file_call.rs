@@ -9,7 +9,7 @@ use stockade_protocol::{Code, Problem};
 use stockade_scan::{Redactor, printable};
 use tokio_util::sync::CancellationToken;
 
-use super::commands::Child;
+use super::child::Child;
 use super::sandbox::OpenSandbox;
 use crate::files::operations::{self, Verb};
 use crate::isolation::{Error, Exit, Sandbox, WORKSPACE, failed};

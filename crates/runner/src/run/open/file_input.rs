@@ -10,7 +10,7 @@ use stockade_protocol::transfer::Piece;
 use stockade_protocol::{Code, frame};
 use tokio::sync::mpsc;
 
-use super::commands::Child;
+use super::child::Child;
 use super::file_call::{Failure, Outcome, feed, spawn, without_dots};
 use super::sandbox::OpenSandbox;
 use crate::files::baseline;

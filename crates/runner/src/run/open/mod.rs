@@ -3,7 +3,11 @@
 //! A caller reaches an [`OpenSandbox`] through [`OpenSandboxes`], which queues the operation in
 //! that sandbox's inbox. `serve` takes it from there, and hands it to the module for its kind.
 
+mod cells;
+mod child;
+mod clock;
 mod commands;
+mod decide;
 mod ending;
 mod file_call;
 mod file_input;

@@ -10,9 +10,9 @@ use stockade_scan::Secrets;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
+use super::clock::Clock;
 use super::history::History;
 use super::interpreter::Contexts;
-use super::time::Clock;
 use crate::files::{Quarantine, baseline};
 use crate::images::Images;
 use crate::isolation::Isolation;

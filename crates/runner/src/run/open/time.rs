@@ -1,7 +1,5 @@
 //! An open sandbox's time: what is left, how it is extended, and what follows its end.
 
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Instant;
 
 use stockade_policy::{Grant, LimitOverrides, TimeSpan};
@@ -9,51 +7,11 @@ use stockade_protocol::Problem;
 use stockade_protocol::open::{self, SandboxStatus};
 use stockade_protocol::run::{Limit, RunEvent, RunResult};
 use tokio::sync::mpsc;
-use tokio_util::sync::CancellationToken;
 
 use super::sandbox::OpenSandbox;
 use crate::isolation::COLLECTION_TIME;
 use crate::job::Job;
 use crate::run::outcome;
-
-/// The runner's copy of the time. The keeper's own is the one that ends the task.
-pub(super) struct Clock {
-    opened: Instant,
-    wall_ms: AtomicU64,
-    was_used: AtomicBool,
-    /// When the task's processes were ended, and by which limit.
-    expiry: OnceLock<(Instant, Limit)>,
-    expired: CancellationToken,
-}
-
-impl Clock {
-    pub(super) fn start(wall_ms: u64) -> Self {
-        Self {
-            opened: Instant::now(),
-            wall_ms: wall_ms.into(),
-            was_used: false.into(),
-            expiry: OnceLock::new(),
-            expired: CancellationToken::new(),
-        }
-    }
-
-    pub(super) fn wall_ms(&self) -> u64 {
-        self.wall_ms.load(Ordering::Relaxed)
-    }
-
-    pub(super) fn note_use(&self) {
-        self.was_used.store(true, Ordering::Relaxed);
-    }
-
-    pub(super) fn was_used(&self) -> bool {
-        self.was_used.load(Ordering::Relaxed)
-    }
-
-    pub(super) fn expire(&self, limit: Limit) {
-        self.expiry.get_or_init(|| (Instant::now(), limit));
-        self.expired.cancel();
-    }
-}
 
 impl OpenSandbox {
     pub(super) async fn status(&self, events: &mpsc::Sender<RunEvent>) -> RunResult {
@@ -107,7 +65,7 @@ impl OpenSandbox {
             }
             return *refused;
         }
-        self.clock.wall_ms.store(wall_ms, Ordering::Relaxed);
+        self.clock.set_wall_ms(wall_ms);
         self.run
             .sandbox
             .extend(std::time::Duration::from_millis(wall_ms));
