@@ -51,6 +51,8 @@ enum Command {
     Fleet(commands::fleet::Args),
     /// List, follow and cancel a fleet's runs
     Runs(commands::runs::Args),
+    /// List, approve and deny what waits for a person's agreement
+    Approvals(commands::approvals::Args),
     /// Search, follow, export and verify the audit log
     Audit(commands::audit::Args),
     /// Create, list and revoke API tokens
@@ -94,6 +96,7 @@ fn main() -> ExitCode {
         Command::Node(args) => commands::node::main(args),
         Command::Fleet(args) => commands::fleet::main(args),
         Command::Runs(args) => commands::runs::main(args),
+        Command::Approvals(args) => commands::approvals::main(args),
         Command::Secret(args) => commands::secret::main(args),
         Command::Audit(args) => commands::audit::main(args),
         Command::Token(args) => commands::token::main(args),

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
+use stockade_protocol::approval::Pending;
 use stockade_protocol::offer::Offer;
 use stockade_protocol::open::Operation;
 use stockade_protocol::run::{RunEvent, RunId, RunInput, RunRequest, RunResult, Status};
@@ -41,6 +42,11 @@ pub trait Local: Send + Sync {
 
     /// See [`Backend::offers`].
     fn offers(&self) -> Result<Vec<Offer>, Error>;
+
+    /// See [`Backend::questions`].
+    fn questions(&self) -> Option<mpsc::UnboundedReceiver<Pending>> {
+        None
+    }
 }
 
 /// Starts a prepared run on this host, given its input and the place for its events.
@@ -168,6 +174,15 @@ impl Backend {
                 .operate(sandbox, operation, input, events)
                 .await
                 .unwrap_or_else(refusal),
+        }
+    }
+
+    /// What this host's runs ask from now on, for the first to call this. Until then, all that needs
+    /// an approval is denied. A fleet's questions go to its server.
+    pub fn questions(&self) -> Option<mpsc::UnboundedReceiver<Pending>> {
+        match &*self.0 {
+            Place::Local(host) => host.questions(),
+            Place::Fleet(..) => None,
         }
     }
 

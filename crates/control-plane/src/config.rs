@@ -47,6 +47,27 @@ pub struct ServerLimits {
     pub queue_time: Duration,
 }
 
+/// What a program adds to a [`ServerConfig`]. Give every replica the same.
+#[derive(Clone, Default)]
+#[non_exhaustive]
+pub struct ServerOptions {
+    /// How snapshots are kept.
+    pub snapshots: SnapshotSettings,
+    /// Where events are posted.
+    pub webhook: Option<WebhookSettings>,
+    /// The group of which a second person must agree to a revision that grants more.
+    pub push_approvers: Option<String>,
+}
+
+/// Where a replica posts events.
+#[derive(Clone)]
+pub struct WebhookSettings {
+    /// An `https` address, or an `http` one on loopback.
+    pub url: String,
+    /// Holds the secret that signs each post.
+    pub secret_file: PathBuf,
+}
+
 /// How a replica keeps snapshots.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]

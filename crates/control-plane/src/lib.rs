@@ -6,11 +6,12 @@
 //! |---|---|
 //! | Start-up and background jobs | `server`, `upkeep` |
 //! | Requests | `api` and `console` for callers, over the services in `plane`; `node_api` for nodes |
-//! | Services | `blocks`, `sandbox_tokens`, `runs`, `revisions`, `snapshots`, `fleet`, `secrets`, `auth` |
-//! | What services share | `state`, `audit` |
+//! | Services | `blocks`, `sandbox_tokens`, `runs`, `revisions`, `approvals`, `snapshots`, `fleet`, `secrets`, `auth` |
+//! | What services share | `state`, `webhook`, `audit` |
 //! | Storage | `store` |
 
 mod api;
+mod approvals;
 mod audit;
 mod auth;
 mod blocks;
@@ -35,8 +36,9 @@ mod state;
 mod store;
 mod tls;
 mod upkeep;
+mod webhook;
 
-pub use config::{ServerConfig, ServerLimits, SnapshotSettings};
+pub use config::{ServerConfig, ServerLimits, ServerOptions, SnapshotSettings, WebhookSettings};
 pub use released::*;
 pub use server::Server;
 pub use store::{Location, backup, restore};

@@ -6,10 +6,11 @@ use stockade_policy::PolicyFolder;
 use stockade_protocol::pki::Authority;
 
 use crate::{
+    approvals::{Approvals, SecondPerson},
     audit::Log,
     auth::{Gate, Issuers, Tokens},
     blocks::Blocks,
-    config::{ServerConfig, SnapshotSettings},
+    config::{ServerConfig, ServerOptions},
     error::Result,
     fleet::{Fleet, Invitations},
     metrics,
@@ -21,6 +22,7 @@ use crate::{
     snapshots::Snapshots,
     state::SharedState,
     store::Store,
+    webhook::Webhook,
 };
 
 /// One replica's settings, store and services.
@@ -40,13 +42,15 @@ pub(crate) struct Plane {
     pub(crate) runs: Arc<Runs>,
     pub(crate) blocks: Blocks,
     pub(crate) sandbox_tokens: SandboxTokens,
+    pub(crate) approvals: Arc<Approvals>,
+    pub(crate) webhook: Arc<Webhook>,
 }
 
 impl Plane {
     /// Opens the store. In a new one it founds a fleet, with `first` as revision 1.
     pub(crate) async fn open(
         config: ServerConfig,
-        snapshots: SnapshotSettings,
+        options: ServerOptions,
         first: &PolicyFolder,
     ) -> Result<Arc<Self>> {
         let issuers = config.issuers.as_deref().map(Issuers::read);
@@ -71,6 +75,14 @@ impl Plane {
             certificate_lifetime: config.certificate_lifetime,
         });
         let secrets = Arc::new(Secrets::new(store.clone(), &config.data));
+        let webhook = Webhook::new(store.clone(), audit.clone(), options.webhook.as_ref());
+        let webhook = Arc::new(webhook?);
+        let approvals = Arc::new(Approvals {
+            store: store.clone(),
+            state: state.clone(),
+            audit: audit.clone(),
+            webhook: webhook.clone(),
+        });
         let revisions = Revisions::new(
             store.clone(),
             state.clone(),
@@ -80,10 +92,14 @@ impl Plane {
                 secrets: secrets.clone(),
                 servers: config.advertise.clone(),
             },
+            SecondPerson {
+                approvals: approvals.clone(),
+                group: options.push_approvers,
+            },
         );
         let snapshots = Arc::new(Snapshots::new(
             store.clone(),
-            snapshots,
+            options.snapshots,
             state.clone(),
             fleet.clone(),
             secrets.clone(),
@@ -121,6 +137,8 @@ impl Plane {
             snapshots,
             runs,
             blocks,
+            approvals,
+            webhook,
         }))
     }
 
@@ -131,6 +149,7 @@ impl Plane {
             fleet: self.fleet.clone(),
             invitations: self.invitations.clone(),
             records: self.runs.records.clone(),
+            approvals: self.approvals.clone(),
             audit: self.audit.clone(),
             secrets: self.secrets.clone(),
             authority: self.authority.clone(),

@@ -18,7 +18,7 @@ use tokio_rustls::TlsAcceptor;
 use crate::{
     ClientSettings, api,
     audit::Action,
-    config::{ServerConfig, SnapshotSettings},
+    config::{ServerConfig, ServerOptions},
     data_folder,
     error::{Context, Error, Result},
     names::AUTOMATIC,
@@ -46,11 +46,11 @@ pub struct Server {
 impl Server {
     /// Gets ready to serve, and writes `env` with an administrator's token.
     pub async fn start(config: ServerConfig) -> Result<Self> {
-        Self::start_with(config, SnapshotSettings::default()).await
+        Self::start_with(config, ServerOptions::default()).await
     }
 
-    /// Like [`Server::start`], with other settings for snapshots than the default ones.
-    pub async fn start_with(mut config: ServerConfig, snapshots: SnapshotSettings) -> Result<Self> {
+    /// Like [`Server::start`], with other options than the default ones.
+    pub async fn start_with(mut config: ServerConfig, options: ServerOptions) -> Result<Self> {
         let seed = config.policies.take();
         let content = seed.as_ref().map(Content::of).transpose()?;
         if let Some(content) = &content {
@@ -67,12 +67,8 @@ impl Server {
             .map(|address| host_of(address))
             .collect::<Result<_>>()?;
         data_folder::create(&config.data)?;
-        let plane = Plane::open(
-            config,
-            snapshots,
-            &seed.unwrap_or_else(PolicyFolder::builtin),
-        )
-        .await?;
+        let plane =
+            Plane::open(config, options, &seed.unwrap_or_else(PolicyFolder::builtin)).await?;
         if let Some(content) = &content {
             plane.revisions.seed(content).await?;
         }

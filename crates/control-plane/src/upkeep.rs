@@ -29,6 +29,8 @@ pub(crate) async fn run(plane: &Plane) -> Error {
         failure = every(plane, POLL, || async { Ok(()) }) => failure,
         failure = every(plane, POLL, || follow_state(plane)) => failure,
         failure = every(plane, SWEEP, || plane.runs.sweep(started)) => failure,
+        failure = every(plane, SWEEP, || plane.approvals.sweep()) => failure,
+        failure = every(plane, POLL, || plane.webhook.send_due()) => failure,
         failure = every(plane, PRUNE, || prune(plane)) => failure,
         failure = sleep(RECONNECT).then(|()| every(plane, PRUNE, || forget_nodes(plane))) => failure,
         failure = every(plane, SWEEP, || plane.audit.extend_index()) => failure,
@@ -77,6 +79,7 @@ async fn prune(plane: &Plane) -> Result<()> {
     }
     plane.tokens.remove(|token| token.expires < cutoff).await?;
     plane.sandbox_tokens.prune().await?;
+    plane.approvals.prune(cutoff).await?;
     plane.invitations.prune(cutoff).await
 }
 

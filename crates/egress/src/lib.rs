@@ -58,6 +58,7 @@ pub use crate::company_proxy::CompanyProxy;
 pub use crate::error::Error;
 pub use crate::fetcher::{FetchError, FetchedBody, Fetcher};
 use crate::gate::Gate;
+pub use crate::gate::{Approver, Wish};
 pub use crate::gateway::{host_companion, host_registry};
 pub use crate::listen::TaskNetwork;
 pub use crate::outside::{Dialer, Outside, Resolver};
@@ -103,6 +104,11 @@ impl Egress {
     /// Tells `witness` of all that is allowed to leave, and of every denial. A task has one at most.
     pub fn set_witness(&self, witness: Arc<dyn Witness>) {
         self.0.task.gate.set_witness(witness);
+    }
+
+    /// Has `approver` asked about what needs an approval. Without one, that is denied.
+    pub fn set_approver(&self, approver: Arc<dyn Approver>) {
+        self.0.task.gate.set_approver(approver);
     }
 
     /// Applies a new revision. What it no longer permits is closed at once.

@@ -36,7 +36,7 @@ impl Tunnel {
         to: &Destination,
     ) -> Result<Option<Self>, Rejection> {
         let permit = task.gate.admit_tunnel(to, task.closed.child_token()).await;
-        let Ok(permit) = permit else {
+        let Some(permit) = permit? else {
             return Ok(None);
         };
         let upstream = dial(task, to, Private::NeedsPermit).await?;

@@ -1,7 +1,7 @@
 //! The local side of a [`stockade_client::Backend`]: runs its tasks on this host, with no daemon.
 
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use futures_util::future::BoxFuture;
 use jiff::Timestamp;
@@ -9,6 +9,7 @@ use stockade_client::{Error, Local, StartLocal};
 use stockade_image::Progress;
 use stockade_policy::{ImageDigest, ImageName, PolicyFolder, PolicySet};
 use stockade_protocol::Problem;
+use stockade_protocol::approval::{Desk, Pending};
 use stockade_protocol::offer::Offer;
 use stockade_protocol::open::{self, Operation};
 use stockade_protocol::run::{RunEvent, RunId, RunInput, RunRequest, RunResult};
@@ -26,6 +27,8 @@ pub struct Host {
     revisions: watch::Sender<Option<Arc<PolicySet>>>,
     /// The hash of the policy folder as last listed, what it offers, and until when.
     listed: Mutex<Option<(String, Vec<Offer>, Timestamp)>>,
+    /// Set once someone attends to questions.
+    desk: OnceLock<Desk>,
 }
 
 #[derive(Clone, Copy)]
@@ -92,6 +95,7 @@ impl Host {
             purpose,
             revisions: watch::Sender::new(None),
             listed: Mutex::default(),
+            desk: OnceLock::new(),
         }
     }
 
@@ -101,6 +105,9 @@ impl Host {
         input: mpsc::Receiver<RunInput>,
         events: mpsc::Sender<RunEvent>,
     ) -> RunResult {
+        if let Some(desk) = self.desk.get() {
+            job.ask_at(desk.clone());
+        }
         match self.purpose {
             Purpose::OneRun => {
                 job.observer = Observer::local(std::env::var("TRACEPARENT").ok().as_deref());
@@ -194,6 +201,11 @@ impl Local for Host {
 
     fn offers(&self) -> Result<Vec<Offer>, Error> {
         self.list_offers().map_err(explain)
+    }
+
+    fn questions(&self) -> Option<mpsc::UnboundedReceiver<Pending>> {
+        let (desk, questions) = mpsc::unbounded_channel();
+        self.desk.set(desk).ok().map(|()| questions)
     }
 }
 

@@ -3,15 +3,19 @@
 use serde::{Deserialize, Serialize};
 
 use crate::action::Action;
+use crate::approval::Approval;
 use crate::invalid::Invalid;
 
 /// A decision to allow.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Allowed {
     /// The ids of the permits that matched.
     pub policies: Vec<String>,
     /// The ids of the forbids that would deny it, but for their `@shadow`.
     pub shadowed: Vec<String>,
+    /// The agreement that it still needs. Only [`Decider::assuming_approval`](crate::Decider::assuming_approval)
+    /// sets this: any other decider denies instead.
+    pub approval: Option<Approval>,
 }
 
 /// The answer to one question.

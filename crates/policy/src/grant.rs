@@ -88,7 +88,26 @@ impl PolicySet {
         caller: &Caller,
         node: &Node,
     ) -> Result<Grant, Refusal> {
-        let mut decider = self.decider(request.task.as_deref(), caller, node)?;
+        self.decider(request.task.as_deref(), caller, node)?
+            .grant(request)
+    }
+
+    /// What a task gets whatever it is asked to run. It has no command, and it does not say that
+    /// the caller may run the task.
+    pub fn standing_grant(
+        &self,
+        task: Option<&str>,
+        caller: &Caller,
+        node: &Node,
+    ) -> Result<Grant, Invalid> {
+        self.decider(task, caller, node).map(Grant::standing)
+    }
+}
+
+impl Decider {
+    /// [`PolicySet::grant`], for a request of this decider's task.
+    pub fn grant(&self, request: &TaskRequest) -> Result<Grant, Refusal> {
+        let mut decider = self.clone();
         decider.admit(request)?;
         if request.image.is_some() {
             decider = decider.in_image();
@@ -107,19 +126,6 @@ impl PolicySet {
         Ok(grant)
     }
 
-    /// What a task gets whatever it is asked to run. It has no command, and it does not say that
-    /// the caller may run the task.
-    pub fn standing_grant(
-        &self,
-        task: Option<&str>,
-        caller: &Caller,
-        node: &Node,
-    ) -> Result<Grant, Invalid> {
-        self.decider(task, caller, node).map(Grant::standing)
-    }
-}
-
-impl Decider {
     /// Whether the caller may start the task with the request's limits, image, user and snapshot,
     /// as far as those are known. It gives the permits for `run`, and does not look at the command.
     pub fn admit(&self, request: &TaskRequest) -> Result<Allowed, Refusal> {
@@ -240,6 +246,7 @@ impl Grant {
             .chain(&*now.regions)
             .map(|region| &region.path);
         now.decider
+            .approved_like(&self.decider)
             .run(&self.limits)
             .err()
             .or_else(|| self.check_environment(&now.decider).err())

@@ -5,6 +5,7 @@
 //! while it runs. Only [`PolicyFolder::read`] does I/O.
 
 mod action;
+mod approval;
 mod builtin;
 mod cedar;
 mod consistency;
@@ -37,6 +38,7 @@ mod var_tmp;
 mod witness;
 
 pub use action::Action;
+pub use approval::Approval;
 pub use builtin::program_data;
 pub use cedar::SCHEMA;
 pub use decider::Decider;

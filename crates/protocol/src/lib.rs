@@ -1,5 +1,6 @@
 //! Messages, signed bundles and the QUIC transport.
 
+pub mod approval;
 pub mod audit;
 pub mod backoff;
 mod blob;

@@ -108,11 +108,13 @@ pub enum Feature {
     Ports,
     /// Live input, terminals, interpreters and more time in an open sandbox.
     Interaction,
+    /// Passing its runs' questions on to approvers.
+    Approvals,
 }
 
 impl Feature {
     /// Every feature that this version knows.
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::Image,
         Self::Root,
         Self::Disk,
@@ -120,6 +122,7 @@ impl Feature {
         Self::Files,
         Self::Ports,
         Self::Interaction,
+        Self::Approvals,
     ];
 
     /// Its name in [`NodeFacts::features`].
@@ -132,6 +135,7 @@ impl Feature {
             Self::Files => "files",
             Self::Ports => "ports",
             Self::Interaction => "interaction",
+            Self::Approvals => "approvals",
         }
     }
 
@@ -318,6 +322,9 @@ pub enum Call {
     /// Asks for the node's audit events. Each [`Batch`](crate::audit::Batch) that comes back is
     /// answered with [`Stored`](crate::audit::Stored).
     Audit,
+    /// Asks a node with [`Feature::Approvals`] for its [`News`](crate::approval::News) of questions.
+    /// Each [`Ruled`](crate::approval::Ruled) that follows answers one.
+    Approvals,
     /// Asks about withheld files. [`Reply`](crate::quarantine::Reply)s come back.
     Quarantine(crate::quarantine::Inquiry),
     /// Asks a node with [`Feature::Image`] to fetch a task's image. It ends the stream once it has

@@ -36,7 +36,7 @@ impl Offer {
     pub fn list(policies: &PolicySet, caller: &Caller, nodes: &[Node]) -> Vec<Self> {
         let offer = |name: &str, node| {
             let decider = policies.decider(Some(name), caller, node).ok()?;
-            decider.admit(&TaskRequest::default()).ok()?;
+            (decider.assuming_approval().admit(&TaskRequest::default())).ok()?;
             Some(Self::of(&decider))
         };
         policies

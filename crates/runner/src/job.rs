@@ -5,11 +5,13 @@ use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use stockade_egress::{Outside, Secrets};
-use stockade_policy::{Caller, Grant, ImageDigest, LimitRule, Node, PolicySet, Refusal};
+use stockade_policy::{Caller, Decider, Grant, ImageDigest, LimitRule, Node, PolicySet, Refusal};
+use stockade_protocol::approval::Desk;
 use stockade_protocol::run::{RunId, RunRequest, RunResult, Status};
 use stockade_protocol::snapshot::Origin;
 use tokio::sync::watch;
 
+use crate::approvals::Approvals;
 use crate::isolation::KeptPath;
 use crate::observe::{Observer, RunFacts};
 use crate::rootfs::Rootfs;
@@ -57,6 +59,8 @@ pub struct Job {
     pub revisions: Option<watch::Receiver<Arc<PolicySet>>>,
     /// Who hears of the run. By default, nobody.
     pub observer: Observer,
+    /// Who is asked about what needs an approval. By default nobody, so that it is denied.
+    pub approvals: Approvals,
 }
 
 impl Job {
@@ -83,13 +87,27 @@ impl Job {
             trace: false,
             revisions: None,
             observer: Observer::default(),
+            approvals: Approvals::default(),
         }
+    }
+
+    /// Puts the job's questions on `desk`. Call this once it has its id and its secrets.
+    pub fn ask_at(&mut self, desk: Desk) {
+        let task = self.request.task_name();
+        self.approvals = Approvals::new(desk, self.id, task, self.secrets.clone());
+    }
+
+    /// The decisions for its task, with the approval that the run itself was given.
+    pub(crate) fn decider(&self) -> Result<Decider, Refusal> {
+        let task = self.request.task.as_deref();
+        let decider = self.policies.decider(task, &self.caller, &self.node)?;
+        Ok(self.approvals.for_run(decider))
     }
 
     /// What policy gives the request, or else its result.
     pub(crate) fn grant(&self) -> Result<Grant, Box<RunResult>> {
         let request = self.request.task_request(self.limit_rule);
-        let grant = self.policies.grant(&request, &self.caller, &self.node);
+        let grant = self.decider().and_then(|decider| decider.grant(&request));
         let mut grant = grant.map_err(|refusal| self.refused(refusal))?;
         if let Some(digest) = self.image_digest.get() {
             let decision = grant.decider.use_image(&grant.image_name(), digest);

@@ -3,6 +3,7 @@
 //!
 //! Only [`isolation`] talks to the `sandbox` crate.
 
+mod approvals;
 pub mod doctor;
 mod files;
 mod host_files;
@@ -16,6 +17,7 @@ mod rootfs;
 mod run;
 mod snapshot;
 
+pub use approvals::Approvals;
 pub use files::Quarantine;
 pub use files::room::{Claim, Disk, Space};
 pub use files::upload::Upload;

@@ -2,7 +2,9 @@
 
 use std::{net::SocketAddr, path::PathBuf, process::ExitCode, time::Duration};
 
-use stockade_control_plane::{Server, ServerConfig, ServerLimits, SnapshotSettings};
+use stockade_control_plane::{
+    Server, ServerConfig, ServerLimits, ServerOptions, SnapshotSettings, WebhookSettings,
+};
 use stockade_policy::{ByteSize, ImageName, PolicyFolder, TimeSpan};
 use stockade_protocol::snapshot::Quota;
 use stockade_telemetry::Service;
@@ -73,6 +75,26 @@ pub(crate) struct Args {
     /// How long each may wait
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = duration)]
     queue_time: Duration,
+    /// Post each request for approval, and what becomes of it, to this address
+    #[arg(
+        long,
+        value_name = "URL",
+        env = "STOCKADE_WEBHOOK",
+        hide_env_values = true,
+        requires = "webhook_secret"
+    )]
+    webhook: Option<String>,
+    /// The file with the `whsec_` secret that signs those posts
+    #[arg(
+        long,
+        value_name = "FILE",
+        env = "STOCKADE_WEBHOOK_SECRET_FILE",
+        requires = "webhook"
+    )]
+    webhook_secret: Option<PathBuf>,
+    /// Have another member of this group agree to each push or rollback that grants more
+    #[arg(long, value_name = "GROUP", env = "STOCKADE_PUSH_APPROVERS", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    push_approvers: Option<String>,
     #[command(flatten)]
     snapshots: SnapshotFlags,
     #[command(flatten)]
@@ -145,10 +167,12 @@ pub(crate) fn main(args: Args) -> miette::Result<ExitCode> {
             queue_time: args.queue_time,
         },
     };
+    let mut options = ServerOptions::default();
+    (options.snapshots, options.push_approvers) = (args.snapshots.into(), args.push_approvers);
+    let webhook = args.webhook.zip(args.webhook_secret);
+    options.webhook = webhook.map(|(url, secret_file)| WebhookSettings { url, secret_file });
     args.service.run(Service::Server, async |stop| {
-        let server = Server::start_with(config, args.snapshots.into())
-            .await
-            .map_err(explain)?;
+        let server = Server::start_with(config, options).await.map_err(explain)?;
         print::text(&server.admin().server)?;
         server.serve(stop).await?;
         Ok(ExitCode::SUCCESS)

@@ -13,6 +13,7 @@
 #[path = "../../../../tests/adversarial/mod.rs"]
 mod adversarial;
 mod agents;
+mod approvals;
 mod console;
 mod deploy;
 mod files;

@@ -1,6 +1,7 @@
 //! The API's client. `connection` sends requests, and each other file covers one group of routes.
 
 mod admin;
+mod approvals;
 mod audit;
 mod blocks;
 mod channel;

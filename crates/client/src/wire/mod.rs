@@ -1,5 +1,6 @@
 //! The bodies of the API's requests and responses.
 
+mod approval;
 mod audit;
 mod block;
 mod quarantine;
@@ -15,6 +16,9 @@ use stockade_protocol::{
 };
 use utoipa::{IntoParams, ToSchema};
 
+pub use self::approval::{
+    Agreement, Approval, ApprovalAnswer, ApprovalQuery, ApprovalState, Objection,
+};
 pub use self::audit::{AuditPage, AuditQuery, Order, Point, SummaryQuery};
 pub use self::block::{BlockOutcome, Reach};
 pub use self::quarantine::QuarantineSurvey;

@@ -1,6 +1,7 @@
 //! The HTTP API: its routes, and the roles that each needs.
 
 mod admin;
+mod approvals;
 mod audit;
 mod channel;
 mod fleet;
@@ -112,6 +113,11 @@ routes! {
     post channel::open_channel [Run, Delegate];
     get sandbox_access::list_sandboxes [Run, Delegate, View, Admin];
     post sandbox_access::create_sandbox_token [Run, Delegate];
+
+    get approvals::list_approvals [Run, Delegate, View, Author, Admin];
+    get approvals::show_approval [Run, Delegate, View, Author, Admin];
+    post approvals::approve_request [Run, Delegate, View, Author, Admin];
+    post approvals::deny_request [Run, Delegate, View, Author, Admin];
 
     get snapshots::list_snapshots [Run, Delegate, View, Admin];
     delete snapshots::remove_snapshot [Run, Delegate, Admin];

@@ -120,6 +120,8 @@ pub(super) struct Inquiry {
 pub(super) struct Explanation {
     /// Whether it is allowed.
     allowed: bool,
+    /// The groups of which a member would first have to agree. `allowed` is false then.
+    approval: Vec<String>,
     /// The ids of the policies that decided it.
     policies: Vec<String>,
     /// Why it is denied.
@@ -139,15 +141,21 @@ pub(super) async fn explain_draft(Json(inquiry): Json<Inquiry>) -> Result<Json<E
 fn explain(policies: &PolicySet, asked: &Inquiry) -> std::result::Result<Explanation, Invalid> {
     let question = Question::parse(asked.action.parse()?, &asked.resource, &asked.context)?;
     let decider = policies.decider(Some(&asked.task), &asked.caller, &asked.node)?;
-    Ok(match decider.answer(&question)? {
+    Ok(match decider.assuming_approval().answer(&question)? {
         Ok(allowed) => Explanation {
-            allowed: true,
+            allowed: allowed.approval.is_none(),
+            approval: allowed
+                .approval
+                .into_iter()
+                .flat_map(|it| it.groups)
+                .collect(),
             policies: allowed.policies,
             reason: None,
             advice: None,
         },
         Err(denial) => Explanation {
             allowed: false,
+            approval: Vec::new(),
             policies: denial.policies,
             reason: Some(denial.reason),
             advice: denial.advice,

@@ -8,6 +8,13 @@ use serde::Serialize;
 #[derive(Clone, Copy, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Action {
+    ApprovalDenied,
+    ApprovalExpired,
+    ApprovalGiven,
+    ApprovalRequested,
+    /// An agreement for a time answered a later run's question.
+    ApprovalReused,
+    ApprovalWithdrawn,
     BackupTaken,
     Blocked,
     InvitationCreated,
@@ -31,6 +38,7 @@ pub(crate) enum Action {
     TokenCreated,
     TokenRevoked,
     Unblocked,
+    WebhookDropped,
     WithheldFileFetched,
 }
 

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use stockade_protocol::{
     audit::{Act, Asked, Decided, Event, What, clipped},
     link::Assignment,
-    run::RunResult,
+    run::{RunId, RunResult},
 };
 
 use super::{
@@ -18,6 +18,29 @@ impl Log {
     /// Records an administrative action.
     pub(crate) async fn record(&self, action: Action, actor: impl Display, detail: impl Display) {
         let event = act(What::Admin, action, actor, detail, 1);
+        self.write_down(vec![event]).await;
+    }
+
+    /// Records an action among the events of a run and its task, if it concerns one. `detail` may hold
+    /// a command or a path, so it stays out of the server's own log.
+    pub(crate) async fn record_in_run(
+        &self,
+        run: Option<(RunId, &str)>,
+        action: Action,
+        actor: &str,
+        detail: &str,
+    ) {
+        tracing::info!(actor, run = run.map(|(id, _)| id.to_string()), "{action}");
+        let event = Event {
+            run: run.map(|(id, _)| id),
+            task: run.map(|(_, task)| clipped(task)),
+            caller: Some(clipped(actor)),
+            ..Event::now(What::Admin(Act {
+                action: action.to_string(),
+                detail: clipped(detail),
+                count: 1,
+            }))
+        };
         self.write_down(vec![event]).await;
     }
 

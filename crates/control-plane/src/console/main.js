@@ -2,6 +2,7 @@
 
 import { forgetToken, get, hasToken } from "./api.js";
 import { fill, h } from "./dom.js";
+import approvals, { approval } from "./pages/approvals.js";
 import audit from "./pages/audit.js";
 import editor from "./pages/editor.js";
 import fleet from "./pages/fleet.js";
@@ -32,6 +33,13 @@ const SECTIONS = [
     roles: ["view", "author"],
   },
   { name: "editor", title: "Editor", page: editor, roles: ["author"] },
+  {
+    name: "approvals",
+    title: "Approvals",
+    page: approvals,
+    item: approval,
+    roles: ["view", "admin", "run", "delegate", "author"],
+  },
 ];
 
 const [nav, corner, main] = ["nav", "#caller", "main"].map((selector) =>

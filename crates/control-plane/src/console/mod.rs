@@ -42,6 +42,7 @@ const FILES: &[(&str, &str)] = &files![
     "api.js",
     "dom.js",
     "format.js",
+    "pages/approvals.js",
     "pages/audit.js",
     "pages/editor.js",
     "pages/fleet.js",

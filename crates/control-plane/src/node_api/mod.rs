@@ -1,6 +1,7 @@
 //! What nodes talk to over QUIC, as callers talk to `api` over HTTP.
 
 mod accept;
+mod approvals;
 mod prefetch;
 mod session;
 

@@ -17,8 +17,9 @@ use stockade_protocol::{
 };
 use tokio::sync::mpsc;
 
-use super::prefetch;
+use super::{approvals, prefetch};
 use crate::{
+    approvals::Approvals,
     audit::{self, Log},
     error::{Context, Error, Result},
     fleet::{Enrolled, Fleet, Invitations, Link},
@@ -39,6 +40,7 @@ pub(crate) struct NodeApi {
     pub(crate) fleet: Arc<Fleet>,
     pub(crate) invitations: Arc<Invitations>,
     pub(crate) records: Records,
+    pub(crate) approvals: Arc<Approvals>,
     pub(crate) audit: Arc<Log>,
     pub(crate) secrets: Arc<Secrets>,
     pub(crate) authority: Arc<Authority>,
@@ -92,6 +94,7 @@ pub(super) async fn attend(
         Err(end) = link.liveness.watch(connection, || api.fleet.links.announce_change(&link)) => end.into(),
         Err(end) = await_revocation(api, &certificate, revocations) => end,
         never = prefetch::keep_ahead(&api.state, &api.fleet.links, &api.secrets, &link) => match never {},
+        never = approvals::attend(&api.approvals, &api.records, &link) => match never {},
         never = audit::collect(&api.audit, session.id(), connection) => match never {},
     };
     api.fleet.links.remove(&link);

@@ -11,6 +11,7 @@ use stockade_protocol::{Code, bundle::SigningKey};
 
 pub(crate) use self::pins::Pins;
 use crate::{
+    approvals::SecondPerson,
     audit::{Action, Log},
     error::{Error, Result},
     fleet::Links,
@@ -29,6 +30,7 @@ pub(crate) struct Revisions {
     links: Arc<Links>,
     audit: Arc<Log>,
     pins: Pins,
+    second_person: SecondPerson,
 }
 
 impl Revisions {
@@ -38,6 +40,7 @@ impl Revisions {
         links: Arc<Links>,
         audit: Arc<Log>,
         pins: Pins,
+        second_person: SecondPerson,
     ) -> Self {
         Self {
             store,
@@ -45,6 +48,7 @@ impl Revisions {
             links,
             audit,
             pins,
+            second_person,
         }
     }
 
@@ -73,6 +77,10 @@ impl Revisions {
             .canary
             .map(|percent| canaries::plan(&self.links, &before, &policies, percent))
             .transpose()?;
+        let leave = (self
+            .second_person
+            .leave(author, &before, &content, &policies))
+        .await?;
         let origin = Origin {
             commit: push.commit,
             ..origin(author, push.message)
@@ -87,6 +95,7 @@ impl Revisions {
                     "see what changed with `stockade policy history` and `stockade policy pull`",
                 ));
             }
+            leave.spend(transaction);
             content.save(transaction);
             state.push(content.digest.clone(), origin.clone(), plan.clone())
         });
@@ -152,7 +161,11 @@ impl Revisions {
             .hint("to try it again, pull it and push it"));
         }
         let content = Content::load(&self.store, &earlier.digest).await?;
-        content.compile().await?;
+        let policies = content.compile().await?;
+        let leave = (self
+            .second_person
+            .leave(author, &before, &content, &policies))
+        .await?;
         let origin = Origin {
             commit: earlier.commit,
             ..origin(
@@ -161,12 +174,16 @@ impl Revisions {
             )
         };
         let revision =
-            self.state
-                .update(|state, _| match state.newest() == before.state.newest() {
-                    true => state.impose(content.digest.clone(), origin.clone()),
+            self.state.update(
+                |state, transaction| match state.newest() == before.state.newest() {
+                    true => {
+                        leave.spend(transaction);
+                        state.impose(content.digest.clone(), origin.clone())
+                    }
                     false => Err(Error::conflict("another revision has just been made")
                         .hint("see `stockade policy history`")),
-                });
+                },
+            );
         self.announce(Action::PolicyRolledBack, revision.await?)
             .await
     }

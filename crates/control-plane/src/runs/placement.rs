@@ -267,7 +267,9 @@ impl Search<'_> {
         let policies = self.snapshot.target(&node.name).policies.as_ref()?;
         let ask = || {
             let decider = policies.decider(request.task.as_deref(), &requester.caller(), node)?;
-            decider.admit(&request.task_request(LimitRule::LowerOnly))
+            decider
+                .assuming_approval()
+                .admit(&request.task_request(LimitRule::LowerOnly))
         };
         self.refusals
             .entry(node.name.clone())

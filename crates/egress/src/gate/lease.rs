@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use stockade_policy::Decider;
 use tokio_util::sync::CancellationToken;
 
-use super::question::Question;
+use super::approval::Asked;
 use crate::lock::lock;
 
 /// One lock covers the revision and the leases, so that a new revision misses no lease.
@@ -14,7 +14,7 @@ pub(super) struct Leases(Arc<Mutex<State>>);
 
 struct State {
     decider: Decider,
-    open: HashMap<u64, (CancellationToken, Arc<Question>)>,
+    open: HashMap<u64, (CancellationToken, Arc<Asked>)>,
     next_id: u64,
 }
 
@@ -32,11 +32,7 @@ impl Leases {
     }
 
     /// Registers a question. Returns its lease, and the revision that must answer it first.
-    pub(super) fn add(
-        &self,
-        question: Arc<Question>,
-        token: CancellationToken,
-    ) -> (Lease, Decider) {
+    pub(super) fn add(&self, question: Arc<Asked>, token: CancellationToken) -> (Lease, Decider) {
         let mut state = lock(&self.0);
         let id = state.next_id;
         state.next_id += 1;
@@ -50,7 +46,7 @@ impl Leases {
     }
 
     /// Puts a new revision in force. Returns the questions that it must answer again.
-    pub(super) fn set_decider(&self, decider: Decider) -> Vec<(CancellationToken, Arc<Question>)> {
+    pub(super) fn set_decider(&self, decider: Decider) -> Vec<(CancellationToken, Arc<Asked>)> {
         let mut state = lock(&self.0);
         state.decider = decider;
         state.open.values().cloned().collect()

@@ -1,13 +1,14 @@
 //! The gate: every question to the policy is asked here, and every decision is recorded here.
 //!
 //! A connection, a request or a download starts with one of the `admit_` methods, and holds the
-//! [`Lease`] that it returns. They are `async`, so that an answer can wait, as for an approval.
+//! [`Lease`] that it returns. They are `async`, so that an answer can wait for an approval.
 //! Questions that only look ahead go to a [`Preview`].
 //!
 //! What is admitted is recorded at once. A denial is recorded when its caller passes it to
 //! [`Gate::record`], because not every denial is final: a connection that may not be a tunnel is
 //! read as HTTP instead.
 
+mod approval;
 mod lease;
 mod off_limits;
 mod preview;
@@ -15,13 +16,17 @@ mod question;
 mod record;
 
 use std::net::{IpAddr, SocketAddr};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use jiff::Timestamp;
-use stockade_policy::{AddressClass, Decider, Denial, PackageName, Witness, unwrap_ipv4};
+use stockade_policy::{
+    Action, AddressClass, Approval, Decider, Denial, PackageName, Witness, unwrap_ipv4,
+};
 use tokio::sync::broadcast;
 use tokio_util::sync::CancellationToken;
 
+use self::approval::Asked;
+pub use self::approval::{Approver, Wish};
 pub(crate) use self::lease::Lease;
 use self::lease::Leases;
 pub(crate) use self::preview::Preview;
@@ -41,6 +46,7 @@ pub(crate) struct Gate {
     outside: Arc<Outside>,
     leases: Leases,
     record: Record,
+    approver: OnceLock<Arc<dyn Approver>>,
 }
 
 impl Gate {
@@ -49,16 +55,21 @@ impl Gate {
             outside,
             leases: Leases::new(decider),
             record: Record::new(),
+            approver: OnceLock::new(),
         }
     }
 
-    /// Admits a connection whose bytes pass unread.
+    /// Admits a connection whose bytes pass unread. `None` if its requests have to be read instead.
     pub(crate) async fn admit_tunnel(
         &self,
         to: &Destination,
         token: CancellationToken,
-    ) -> Result<Lease, Denial> {
-        self.admit(Question::Tunnel(to.clone()), token).await
+    ) -> Result<Option<Lease>, Denial> {
+        let question = Arc::new(Question::Tunnel(to.clone()));
+        match self.lease(&question, token.clone(), None) {
+            Ok(lease) => Ok(Some(lease)),
+            Err(_) => self.admit_if_approved(&question, token).await,
+        }
     }
 
     /// Admits those addresses of `to` that may be dialled, each with a child of `closed` as its
@@ -125,13 +136,59 @@ impl Gate {
         self.admit(question, token).await
     }
 
-    /// Asks `question` now, and again of each new revision while the lease lives. A revision that
-    /// denies it cancels `token`.
+    /// Admits what the policy allows outright, or else what a person then agrees to.
     async fn admit(&self, question: Question, token: CancellationToken) -> Result<Lease, Denial> {
         let question = Arc::new(question);
+        match self.lease(&question, token.clone(), None) {
+            Err(denial) if !denial.is_forbid() => {
+                let approved = self.admit_if_approved(&question, token).await?;
+                approved.ok_or(denial)
+            }
+            decided => decided,
+        }
+    }
+
+    /// `None` if no approval would allow it. Nobody is asked then.
+    async fn admit_if_approved(
+        &self,
+        question: &Arc<Question>,
+        token: CancellationToken,
+    ) -> Result<Option<Lease>, Denial> {
+        let Some((wish, approval)) = self.approval_for(question) else {
+            return Ok(None);
+        };
+        let answer = match self.approver.get() {
+            Some(approver) => approver.ask(wish, approval).await,
+            None => Err("nobody can be asked here".into()),
+        };
+        // The revision that is in force after the wait decides.
+        self.lease(question, token, Some(answer)).map(Some)
+    }
+
+    fn approval_for(&self, question: &Question) -> Option<(Wish, Approval)> {
+        let (decider, wish) = (self.leases.decider(), question.wish()?);
+        // A `connect` permit covers requests too.
+        if !decider.may_need_approval(wish.action) && !decider.may_need_approval(Action::Connect) {
+            return None;
+        }
+        Some((wish, question.ask(&decider.assuming_approval()).ok()??))
+    }
+
+    /// Asks `question` now, and again of each new revision while the lease lives. A revision that
+    /// denies it cancels `token`. `answer` is the approver's.
+    fn lease(
+        &self,
+        question: &Arc<Question>,
+        token: CancellationToken,
+        answer: Option<Result<String, String>>,
+    ) -> Result<Lease, Denial> {
+        let asked = Arc::new(Asked {
+            question: question.clone(),
+            answer,
+        });
         // Registered before it is asked, so that no revision can slip in between.
-        let (lease, decider) = self.leases.add(question.clone(), token);
-        question.ask(&decider.witnessed(self.record.witness.get().cloned()))?;
+        let (lease, decider) = self.leases.add(asked.clone(), token);
+        asked.ask(&decider.witnessed(self.record.witness.get().cloned()))?;
         Ok(lease)
     }
 
@@ -166,6 +223,11 @@ impl Gate {
             Rejection::Denied(denial) | Rejection::Busy(denial) => self.record(denial.clone()),
             _ => tracing::debug!(rejection = ?rejection.to_string(), "egress failed"),
         }
+    }
+
+    /// Only the first approver is kept.
+    pub(crate) fn set_approver(&self, approver: Arc<dyn Approver>) {
+        self.approver.get_or_init(|| approver);
     }
 
     /// Only the first witness is kept.

@@ -96,7 +96,9 @@ impl Preview {
         version: &str,
         binary: bool,
     ) -> Result<(), Denial> {
-        self.0.may_install_version(package, version, binary)
+        self.0
+            .assuming_approval()
+            .may_install_version(package, version, binary)
     }
 
     /// The same view, for a release that was published at this time.
@@ -104,13 +106,19 @@ impl Preview {
         Self(self.0.published(published))
     }
 
-    /// Whether one file of a package would be permitted.
+    /// Whether one file of a package would be permitted, if need be with an approval.
     pub(crate) fn may_install_file(
         &self,
         package: &PackageName,
         version: &str,
         binary: bool,
     ) -> Result<(), Denial> {
-        self.0.install(package, version, binary).map(drop)
+        let ahead = self.0.assuming_approval();
+        ahead.install(package, version, binary).map(drop)
+    }
+
+    /// Whether a version that runs code while it installs would be permitted with nobody's approval.
+    pub(crate) fn permits_scripts_outright(&self, package: &PackageName, version: &str) -> bool {
+        self.0.install(package, version, false).is_ok()
     }
 }

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use jiff::Timestamp;
-use stockade_policy::{Action, Decider, Denial, PackageName, Registry, unwrap_ipv4};
+use stockade_policy::{Action, Approval, Decider, Denial, PackageName, Registry, unwrap_ipv4};
 
 use crate::denial::built_in_denial;
 use crate::destination::Destination;
@@ -45,11 +45,14 @@ pub(crate) enum Private {
 }
 
 impl Question {
-    pub(super) fn ask(&self, decider: &Decider) -> Result<(), Denial> {
+    /// A decider that assumes approvals also gives the one that it would need.
+    pub(super) fn ask(&self, decider: &Decider) -> Result<Option<Approval>, Denial> {
         match self {
             Self::Tunnel(to) => tunnel(decider, to),
-            Self::Dial(to) => not_forbidden(decider, to),
-            Self::DialPrivate(to, address, private) => dial_private(decider, to, *address, private),
+            Self::Dial(to) => not_forbidden(decider, to).map(|()| None),
+            Self::DialPrivate(to, address, private) => {
+                dial_private(decider, to, *address, private).map(|()| None)
+            }
             Self::Request { wanted, secrets } => request(decider, wanted, secrets),
             Self::Install {
                 package,
@@ -59,7 +62,7 @@ impl Question {
             } => decider
                 .published(*published)
                 .install(package, version, *binary)
-                .map(drop),
+                .map(|allowed| allowed.approval),
         }
     }
 }
@@ -71,11 +74,15 @@ pub(super) fn not_forbidden(decider: &Decider, to: &Destination) -> Result<(), D
         .map_or(Ok(()), Err)
 }
 
-fn tunnel(decider: &Decider, to: &Destination) -> Result<(), Denial> {
+fn tunnel(decider: &Decider, to: &Destination) -> Result<Option<Approval>, Denial> {
+    let connect = || decider.connect(&to.host, to.port);
     if decider.may_tunnel(&to.host, to.port) {
-        return Ok(());
+        return match decider.may_need_approval(Action::Connect) {
+            true => Ok(connect()?.approval),
+            false => Ok(None),
+        };
     }
-    decider.connect(&to.host, to.port)?;
+    connect()?;
     let reason = "the policy now decides each request to it";
     Err(built_in_denial(
         Action::Connect,
@@ -117,7 +124,11 @@ fn dial_private(
     })
 }
 
-fn request(decider: &Decider, wanted: &Wanted, secrets: &[String]) -> Result<(), Denial> {
+fn request(
+    decider: &Decider,
+    wanted: &Wanted,
+    secrets: &[String],
+) -> Result<Option<Approval>, Denial> {
     let Wanted {
         to,
         method,
@@ -125,7 +136,7 @@ fn request(decider: &Decider, wanted: &Wanted, secrets: &[String]) -> Result<(),
         query,
         tls,
     } = wanted;
-    decider.request(
+    let allowed = decider.request(
         &to.host,
         to.port,
         method.as_str(),
@@ -146,5 +157,5 @@ fn request(decider: &Decider, wanted: &Wanted, secrets: &[String]) -> Result<(),
             ));
         }
     }
-    Ok(())
+    Ok(allowed.approval)
 }

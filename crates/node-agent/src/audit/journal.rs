@@ -285,6 +285,9 @@ impl Journal {
             released: output.released,
         }));
         if let Ok(kind) = finding.kind.parse() {
+            // A file that was released had whatever approval it needed.
+            let ahead = output.released.then(|| decider.assuming_approval());
+            let decider = ahead.as_ref().unwrap_or(decider);
             let decision = decider.release_finding(kind, &output.path, !finding.unchanged);
             // Only where it is false, since a client of the first version cannot replay the key.
             let introduced = finding

@@ -9,8 +9,8 @@ use tokio::{sync::watch, time::timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    enrol::Identity, memory::Admission, monitor::Monitor, policy::Policy, readiness::Readiness,
-    runs::Runs, store::Store,
+    approvals::Approvals, enrol::Identity, memory::Admission, monitor::Monitor, policy::Policy,
+    readiness::Readiness, runs::Runs, store::Store,
 };
 use crate::audit::Spool;
 
@@ -24,6 +24,7 @@ pub(super) struct Agent {
     pub(super) identity: watch::Sender<Identity>,
     pub(super) policy: Policy,
     pub(super) runs: Runs,
+    pub(super) approvals: Approvals,
     pub(super) readiness: Readiness,
     pub(super) admission: Admission,
     pub(super) spool: Arc<Spool>,

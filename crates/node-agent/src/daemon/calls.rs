@@ -37,6 +37,7 @@ pub(super) async fn answer(agent: Arc<Agent>, link: Arc<Link>, mut channel: Chan
         Call::Fetch(asked) => super::images::answer(&agent, &link, *asked, channel).await,
         Call::Snapshot(errand) => super::snapshots::answer(&agent, *errand, channel).await,
         Call::Ping => Ok(()),
+        Call::Approvals => agent.approvals.answer(channel).await,
         Call::Audit => agent
             .spool
             .deliver(channel)
@@ -145,6 +146,7 @@ async fn execute(
 ) -> RunResult {
     let (agent, run) = (stream.agent, stream.run);
     let (events, unsent) = mpsc::channel(4);
+    job.ask_at(agent.approvals.desk.clone());
     let following = follow_revisions(
         &mut job,
         revisions,

@@ -4,6 +4,7 @@
 //! takes `calls`, which go through the same [`Runner`] as a local run.
 
 mod agent;
+mod approvals;
 mod calls;
 mod config;
 mod disk;
@@ -42,6 +43,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::{
     agent::Agent,
+    approvals::Approvals,
     error::{Context, Result},
     monitor::Monitor,
     policy::Policy,
@@ -158,6 +160,7 @@ impl Daemon {
         let spool = Arc::new(spool.context("cannot open the audit spool")?);
         tokio::spawn(Arc::clone(&spool).keep_flushing());
         let servers = identity.servers.clone();
+        let contacts = watch::Sender::new(0);
         let agent = Arc::new(Agent {
             id: identity.certificate()?.key.node_id(),
             facts: facts(&runner, config.capacity, &features),
@@ -170,7 +173,8 @@ impl Daemon {
             runs: Runs::new(config.capacity),
             monitor: Monitor::default(),
             images: watch::Sender::default(),
-            contacts: watch::Sender::new(0),
+            approvals: Approvals::start(contacts.subscribe()),
+            contacts,
             stopping: CancellationToken::new(),
             stopped: CancellationToken::new(),
             runner,

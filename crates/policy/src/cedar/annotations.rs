@@ -3,7 +3,9 @@
 use cedar_policy_core::ast;
 use jiff::Timestamp;
 
+use crate::approval::{parse_group, parse_wait};
 use crate::invalid::{Invalid, nearest, printable, quote};
+use crate::quantity::TimeSpan;
 use crate::report::Report;
 use crate::settings::Edition;
 use crate::source::Place;
@@ -17,11 +19,12 @@ const PLAIN: [&str; 3] = ["id", "advice", "privateVarTmp"];
 
 /// These change decisions, and version 0.1 ignores them, so they count only in edition 2, which it
 /// refuses. Each has the stem by which a word of the same meaning is known: `@requiresApproval`.
-const MARKS: [(&str, &str); 4] = [
+const MARKS: [(&str, &str); 5] = [
     ("boundary", "boundar"),
     ("expires", "expir"),
     ("shadow", "shadow"),
     ("approval", "approv"),
+    ("approvalWait", "approv"),
 ];
 
 /// What a policy's annotations say.
@@ -42,6 +45,10 @@ pub(crate) struct Marks {
     pub shadow: bool,
     /// The team whose permits this one bounds.
     pub boundary: Option<String>,
+    /// The group of which a member must agree.
+    pub approval: Option<String>,
+    /// How long a request waits for that.
+    pub approval_wait: Option<TimeSpan>,
 }
 
 /// One annotation of a policy.
@@ -105,7 +112,10 @@ impl Marks {
 
             "shadow" => annotation.check_shadow().map(|()| self.shadow = true),
 
-            "approval" => Err(annotation.unsupported()),
+            "approval" => parse_group(annotation.value).map(|group| self.approval = Some(group)),
+            "approvalWait" => {
+                parse_wait(annotation.value).map(|wait| self.approval_wait = Some(wait))
+            }
 
             _ => Err(annotation.unsupported()),
         }

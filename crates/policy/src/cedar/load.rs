@@ -99,6 +99,7 @@ fn accept(policy: &Policy, statement: &Place, edition: Edition, report: &Report)
     let before = report.error_count();
     let impossible = validate(policy, statement, edition, report);
     let rule = build(policy.as_ref(), statement, edition, report);
+    report.accept(statement, rule.check_approval());
     if impossible && report.error_count() == before {
         report.error(statement, rule.never_matches());
     }

@@ -1,6 +1,7 @@
 //! Everything that touches Cedar: text -> validated rules -> answers.
 
 mod annotations;
+mod approval;
 mod clock;
 mod entity;
 mod formula;

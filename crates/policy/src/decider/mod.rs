@@ -1,5 +1,6 @@
 //! The decisions that are made while a task runs.
 
+mod approval;
 mod image;
 mod network;
 mod shadow;
@@ -10,6 +11,7 @@ use std::sync::{Arc, OnceLock};
 
 use jiff::Timestamp;
 
+use self::approval::Stance;
 use crate::action::Action;
 use crate::cedar::{Formula, Kind, Query, Rule, Verdict, id_of};
 use crate::decision::{Allowed, Decision, Denial};
@@ -40,6 +42,7 @@ pub struct Decider {
     at: Option<Timestamp>,
     /// When the package that is asked about was published.
     published: Option<Timestamp>,
+    stance: Stance,
 }
 
 #[derive(Debug)]
@@ -66,6 +69,7 @@ impl Decider {
             witness: None,
             at: None,
             published: None,
+            stance: Stance::default(),
         }
     }
 
@@ -103,7 +107,7 @@ impl Decider {
         let query = self.query(Action::Run).with_limits(limits);
         self.decide(&query, &self.task().name)
             .map_err(|mut denial| {
-                if denial.policies.is_empty() {
+                if denial.policies.is_empty() && denial.advice.is_none() {
                     denial.reason = format!(
                         "no policy permits the caller `{}` to run it",
                         printable(&self.bound.caller.name)
@@ -201,10 +205,8 @@ impl Decider {
     fn for_some(&self, query: &Query<'_>, resource: &str) -> Decision {
         self.may(query, resource)?;
         let permits = query.conditions(&self.rules(query.action)).permits;
-        Ok(Allowed {
-            policies: permits.iter().map(|(rule, _)| rule.id.clone()).collect(),
-            shadowed: Vec::new(),
-        })
+        let allowed = Allowed::by(permits.iter().map(|(rule, _)| *rule));
+        self.settle(query.action, resource, Ok(allowed))
     }
 
     pub(crate) fn slice(&self) -> &Slice {
@@ -256,12 +258,13 @@ impl Decider {
     }
 
     fn decide(&self, query: &Query<'_>, resource: &str) -> Decision {
-        decision(
+        let decided = decision(
             query.action,
             resource,
             &query.verdict(&self.rules(query.action)),
-        )
-        .map(|allowed| self.with_shadows(allowed, query))
+        );
+        let decided = decided.map(|allowed| self.with_shadows(allowed, query));
+        self.settle(query.action, resource, decided)
     }
 
     /// Passes a decision on, by way of the witness if there is one.
@@ -297,10 +300,18 @@ impl Decider {
     ) -> Decision {
         let allowed = match self.decide(&query.clone().with("path", path.decoded()), resource) {
             Err(denial) if !denial.is_forbid() => otherwise.clone().ok_or(denial),
-            decided => decided,
+            decided => decided.map(|allowed| allowed.or(otherwise.clone())),
         }?;
         if path.is_ambiguous() {
-            let any_path = query.conditions(&self.rules(query.action));
+            let mut any_path = query.conditions(&self.rules(query.action));
+            // No reading of the path may need an approval that this one does not.
+            let is_asked =
+                |rule: &Rule| allowed.approval.is_some() && allowed.policies.contains(&rule.id);
+            any_path
+                .permits
+                .retain(|(rule, _)| rule.is_outright() || is_asked(rule));
+            let otherwise =
+                otherwise.filter(|other| other.approval.is_none() || allowed.approval.is_some());
             let permitted =
                 Formula::any([any_path.permitted(), Formula::Constant(otherwise.is_some())]);
             if Formula::any([permitted.not(), any_path.blocked()]).may_hold() {
@@ -343,10 +354,7 @@ impl Decider {
 
 fn decision(action: Action, resource: &str, verdict: &Verdict<'_>) -> Decision {
     match verdict.is_allowed() {
-        true => Ok(Allowed {
-            policies: verdict.deciding(),
-            shadowed: Vec::new(),
-        }),
+        true => Ok(Allowed::by(verdict.permits.iter().copied())),
         false => Err(denial(action, resource, verdict)),
     }
 }

@@ -24,7 +24,7 @@ impl Decider {
 
     /// Whether `connect`, or some request, is allowed there. Ask before resolving the name.
     pub fn may_reach(&self, host: &HostName, port: u16) -> Result<(), Denial> {
-        match self.connect(host, port) {
+        match self.assuming_approval().connect(host, port) {
             Err(denial) if denial.is_forbid() => Err(denial),
             Err(denial) => self
                 .may(&self.to(Action::Request, host, port), &denial.resource)
@@ -34,13 +34,17 @@ impl Decider {
     }
 
     /// Whether bytes may pass unread: `connect` is allowed, no secret may be used there, and no
-    /// `request` forbid can match there.
+    /// `request` forbid can match there. Nobody is asked to approve a tunnel where a `request`
+    /// permit could match: each request is then decided by itself.
     pub fn may_tunnel(&self, host: &HostName, port: u16) -> bool {
         let requests = self
             .to(Action::Request, host, port)
             .conditions(&self.rules(Action::Request));
         let connection = self.connect(host, port);
+        let needs_approval = matches!(&connection, Ok(allowed) if allowed.approval.is_some());
+        let is_better_read = needs_approval && requests.permitted().may_hold();
         connection.is_ok()
+            && !is_better_read
             && !requests.blocked().may_hold()
             && !self.may_use_secret_at(host, port)
             && self
@@ -58,7 +62,8 @@ impl Decider {
         path: &RequestPath,
         query: &str,
     ) -> Decision {
-        let connection = match self.connect(host, port) {
+        let ahead = self.assuming_approval();
+        let connection = match ahead.connect(host, port) {
             Err(denial) if denial.is_forbid() => return Err(denial),
             other => other.ok(),
         };
@@ -69,11 +74,12 @@ impl Decider {
             .with("method", method)
             .with("query", decode_query(query));
         let whole = request.clone().with("path", path.decoded());
-        let decision = self.decide_with_path(request, path, &resource, connection);
+        let decision = ahead.decide_with_path(request, path, &resource, connection);
         let decision = decision.map(|allowed| {
             let allowed = self.with_shadows(allowed, &self.to(Action::Connect, host, port));
             self.with_shadows(allowed, &whole)
         });
+        let decision = self.settle(Action::Request, &resource, decision);
         self.told(Action::Request, &resource, &[("query", &query)], decision)
     }
 

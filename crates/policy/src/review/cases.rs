@@ -45,6 +45,8 @@ impl TestReport {
 #[serde(rename_all = "lowercase")]
 enum Expect {
     Allow,
+    /// Allowed, but only once a person has agreed.
+    Approval,
     Deny,
 }
 
@@ -77,6 +79,7 @@ impl PolicySet {
         let mut reached = HashSet::new();
         for case in cases {
             let decider = self.decider(case.task.as_deref(), &case.caller, &case.node);
+            let decider = decider.map(|decider| decider.assuming_approval());
             let answer = decider.and_then(|decider| match case.in_image {
                 true => decider.in_image().answer(&case.question),
                 false => decider.answer(&case.question),
@@ -161,7 +164,7 @@ impl Case {
         };
         let in_image = table.take("in_image").unwrap_or(false);
         let expect = table
-            .require("expect", "add expect = \"allow\" or \"deny\"")
+            .require("expect", "add expect = \"allow\", \"approval\" or \"deny\"")
             .and_then(|entry| entry.value());
         let action = table.require("action", "add one, such as action = \"read\"");
         let action = action.and_then(|entry| {
@@ -219,8 +222,10 @@ impl Case {
 
     fn judge(&self, decision: &Decision) -> Result<(), Invalid> {
         let policies = deciding(decision);
+        let approval = decision.as_ref().ok().and_then(|it| it.approval.as_ref());
         let expected = match (self.expect, decision, &self.policy) {
-            (Expect::Allow, Err(_), _) => "allow".into(),
+            (Expect::Allow, ..) if decision.is_err() || approval.is_some() => "allow".into(),
+            (Expect::Approval, ..) if approval.is_none() => "approval".into(),
             (Expect::Deny, Ok(_), _) => "deny".into(),
             (_, _, Some(policy)) if !policies.contains(policy) => {
                 format!("the policy {} to decide", quote(policy))
@@ -228,6 +233,7 @@ impl Case {
             _ => return Ok(()),
         };
         let happened = match decision {
+            Ok(_) if let Some(approval) = approval => format!("it needs {approval}"),
             Ok(_) => format!("it is allowed by `{}`", policies.join("`, `")),
             Err(denial) => denial.reason.clone(),
         };

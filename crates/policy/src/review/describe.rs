@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use super::view::{View, worded};
 use crate::action::Action;
+use crate::approval::Approval;
 use crate::cedar::{Formula, Rule};
 use crate::decider::Decider;
 use crate::decision::Denial;
@@ -25,6 +26,9 @@ pub struct Summary {
     pub run_policies: Vec<String>,
     /// Why the caller may not run it.
     pub run_denial: Option<Denial>,
+    /// The agreement that each run needs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub run_approval: Option<Approval>,
     /// The fixed command, with its placeholders.
     pub command: Option<Vec<String>>,
     /// The image that it names.
@@ -68,19 +72,23 @@ pub struct Entitlement {
     pub when: Option<String>,
     /// The policy's id.
     pub policy: String,
+    /// The group of which a member must agree before the permit allows.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approval: Option<String>,
 }
 
 impl Decider {
     /// All that the task gets.
     pub fn summary(&self) -> Summary {
         let task = self.task();
-        let run = self.run(&task.limits);
+        let run = self.assuming_approval().run(&task.limits);
         Summary {
             task: task.name.clone(),
             run_policies: run
                 .clone()
                 .map(|allowed| allowed.policies)
                 .unwrap_or_default(),
+            run_approval: run.clone().ok().and_then(|allowed| allowed.approval),
             run_denial: run.err().or_else(|| self.own_environment().err()),
             image: task.image.clone(),
             mounts: task.mounts.clone(),
@@ -148,6 +156,7 @@ impl View<'_> {
                 resource: cell.label(),
                 when: worded(when),
                 policy: rule.id.clone(),
+                approval: rule.marks.approval.clone().filter(|_| permits),
             };
             let own = self.conditions(action, &cell);
             let open = own.blocked() != Formula::TRUE;

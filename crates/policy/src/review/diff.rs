@@ -6,6 +6,7 @@ use std::fmt::Display;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::approvals::compare_by_approval;
 use super::change::{Change, Direction};
 use super::gains::{absent, caused_by, gains, losses};
 use super::removed::Removal;
@@ -326,13 +327,32 @@ fn cell_changes(
     new: &View<'_>,
     now: Timestamp,
 ) -> Vec<Change> {
+    let terms = || {
+        let before = old.map(|old| old.terms(action, cell)).unwrap_or_default();
+        [before, new.terms(action, cell)]
+    };
+    compare_by_approval(
+        terms,
+        |before, after| term_changes(action, cell, (old, before), (new, after), now),
+        |change, remark| Change {
+            what: format!("{} {remark}", change.what),
+            ..change
+        },
+    )
+}
+
+fn term_changes(
+    action: Action,
+    cell: &Cell,
+    (old, before): (Option<&View<'_>>, &Terms<'_>),
+    (new, after): (&View<'_>, &Terms<'_>),
+    now: Timestamp,
+) -> Vec<Change> {
     let world = &new.world(cell, now);
-    let before = old.map(|old| old.terms(action, cell)).unwrap_or_default();
-    let after = new.terms(action, cell);
     if old.is_some_and(|old| old.is_on_host(cell) != new.is_on_host(cell)) {
         let (gained, lost) = (
-            gains(&Terms::default(), &after, world),
-            losses(&before, &Terms::default(), world),
+            gains(&Terms::default(), after, world),
+            losses(before, &Terms::default(), world),
         );
         let whose = |on_host| {
             if on_host {
@@ -350,7 +370,7 @@ fn cell_changes(
         };
         return gained.into_iter().chain(lost).map(mark).collect();
     }
-    let mut changes = gains(&before, &after, world);
+    let mut changes = gains(before, after, world);
     if changes.is_empty()
         && old.is_some_and(|old| unmasks_link(cell, &old.conditions(action, cell), &after.rules))
     {
@@ -359,7 +379,7 @@ fn cell_changes(
             " (no longer forbidden, which matters if a link leads from it to a permitted path)",
         ));
     }
-    changes.extend(losses(&before, &after, world));
+    changes.extend(losses(before, after, world));
     changes
 }
 

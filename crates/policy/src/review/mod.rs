@@ -1,6 +1,7 @@
 //! What helps people to write a policy folder, and to judge a change to one.
 
 mod accept;
+mod approvals;
 mod cases;
 mod change;
 mod check;

@@ -1,6 +1,7 @@
 //! Tests of whole policy sets, through the crate's public interface.
 
 mod agreement;
+mod approvals;
 mod diff;
 mod editions;
 mod grants;

@@ -1,5 +1,6 @@
 //! The path of every task. `pipeline.rs` has the steps in order.
 
+mod approval;
 mod execute;
 mod gather;
 mod image;

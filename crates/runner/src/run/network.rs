@@ -48,6 +48,7 @@ impl Network {
         };
         let egress =
             Egress::new(grant.decider.clone(), &job.secrets, bytes, outside).map_err(failed)?;
+        egress.set_approver(Arc::new(job.approvals.clone()));
         let inherited = job.origin.as_ref().map(|origin| &origin.record.rights);
         let uses = job
             .request

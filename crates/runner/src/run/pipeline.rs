@@ -27,6 +27,7 @@ impl Runner {
             .steps(&mut job, input, events)
             .await
             .unwrap_or_else(|refused| *refused);
+        job.approvals.withdraw();
         job.observer.ended(job.facts(), &result).await;
         result
     }
@@ -38,6 +39,7 @@ impl Runner {
         mut input: mpsc::Receiver<RunInput>,
         events: mpsc::Sender<RunEvent>,
     ) -> Result<RunResult, Box<RunResult>> {
+        super::approval::await_approval(job, &mut input, &events).await?;
         let mut grant = decide(job)?;
         let Gathered {
             upload,
@@ -94,6 +96,7 @@ impl Runner {
         events: &mpsc::Sender<RunEvent>,
     ) -> RunResult {
         let Executed { ending, trace } = executed;
+        prepared.job.approvals.withdraw();
         let room = ending.output_left;
         let mut result = RunResult {
             denials: [prepared.network.denials(), trace.denials().await].concat(),

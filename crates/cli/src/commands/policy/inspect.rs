@@ -107,7 +107,11 @@ fn rows(summary: &Summary) -> Vec<(String, String, String)> {
         rows.push((what.into(), detail, policies.join(", ")))
     };
     match &summary.run_denial {
-        None => row("run", summary.task.clone(), &summary.run_policies),
+        None => {
+            let with = summary.run_approval.iter().map(|it| format!(" with {it}"));
+            let detail = summary.task.clone() + &with.collect::<String>();
+            row("run", detail, &summary.run_policies)
+        }
         Some(denial) => row(
             "no run",
             format!("{}: {}", summary.task, denial.reason),
@@ -163,9 +167,10 @@ fn rows(summary: &Summary) -> Vec<(String, String, String)> {
             .as_ref()
             .map(|when| format!(" when {when}"))
             .unwrap_or_default();
+        let with = (line.approval.iter()).map(|group| format!(" with the approval of `{group}`"));
         row(
             &what,
-            format!("{}{when}", line.resource),
+            format!("{}{}{when}", line.resource, with.collect::<String>()),
             std::slice::from_ref(&line.policy),
         );
     }
@@ -214,15 +219,22 @@ impl Explain {
                 hint: Some("give it after the action, as in `read /srv/data/a.csv`".into()),
             })?,
         };
-        let decision = decider.answer(&Question::parse(
+        let decision = decider.assuming_approval().answer(&Question::parse(
             action,
             &resource,
             &self.context.into_iter().collect(),
         )?)?;
+        let approval = decision.as_ref().ok().and_then(|it| it.approval.as_ref());
+        let is_allowed = decision.is_ok() && approval.is_none();
+        let with = approval.map(|it| format!(" only with {it}, for which it waits {}", it.wait));
         let (policies, reason, advice) = match &decision {
             Ok(allowed) => (
                 &allowed.policies,
-                format!("it is permitted by `{}`", allowed.policies.join("`, `")),
+                format!(
+                    "it is permitted by `{}`{}",
+                    allowed.policies.join("`, `"),
+                    with.unwrap_or_default()
+                ),
                 None,
             ),
             Err(denial) => (
@@ -231,16 +243,17 @@ impl Explain {
                 denial.advice.as_ref(),
             ),
         };
-        let verdict = if decision.is_ok() {
-            "allowed"
-        } else {
-            "denied"
+        let verdict = match approval {
+            Some(_) => "needs approval",
+            None if is_allowed => "allowed",
+            None => "denied",
         };
         let shadowed = decision.as_ref().map_or(&[][..], |it| &it.shadowed);
         if self.whom.json {
             print::json(&json!({
-                "allowed": decision.is_ok(), "action": action.as_str(), "resource": resource,
-                "policies": policies, "reason": reason, "advice": advice, "shadowed": shadowed,
+                "allowed": is_allowed, "action": action.as_str(), "resource": resource,
+                "policies": policies, "reason": reason, "advice": advice, "approval": approval,
+                "shadowed": shadowed,
             }))?;
         } else {
             print::text(printable(format!(
@@ -253,6 +266,6 @@ impl Explain {
                 print::text(format_args!("shadow: `{forbid}` would deny it"))?;
             }
         }
-        Ok(exit_code(decision.is_err()))
+        Ok(exit_code(!is_allowed))
     }
 }

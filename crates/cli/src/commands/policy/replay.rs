@@ -149,6 +149,8 @@ fn row(change: &Change) -> [String; 7] {
     [
         if difference.allowed {
             "allowed"
+        } else if !difference.approval.is_empty() {
+            "needs approval"
         } else {
             "denied"
         }

@@ -78,7 +78,10 @@ fn copy_stdin(runtime: &Handle, sender: &mpsc::Sender<RunInput>) {
     let window = StdinWindow::default();
     let mut buffer = vec![0; 64 << 10];
     loop {
-        let length = match io::stdin().read(&mut buffer) {
+        let turn = super::prompt::keys_for_task();
+        let read = io::stdin().read(&mut buffer);
+        drop(turn);
+        let length = match read {
             Ok(0) => break,
             Ok(length) => length,
             Err(error) if error.kind() == ErrorKind::Interrupted => continue,

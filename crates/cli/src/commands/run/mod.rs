@@ -7,11 +7,13 @@ mod input;
 mod output;
 mod pause;
 mod progress;
+mod prompt;
 mod report;
 mod terminal;
 mod wait;
+mod waiting;
 
-use std::io::ErrorKind;
+use std::io::{ErrorKind, IsTerminal};
 use std::process::ExitCode;
 
 use stockade_client::{Backend, Client, Error};
@@ -104,6 +106,7 @@ fn run(args: &Args, request: RunRequest) -> Result<ExitCode, Failure> {
 /// No thread may exist yet, since a local backend forks.
 fn run_to_end(args: &Args, fleet: Option<Client>, request: RunRequest) -> Result<Ended, Failure> {
     let is_local = fleet.is_none();
+    let watched = fleet.clone().filter(|_| std::io::stderr().is_terminal());
     let backend = match fleet {
         Some(client) => Backend::fleet(client, args.inputs.clone()),
         None => Host::for_one_run(args.local())
@@ -122,6 +125,8 @@ fn run_to_end(args: &Args, fleet: Option<Client>, request: RunRequest) -> Result
         Delivery::prepare(args.out.as_deref(), args.patch.as_deref()).map_err(Error::invalid)?;
     let mut progress = Progress::new("sending");
     let run = async |input, events| {
+        watched.map(waiting::announce).map(tokio::spawn);
+        backend.questions().map(prompt::attend).map(tokio::spawn);
         prepared
             .run(move |piece| progress.note(piece), input, events)
             .await

@@ -74,6 +74,7 @@ impl<T: AsFd + IsTerminal> Stream<T> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
         let filtered = self.filter.as_mut().map(|filter| filter.push(bytes));
         let mut rest = filtered.as_deref().unwrap_or(bytes);
+        let _turn = super::prompt::screen();
         while !rest.is_empty() {
             match rustix::io::write(&self.target, rest) {
                 Ok(written) => rest = rest.get(written..).unwrap_or_default(),

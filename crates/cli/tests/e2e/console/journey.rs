@@ -115,8 +115,11 @@ fn a_stale_draft_is_kept_and_not_pushed(browser: &Browser, admin: &Caller, polic
 
 fn roles_decide_the_pages(browser: &Browser, admin: &Caller) {
     for (role, pages) in [
-        ("view", &["Fleet", "Runs", "Audit log", "Policies"][..]),
-        ("run", &["Runs"]),
+        (
+            "view",
+            &["Fleet", "Runs", "Audit log", "Policies", "Approvals"][..],
+        ),
+        ("run", &["Runs", "Approvals"]),
     ] {
         browser.press("Sign out");
         browser.sign_in(&admin.user(role, &["--role", role]).token);

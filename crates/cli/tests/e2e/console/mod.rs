@@ -1,5 +1,6 @@
 //! The web console, in headless Chromium.
 
+mod approvals;
 mod browser;
 mod drafts;
 mod guards;

@@ -8,8 +8,8 @@ use std::{
 use jiff::Timestamp;
 use serde::Serialize;
 use stockade_policy::{
-    Action, Caller, Decider, Decision, HostName, Invalid, LimitRule, Node, PolicySet, Question,
-    Refusal, Region, TaskRequest,
+    Action, Allowed, Caller, Decider, Decision, HostName, Invalid, LimitRule, Node, PolicySet,
+    Question, Refusal, Region, TaskRequest,
 };
 use stockade_protocol::audit::Decided;
 
@@ -29,6 +29,9 @@ pub struct Difference {
     pub context: BTreeMap<String, String>,
     /// Whether the candidate allows it.
     pub allowed: bool,
+    /// The groups of which a member would first have to agree. `allowed` is false then.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub approval: BTreeSet<String>,
     /// Why the candidate does, or does not.
     pub reason: String,
 }
@@ -63,8 +66,18 @@ pub(super) struct Setting {
     pub(super) time: Timestamp,
 }
 
-/// Yes or no, each with its reason.
-type Answer = Result<String, String>;
+/// Yes or no, each with its reason. A yes comes with the groups of which one must agree, if any.
+type Answer = Result<(String, BTreeSet<String>), String>;
+
+/// What an answer comes to, without its reason.
+fn verdict(answer: &Answer) -> Option<&BTreeSet<String>> {
+    answer.as_ref().ok().map(|(_, approvers)| approvers)
+}
+
+/// Whether a run or a request could have ended either way under this answer.
+fn needs_approval(answer: &Answer) -> bool {
+    verdict(answer).is_some_and(|approvers| !approvers.is_empty())
+}
 
 impl Setting {
     /// How the run's start would differ: whether it may, and its paths. `None` if `granted` is not
@@ -77,12 +90,13 @@ impl Setting {
             };
             self.nodes.iter().map(on).reduce(Result::or)
         };
-        if may_run(&self.revision.policies)?.is_ok() != granted {
+        let then = may_run(&self.revision.policies)?;
+        if then.is_ok() != granted && !needs_approval(&then) {
             return None;
         }
         let now = may_run(candidate)?;
-        Some(match (granted, now.is_ok()) {
-            (false, false) => Vec::new(),
+        Some(match (granted, verdict(&then) == verdict(&now)) {
+            (false, true) => Vec::new(),
             (true, true) => paths(
                 &self.decider(&self.revision.policies)?.regions(),
                 &self.decider(candidate)?.regions(),
@@ -181,9 +195,13 @@ impl Setting {
             self.decider(&self.revision.policies)?.at(time),
             &at_start.at(time),
         );
-        if !allowed && then.answer(&question).ok()?.is_ok() {
-            return None;
-        }
+        let past = then.answer(&question).ok().map(worded);
+        // Whatever the approver said, the policy's own answer was that one must be asked.
+        let before = match past.as_ref().filter(|past| needs_approval(past)) {
+            Some(past) => verdict(past).cloned(),
+            None if !allowed && past.as_ref()?.is_ok() => return None,
+            None => allowed.then(BTreeSet::new),
+        };
         let mut answer = worded(now.answer(&question).ok()?);
         if unknown::lacks_age(&then, now, decided) {
             return Some(Outcome::Unknown(unknown::NO_AGE));
@@ -196,7 +214,7 @@ impl Setting {
             return Some(Outcome::Unknown(unknown::NO_TIME));
         }
         if action == Action::Connect && !allowed && opens(&then, now, &decided.resource) {
-            answer = Ok("some requests to it are permitted".into());
+            answer = outright("some requests to it are permitted".into());
         }
         if allowed
             && answer.is_ok()
@@ -204,7 +222,7 @@ impl Setting {
         {
             return Some(Outcome::Unknown(doubt));
         }
-        let changed = (answer.is_ok() != allowed).then(|| Difference {
+        let changed = (verdict(&answer) != before.as_ref()).then(|| Difference {
             context: decided.context.clone(),
             ..difference(action, &decided.resource, answer)
         });
@@ -213,11 +231,17 @@ impl Setting {
 
     fn may_run(&self, policies: &PolicySet, node: &Node) -> Result<Answer, Invalid> {
         let decider = policies.decider(self.task.as_deref(), &self.caller, node)?;
-        Ok(match decider.at(self.time).admit(&self.request) {
-            Ok(allowed) => worded(Ok(allowed)),
-            Err(Refusal::Denied(denial)) => Err(denial.reason),
-            Err(Refusal::Invalid { message, .. }) => Err(message),
-        })
+        Ok(
+            match decider
+                .at(self.time)
+                .assuming_approval()
+                .admit(&self.request)
+            {
+                Ok(allowed) => worded(Ok(allowed)),
+                Err(Refusal::Denied(denial)) => Err(denial.reason),
+                Err(Refusal::Invalid { message, .. }) => Err(message),
+            },
+        )
     }
 
     fn decider(&self, policies: &PolicySet) -> Option<Decider> {
@@ -225,7 +249,8 @@ impl Setting {
         let decider = policies
             .decider(self.task.as_deref(), &self.caller, node)
             .ok()?
-            .at(self.time);
+            .at(self.time)
+            .assuming_approval();
         Some(match self.request.image {
             Some(_) => decider.in_image(),
             None => decider,
@@ -274,7 +299,7 @@ fn paths(then: &[Region], now: &[Region]) -> Vec<Difference> {
                     .actions()
                     .any(|forbidden| [Action::Read, action].contains(&forbidden))
                 {
-                    _ if allows(region) => Ok(format!("it is permitted by `{policies}`")),
+                    _ if allows(region) => outright(format!("it is permitted by `{policies}`")),
                     true => Err(format!("it is forbidden; see `{policies}`")),
                     false => Err("no policy permits it".into()),
                 };
@@ -302,20 +327,29 @@ fn parent(path: &str) -> Option<&str> {
 }
 
 fn worded(decision: Decision) -> Answer {
-    let permitted = |allowed: stockade_policy::Allowed| {
-        format!("it is permitted by `{}`", allowed.policies.join("`, `"))
-    };
-    decision.map(permitted).map_err(|denial| denial.reason)
+    let Allowed {
+        policies, approval, ..
+    } = decision.map_err(|denial| denial.reason)?;
+    let permitted = format!("it is permitted by `{}`", policies.join("`, `"));
+    match approval {
+        Some(approval) => Ok((format!("{permitted}, with {approval}"), approval.groups)),
+        None => outright(permitted),
+    }
+}
+
+fn outright(reason: String) -> Answer {
+    Ok((reason, BTreeSet::new()))
 }
 
 fn difference(action: Action, resource: &str, answer: Answer) -> Difference {
-    let allowed = answer.is_ok();
-    let (Ok(reason) | Err(reason)) = answer;
+    let allowed = verdict(&answer).is_some_and(BTreeSet::is_empty);
+    let (reason, approval) = answer.unwrap_or_else(|reason| (reason, BTreeSet::new()));
     Difference {
         action: action.to_string(),
         resource: resource.to_owned(),
         context: BTreeMap::new(),
         allowed,
+        approval,
         reason,
     }
 }

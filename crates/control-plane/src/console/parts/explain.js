@@ -89,10 +89,14 @@ export function explainer(folder, caller) {
 
 const option = (name) => h("option", name);
 
-const verdict = ({ allowed, policies, reason, advice }) => [
-  allowed
-    ? [badge("good", "allowed"), " by ", rules(policies)]
-    : [badge("bad", "denied"), " ", reason],
+const verdict = ({ allowed, approval, policies, reason, advice }) => [
+  allowed && [badge("good", "allowed"), " by ", rules(policies)],
+  approval.length > 0 && [
+    badge("warn", "needs approval"),
+    ` of ${approval.join(" or ")}, by `,
+    rules(policies),
+  ],
+  reason && [badge("bad", "denied"), " ", reason],
   advice && h("p.muted", advice),
 ];
 

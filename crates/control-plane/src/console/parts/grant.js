@@ -8,7 +8,11 @@ export function grant(summary, revision) {
   const { image, mounts, user, storage, limits, paths, entitlements, dangers } = summary;
   const others = entitlements.map((each) => ({
     what: badge(each.permits ? "plain" : "bad", each.permits ? each.action : `no ${each.action}`),
-    where: [h("code", each.resource), each.when && h("div.muted", "when ", each.when)],
+    where: [
+      h("code", each.resource),
+      each.when && h("div.muted", "when ", each.when),
+      each.approval && h("div.muted", "with the approval of ", each.approval),
+    ],
     policies: [each.policy],
   }));
   const columns = {
@@ -18,6 +22,7 @@ export function grant(summary, revision) {
   };
   return [
     facts({
+      "Each run needs the approval of": summary.run_approval?.groups.join(" or "),
       Image: image,
       Mounts: mounts?.join(", "),
       User: user,

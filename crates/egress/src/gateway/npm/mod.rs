@@ -186,28 +186,28 @@ async fn tarball(
     };
     let artifact = upstream.artifact(package, version, listed).await?;
     let preview = upstream.task.gate.preview().of_release(artifact.published);
-    let with_scripts = preview.may_install_file(package, &artifact.version, false);
-    let denial = match with_scripts {
-        Err(denial) if artifact.binary => denial,
-        _ => return upstream.download(package, &artifact, connection).await,
-    };
+    if !artifact.binary || preview.permits_scripts_outright(package, &artifact.version) {
+        return upstream.download(package, &artifact, connection).await;
+    }
     // It is permitted only for having no scripts. A publisher writes the listing and the tarball
     // separately, and npm runs what the tarball says, so the tarball is read first.
     let lease = upstream.admit(package, &artifact, connection).await?;
     let document = upstream.read(package, &artifact).await?;
     let inspected = off_thread(move || Ok((tarball_runs_code(&document.bytes)?, document)));
-    match inspected
-        .await
-        .map_err(|error| unreadable(package, error))?
-    {
-        (true, _) => Err(denial.into()),
-        (false, document) => {
-            let response = document
-                .slot
-                .respond("application/octet-stream", document.bytes);
-            Ok(response.map(|body| holding(body, lease)))
+    let inspected = inspected.await;
+    let (runs_code, document) = inspected.map_err(|error| unreadable(package, error))?;
+    let lease = match runs_code {
+        true => {
+            let mut scripted = artifact;
+            scripted.binary = false;
+            upstream.admit(package, &scripted, connection).await?
         }
-    }
+        false => lease,
+    };
+    let response = document
+        .slot
+        .respond("application/octet-stream", document.bytes);
+    Ok(response.map(|body| holding(body, lease)))
 }
 
 #[cfg(test)]

@@ -4,6 +4,7 @@
 //! (`verdict`). The file then goes to the caller or to the quarantine (`withheld`), and is named in
 //! the result either way (`listing`).
 
+mod approval;
 mod listing;
 mod scan;
 mod verdict;
@@ -17,6 +18,7 @@ use stockade_protocol::{Code, Problem};
 use stockade_scan::{Kind, Redactor, Secrets, printable};
 use tokio::sync::mpsc;
 
+use self::approval::{Reviewer, Scanned};
 use self::listing::Listing;
 use self::scan::{Scan, failed};
 use self::verdict::Verdict;
@@ -38,6 +40,7 @@ pub(crate) struct OutputRelease<'a> {
     /// What is left of the `output` limit. The collector counts too, but it has read hostile bytes.
     room: u64,
     listing: Listing,
+    reviewer: Reviewer,
 }
 
 #[derive(Clone, Copy)]
@@ -64,6 +67,7 @@ impl<'a> OutputRelease<'a> {
             route: Route::Nowhere,
             room: 0,
             listing: Listing::default(),
+            reviewer: Reviewer::default(),
         }
     }
 
@@ -159,7 +163,17 @@ impl<'a> OutputRelease<'a> {
             && findings
                 .iter()
                 .any(|finding| finding.kind == Kind::Executable);
-        let judgement = verdict::judge(self.grant, self.job.limit_rule, &item, findings);
+        let file = Scanned {
+            item: &item,
+            sha256: &sha256,
+            findings: &findings,
+            start: &data,
+        };
+        let answers = self
+            .reviewer
+            .decide(self.job, &self.grant.decider, file)
+            .await;
+        let judgement = verdict::judge(self.grant, self.job.limit_rule, &item, findings, answers);
         self.listing.add_denials(judgement.denials);
         let mut output = Output {
             sha256,

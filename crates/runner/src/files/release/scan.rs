@@ -6,7 +6,7 @@ use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use rustix::fs::Dir;
-use stockade_policy::{Grant, Source};
+use stockade_policy::{Action, Grant, Source};
 use stockade_protocol::frame::Reader;
 use stockade_protocol::{Code, Problem};
 use tokio::io::AsyncWriteExt;
@@ -107,11 +107,13 @@ fn can_write_an_input(job: &Job, grant: &Grant) -> bool {
 /// The collector's limits: enough for any honest run of this size, even if its caller reads slowly.
 pub(super) fn limits(grant: &Grant) -> Limits {
     let megabytes = grant.limits.output_bytes >> 20;
+    // It stands still while a person is asked about a file.
+    let approving = 86_400 * u64::from(grant.decider.may_need_approval(Action::Release));
     Limits {
         memory_bytes: 1 << 30,
         millicpus: 1000,
         processes: 4,
-        wall_time: Duration::from_secs(900 + megabytes),
+        wall_time: Duration::from_secs(900 + megabytes + approving),
         cpu_time: Duration::from_secs(120 + megabytes / 4),
         disk_bytes: 4096,
     }

@@ -1,4 +1,4 @@
-//! Asks Cedar whether a file may leave its sandbox.
+//! Whether a file may leave its sandbox, and what its caller is told.
 
 use stockade_policy::{Decision, Denial, Grant, LimitRule};
 use stockade_protocol::run::Finding;
@@ -31,22 +31,14 @@ pub(super) struct Judgement {
     pub(super) denials: Vec<Denial>,
 }
 
-/// Asks Cedar about each finding in a file.
+/// Sums up the decision on each finding in one file.
 pub(super) fn judge(
     grant: &Grant,
     limit_rule: LimitRule,
     item: &Item,
     found: Vec<stockade_scan::Finding>,
+    answers: Vec<Decision>,
 ) -> Judgement {
-    let path = String::from_utf8_lossy(item.path.as_bytes());
-    let answers: Vec<_> = found
-        .iter()
-        .map(|finding| {
-            grant
-                .decider
-                .release_finding(finding.kind.into(), &path, item.introduces(finding.kind))
-        })
-        .collect();
     let mut judgement = Judgement {
         verdict: Verdict::of(&answers),
         findings: Vec::new(),
@@ -70,12 +62,15 @@ pub(super) fn judge(
     judgement
 }
 
-/// What the forbid says, or else the permit that is missing.
+/// What the forbid says, or the approval or the permit that is missing.
 fn advice(denial: &Denial, task: &str, unchanged: bool, limit_rule: LimitRule) -> String {
     if denial.is_forbid() {
         return denial.advice.as_ref().unwrap_or(&denial.reason).clone();
     }
     let kind = &denial.resource;
+    if denial.advice.is_some() {
+        return format!("The finding `{kind}` stays back: {}.", denial.reason);
+    }
     let condition = if unchanged {
         " unless { context.introduced }"
     } else {
@@ -98,12 +93,7 @@ mod tests {
 
     #[test]
     fn one_denial_withholds_a_file_whatever_its_text() {
-        let allowed = || {
-            Ok(Allowed {
-                shadowed: Vec::new(),
-                policies: Vec::new(),
-            })
-        };
+        let allowed = || Ok(Allowed::default());
         assert_eq!(Verdict::of(&[]), Verdict::Release);
         assert_eq!(Verdict::of(&[allowed(), allowed()]), Verdict::Release);
         for text in [None, Some(""), Some("allowed")] {
