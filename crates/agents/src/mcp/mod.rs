@@ -1,6 +1,7 @@
 //! An MCP server on standard input and output. Each task that the caller may run is a tool.
 
 mod answer;
+mod approval;
 mod arguments;
 mod arrivals;
 mod call;
@@ -17,7 +18,7 @@ mod transport;
 
 use std::io;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use rmcp::model::{
@@ -33,6 +34,7 @@ use stockade_protocol::run::RunRequest;
 use tokio::sync::watch;
 
 use self::answer::Answer;
+use self::approval::Elicitation;
 use self::arrivals::Arrivals;
 use self::call::Calls;
 use self::resources::Resources;
@@ -59,6 +61,9 @@ pub struct Options {
 }
 
 struct Server {
+    /// For a call that goes on while its client's user is asked.
+    this: Weak<Self>,
+    elicitation: Elicitation,
     is_structured: bool,
     resources: Resources,
     backend: Backend,
@@ -88,7 +93,9 @@ pub async fn serve_with(
     // A folder that cannot be written is an error now, and not in the middle of a conversation.
     Arrivals::new(out.as_deref())?;
     let calls = Calls::new(backend.clone(), base, out, options.extend_up_to);
-    let server = Arc::new(Server {
+    let server = Arc::new_cyclic(|this| Server {
+        this: this.clone(),
+        elicitation: Elicitation::new(backend.questions()),
         is_structured: !options.no_structured_content,
         resources: Resources::default(),
         backend,
@@ -114,6 +121,29 @@ pub async fn serve_with(
 }
 
 impl Server {
+    async fn call(
+        self: Arc<Self>,
+        request: CallToolRequestParams,
+    ) -> Result<CallToolResponse, ErrorData> {
+        let (name, arguments) = (&request.name, request.arguments.unwrap_or_default());
+        let tasks = self.tools.borrow().clone();
+        let others = SandboxTool::list(&tasks);
+        let call = async {
+            if let Some(tool) = tasks.iter().find(|tool| tool.name == *name) {
+                return Some(self.calls.run_task(tool, arguments).await);
+            }
+            let tool = others.iter().find(|tool| tool.name == *name)?;
+            Some(self.calls.use_sandbox(tool, arguments).await)
+        };
+        let outcome = call.await;
+        let unknown = || format!("there is no tool {name:?}; a new policy may have taken it away");
+        let outcome = outcome.ok_or_else(|| ErrorData::invalid_params(unknown(), None))?;
+        let answer = outcome.unwrap_or_else(|result| Answer::from(*result));
+        Ok(answer
+            .into_result(&self.resources, self.is_structured)
+            .into())
+    }
+
     /// Lists the tasks, unless their version is still `listed`. Returns the version.
     async fn refresh(&self, listed: Option<&str>) -> Result<Option<String>, Problem> {
         // The version is read first, so that a change between the two is seen the next time.
@@ -176,30 +206,14 @@ impl ServerHandler for Server {
         request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let (name, arguments) = (&request.name, request.arguments.unwrap_or_default());
-        let tasks = self.tools.borrow().clone();
-        let others = SandboxTool::list(&tasks);
-        let call = async {
-            if let Some(tool) = tasks.iter().find(|tool| tool.name == *name) {
-                return Some(self.calls.run_task(tool, arguments).await);
-            }
-            let tool = others.iter().find(|tool| tool.name == *name)?;
-            Some(self.calls.use_sandbox(tool, arguments).await)
-        };
+        let stopping = || ErrorData::internal_error("the server is stopping", None);
+        let this = self.this.upgrade().ok_or_else(stopping)?;
         // Dropping a call ends its command.
-        let outcome = tokio::select! {
-            outcome = call => outcome,
-            () = context.ct.cancelled() => {
-                return Err(ErrorData::internal_error("the call was cancelled", None));
-            }
+        tokio::select! {
+            response = self.elicitation.attend(request, &context, |request| this.call(request)) => response,
+            () = context.ct.cancelled() => Err(ErrorData::internal_error("the call was cancelled", None)),
             never = progress::report(&context) => match never {},
-        };
-        let unknown = || format!("there is no tool {name:?}; a new policy may have taken it away");
-        let outcome = outcome.ok_or_else(|| ErrorData::invalid_params(unknown(), None))?;
-        let answer = outcome.unwrap_or_else(|result| Answer::from(*result));
-        Ok(answer
-            .into_result(&self.resources, self.is_structured)
-            .into())
+        }
     }
 
     async fn list_resources(

@@ -147,6 +147,11 @@ fn the_official_mcp_client_works_locally() {
 }
 
 #[test]
+fn the_official_mcp_clients_user_is_asked_for_approvals() {
+    pytest(&place(), &["test_mcp_approvals.py"]);
+}
+
+#[test]
 fn the_official_mcp_client_works_on_a_fleet() {
     pytest(
         &place().with_fleet(),
