@@ -102,7 +102,7 @@ impl SecondPerson {
     }
 }
 
-/// A line for all that `new` may grant and `old` did not.
+/// A line for all that `new` may grant and `old` did not, and for each invariant that it drops.
 fn gains(old: Option<&PolicySet>, new: &PolicySet) -> Vec<String> {
     let Some(old) = old else {
         return vec!["? anything: the live revision cannot be loaded for comparison".into()];
@@ -111,9 +111,14 @@ fn gains(old: Option<&PolicySet>, new: &PolicySet) -> Vec<String> {
         Some(task) => format!("task {task}: {change}"),
         None => change.to_string(),
     };
-    let changes = old.diff(new).changes.into_iter();
+    let difference = old.diff(new);
+    let changes = difference.changes.into_iter();
     let gains = changes.filter(|change| change.direction != Direction::Less);
-    gains.map(line).collect()
+    let dropped = difference.removed.iter().filter(|it| it.is_invariant());
+    gains
+        .map(line)
+        .chain(dropped.map(ToString::to_string))
+        .collect()
 }
 
 fn matter(group: &str, gains: &[String], old: &PolicyFolder, new: &PolicyFolder) -> Result<Matter> {

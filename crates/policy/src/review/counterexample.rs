@@ -110,7 +110,8 @@ impl Site<'_> {
         let (resource, context) = (self.resource(model)?, self.context(model));
         let question = Question::parse(self.action, &resource, &context).ok()?;
         let answer = |slice: Slice| {
-            let decider = Decider::new(slice, &caller, &node);
+            // What an approval could allow breaks an invariant too.
+            let decider = Decider::new(slice, &caller, &node).assuming_approval();
             let decider = if self.in_image {
                 decider.in_image()
             } else {

@@ -169,3 +169,17 @@ fn a_test_tells_approval_from_allow_and_deny() {
     assert_eq!(verdicts(&marked), [false, true, false]);
     assert_eq!(verdicts(""), [false, false, true]);
 }
+
+#[test]
+fn what_an_approval_could_allow_breaks_an_invariant() {
+    let cedar = format!("@approval(\"sec\") {CONNECT}");
+    let never = format!("[[never]]\nname = 'closed'\ncedar = '''{CONNECT}'''");
+    let files = [
+        ("main.cedar", &*cedar),
+        ("tasks.toml", &settings()),
+        ("tests/main.toml", &never),
+    ];
+    let folder = PolicyFolder::from_files(files).unwrap();
+    let found = PolicySet::compile(&folder).unwrap().examine(&folder);
+    assert_eq!(found.unwrap().counterexamples[0].action, "connect");
+}
