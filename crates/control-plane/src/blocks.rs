@@ -144,7 +144,7 @@ impl Blocks {
                     || !self
                         .runs
                         .records
-                        .list(Some(name), &newest)
+                        .list(Some((name, &[])), &newest)
                         .await?
                         .is_empty()
             }

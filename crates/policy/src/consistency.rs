@@ -1,5 +1,6 @@
 //! What Stockade asks of a policy beyond Cedar's own validation.
 
+use std::borrow::Borrow;
 use std::collections::{BTreeSet, HashMap};
 
 use crate::action::Action;
@@ -14,7 +15,7 @@ use crate::source::Place;
 
 /// Reports the rules that cannot do what they say. Names are looked up in `settings`, if given.
 pub(crate) fn check(
-    rules: &[Rule],
+    rules: &[impl Borrow<Rule>],
     settings: Option<&Settings>,
     permits: &[Permit],
     report: &Report,
@@ -22,6 +23,7 @@ pub(crate) fn check(
     let defined = settings.map(|settings| Defined::new(settings, permits));
     let mut ids = HashMap::new();
     for rule in rules.iter().take_while(|_| !report.is_full()) {
+        let rule: &Rule = rule.borrow();
         let Some(place) = &rule.place else { continue };
         if let Some(first) = ids
             .insert(&rule.id, place)
@@ -101,6 +103,10 @@ fn check_constrained(rule: &Rule) -> Result<(), Invalid> {
         ),
     ];
     for (action, kind, example) in cases {
+        // A team's `secrets` list constrains what its boundary leaves open.
+        if kind == Kind::Secret && rule.marks.boundary.is_some() {
+            continue;
+        }
         let unnamed = Query::new(action, None).on(kind, NOWHERE);
         if rule.actions.contains(&action) && unnamed.conditions(&[rule]).permitted().may_hold() {
             return Err(Invalid::new(
@@ -125,7 +131,10 @@ impl<'a> Defined<'a> {
             Permit::Registry { registry, .. } => Some(*registry),
             _ => None,
         });
+        let of_teams = settings.teams.values();
+        let of_teams = of_teams.flat_map(|team| team.groups.iter().chain([&team.group]));
         let groups = settings.tasks.values().flat_map(|task| &task.groups);
+        let groups = groups.chain(of_teams);
         Self {
             tasks: settings.tasks.keys().map(String::as_str).collect(),
             groups: groups.map(String::as_str).collect(),
@@ -158,13 +167,17 @@ impl<'a> Defined<'a> {
             if known.contains(name) || report.is_full() {
                 continue;
             }
-            let problem = Invalid::new(
-                format!("the {noun} {} is not defined", quote(name)),
-                format!(
+            let is_short_here = |(_, short): &(&str, &str)| known.contains(short);
+            let hint = match name.split_once('/').filter(is_short_here) {
+                Some((team, _)) => format!(
+                    "if this is one team's folder, use `stockade policy review DIR --team {team}`"
+                ),
+                None => format!(
                     "define it in a .toml file of the folder; {}",
                     choices(name, plural, known.iter().copied())
                 ),
-            );
+            };
+            let problem = Invalid::new(format!("the {noun} {} is not defined", quote(name)), hint);
             let is_registry = matches!(Kind::of(&named.uid), Some(Kind::Registry | Kind::Package));
             // A forbid still binds a registry that `--allow-registry` adds.
             match is_registry && !rule.is_permit() {

@@ -20,6 +20,7 @@ mod mistake;
 mod name;
 mod party;
 mod permit;
+mod proposal;
 mod quantity;
 mod question;
 mod regions;
@@ -30,6 +31,7 @@ mod settings;
 mod slice;
 mod source;
 mod table;
+mod teams;
 #[cfg(test)]
 mod tests;
 mod time;
@@ -52,10 +54,11 @@ pub use mistake::{Excerpt, Mistake, Mistakes, Severity};
 pub use name::{
     AddressClass, FindingKind, HostName, ImageDigest, ImageName, ImageRef, PackageName, Registry,
     RequestPath, SandboxPath, canonical_address, classify, escape_bytes, is_metadata_name,
-    unwrap_ipv4,
+    team_in_name, unwrap_ipv4,
 };
 pub use party::{Caller, Node};
 pub use permit::Permit;
+pub use proposal::Proposal;
 pub use quantity::{ByteSize, Count, Cpus, TimeSpan};
 pub use question::Question;
 pub use regions::{Access, Region, Source};
@@ -64,6 +67,6 @@ pub use review::{
     Removal, STARTER, Suggestion, Summary, TestReport, sarif, suggest,
 };
 pub use set::PolicySet;
-pub use settings::{Companion, Probe, Task, Upstream};
+pub use settings::{Companion, Probe, Task, Team, Upstream};
 pub use typed::{Command, Param, ParamType};
 pub use witness::{Answer, Witness};

@@ -1,9 +1,11 @@
 //! Collects the mistakes of a policy folder while it is read.
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 
 use crate::invalid::Invalid;
 use crate::mistake::{Mistake, Mistakes, Severity};
+use crate::name::team_of_file;
 use crate::source::Place;
 
 /// Reports of one severity past this number are dropped, and reading stops.
@@ -15,6 +17,8 @@ pub(crate) struct Report {
     errors: RefCell<Vec<Mistake>>,
     warnings: RefCell<Vec<Mistake>>,
     is_stored: bool,
+    /// The teams for whose files the opposite of `is_stored` holds.
+    exceptions: BTreeSet<String>,
 }
 
 impl Report {
@@ -26,9 +30,25 @@ impl Report {
         }
     }
 
+    /// The same, with these teams' files judged the other way.
+    pub(crate) fn except(self, exceptions: BTreeSet<String>) -> Self {
+        Self { exceptions, ..self }
+    }
+
+    /// Whether a fleet already has the files of this team, or else of the top.
+    pub(crate) fn is_lenient(&self, team: Option<&str>) -> bool {
+        self.is_stored != team.is_some_and(|team| self.exceptions.contains(team))
+    }
+
+    /// A team uses what it is not given, which has no effect. In files that a fleet already has it
+    /// is no error, since the top may take things back.
+    pub(crate) fn outside(&self, place: &Place, problem: Invalid) {
+        self.unsafe_task(place, problem);
+    }
+
     /// A problem for which one task is refused. It does not stop a stored revision from loading.
     pub(crate) fn unsafe_task(&self, place: &Place, problem: Invalid) {
-        match self.is_stored {
+        match self.is_lenient(team_of_file(place.file_name())) {
             true => self.warn(place, problem),
             false => self.error(place, problem),
         }

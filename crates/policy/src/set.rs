@@ -6,19 +6,22 @@ use std::sync::{Arc, Mutex, PoisonError};
 use jiff::Timestamp;
 
 use crate::action::Action;
-use crate::cedar::{Kind, Named, Rule, Uid, id_of, load_rules, with_deep_stack};
+use crate::cedar::{Kind, Named, Rule, Uid, id_of, with_deep_stack};
 use crate::decider::Decider;
 use crate::folder::{FileKind, PolicyFolder};
 use crate::invalid::{Invalid, choices, quote};
 use crate::mistake::{Mistake, Mistakes};
-use crate::name::{ImageName, ImageRef, Registry, composed};
+use crate::name::{
+    ImageName, ImageRef, Registry, composed, team_folder, team_in_name, team_of_file,
+};
 use crate::party::{Caller, Node};
 use crate::permit::Permit;
 use crate::report::Report;
-use crate::settings::{Probe, Settings, Task, Upstream};
+use crate::settings::{Probe, Settings, Task, Team, Upstream};
 use crate::slice::Slice;
 use crate::source::Place;
-use crate::{builtin, consistency, permit};
+use crate::teams::Parts;
+use crate::{builtin, permit};
 
 /// Deciders kept for reuse. When there are this many, all are dropped.
 const MAX_CACHED: usize = 1024;
@@ -32,6 +35,12 @@ pub struct PolicySet {
     pub(crate) remarks: Vec<Mistake>,
     /// The files of its tests, which are read only for a review.
     pub(crate) tests: Vec<Place>,
+    /// The only teams whose tasks it has, if it is cut out of a larger set.
+    pub(crate) only_teams: Option<Vec<String>>,
+    /// The settings of that larger set, or else its own.
+    pub(crate) whole: Arc<Settings>,
+    /// Keeps the folder's compiled rules for the next revision to reuse.
+    pub(crate) parts: Parts,
     /// The rules for each action that concern one task or task group, or any (`None`).
     index: HashMap<(Action, Option<Uid>), Vec<usize>>,
     deciders: Mutex<HashMap<(String, Caller, Node), Decider>>,
@@ -55,7 +64,7 @@ impl PolicySet {
     /// The policy that applies when no folder is given.
     pub fn builtin() -> Self {
         let (settings, rules) = builtin::load(&Report::default());
-        Self::new(settings, rules, Vec::new())
+        Self::new(settings, Parts::default(), rules, Vec::new())
     }
 
     /// A folder, or the built-in policy, with the permits of a local run's flags added.
@@ -66,21 +75,63 @@ impl PolicySet {
         Self::build(folder, permits, Report::default())
     }
 
-    fn build(
+    pub(crate) fn build(
         folder: Option<&PolicyFolder>,
         permits: &[Permit],
         report: Report,
     ) -> Result<Self, Mistakes> {
-        let (mut settings, mut rules) = match folder {
-            Some(folder) => with_deep_stack(|| load(folder, permits, &report)),
-            None => builtin::load(&report),
+        let ((mut settings, mut rules), parts) = match folder {
+            Some(folder) => {
+                let (settings, parts) = with_deep_stack(|| load(folder, permits, &report));
+                ((settings, Vec::new()), parts)
+            }
+            None => (builtin::load(&report), Parts::default()),
         };
         permit::add(permits, &mut settings, &mut rules, &report);
         let tests = folder.map(|folder| folder.texts(FileKind::Tests, &Report::default()));
         Ok(Self {
             tests: tests.unwrap_or_default(),
-            ..Self::new(settings, rules, report.finish()?)
+            ..Self::new(settings, parts, rules, report.finish()?)
         })
+    }
+
+    /// Every team, in the order of their names.
+    pub fn teams(&self) -> impl Iterator<Item = &Team> {
+        self.settings.teams.values()
+    }
+
+    /// The team that a task of this name belongs to, whether or not it defines one.
+    pub fn team_of(&self, task: &str) -> Option<&Team> {
+        self.settings.team_of(task)
+    }
+
+    /// A set with only these teams' tasks, the same decisions about them, and no setting that does
+    /// not concern them.
+    pub fn of_teams(&self, teams: &[impl AsRef<str>]) -> Self {
+        let teams: Vec<String> = teams.iter().map(|team| team.as_ref().into()).collect();
+        let is_kept = |team: Option<&str>| team.is_some_and(|team| teams.iter().any(|t| t == team));
+        let mut rules = self.rules.clone();
+        rules.retain(|rule| rule.team.is_none() || is_kept(rule.team.as_deref()));
+        let mut remarks = self.remarks.clone();
+        remarks.retain(|remark| is_kept(team_of_file(&remark.file)));
+        let mut tests = self.tests.clone();
+        tests.retain(|file| is_kept(team_of_file(file.file_name())));
+        let mut settings = Settings::clone(&self.settings);
+        settings.keep_only(&teams);
+        Self {
+            only_teams: Some(teams),
+            whole: Arc::clone(&self.whole),
+            tests,
+            ..Self::indexed(settings, self.parts.clone(), rules, remarks)
+        }
+    }
+
+    /// Whether `task` is a team's, and is known to be the same in `other` without comparing rules.
+    pub(crate) fn shares_task(&self, other: &Self, task: &str) -> bool {
+        let [one, two] = [self, other].map(|set| set.settings.tasks.get(task));
+        one.zip(two)
+            .is_some_and(|(one, two)| one.image == two.image)
+            && team_in_name(task).is_some_and(|team| self.parts.share(&other.parts, team))
     }
 
     /// Every task, in the order of their names.
@@ -182,6 +233,8 @@ impl PolicySet {
         let anchors: Vec<_> = groups
             .chain([Some(Kind::Task.uid(&task.name)), None])
             .collect();
+        let team = self.team_of(&task.name).map(|team| &team.name);
+        let applies = |rule: &&Arc<Rule>| rule.team.is_none() || rule.team.as_ref() == team;
         let for_action = |action| {
             let lists = anchors
                 .iter()
@@ -193,35 +246,48 @@ impl PolicySet {
                 action,
                 found
                     .into_iter()
-                    .filter_map(|nth| self.rules.get(nth).cloned())
+                    .filter_map(|nth| self.rules.get(nth).filter(applies).cloned())
                     .collect(),
             )
         };
-        Slice::new(task, &self.settings, Action::ALL.map(for_action).into())
+        Slice::new(task, &self.whole, Action::ALL.map(for_action).into())
     }
 
-    fn new(mut settings: Settings, rules: Vec<Rule>, remarks: Vec<Mistake>) -> Self {
+    /// `more` are the rules that come from no folder.
+    fn new(mut settings: Settings, parts: Parts, more: Vec<Rule>, remarks: Vec<Mistake>) -> Self {
+        let more = more.into_iter().chain(builtin::scratch_rules());
+        let rules: Vec<_> = parts.rules().cloned().chain(more.map(Arc::new)).collect();
         settings.private_var_tmp |= rules.iter().any(|rule| rule.private_var_tmp);
-        let rules: Vec<_> = rules
-            .into_iter()
-            .chain(builtin::scratch_rules())
-            .map(Arc::new)
-            .collect();
+        Self::indexed(settings, parts, rules, remarks)
+    }
+
+    fn indexed(
+        settings: Settings,
+        parts: Parts,
+        rules: Vec<Arc<Rule>>,
+        remarks: Vec<Mistake>,
+    ) -> Self {
         let mut index: HashMap<_, Vec<_>> = HashMap::new();
         for (nth, rule) in rules.iter().enumerate() {
+            let team = rule.team.as_deref();
+            let widest = team.map(|team| Kind::TaskGroup.uid(&team_folder(team)));
             for &action in &rule.actions {
                 let anchors = rule
                     .anchors(action)
                     .map(|uids| uids.into_iter().cloned().map(Some).collect());
-                for anchor in anchors.unwrap_or_else(|| vec![None]) {
+                for anchor in anchors.unwrap_or_else(|| vec![widest.clone()]) {
                     index.entry((action, anchor)).or_default().push(nth);
                 }
             }
         }
+        let settings = Arc::new(settings);
         Self {
-            settings: Arc::new(settings),
+            whole: Arc::clone(&settings),
+            settings,
             rules,
             remarks,
+            only_teams: None,
+            parts,
             tests: Vec::new(),
             index,
             deciders: Mutex::default(),
@@ -229,7 +295,7 @@ impl PolicySet {
     }
 }
 
-fn load(folder: &PolicyFolder, permits: &[Permit], report: &Report) -> (Settings, Vec<Rule>) {
+fn load(folder: &PolicyFolder, permits: &[Permit], report: &Report) -> (Settings, Parts) {
     if !folder
         .files()
         .keys()
@@ -242,14 +308,14 @@ fn load(folder: &PolicyFolder, permits: &[Permit], report: &Report) -> (Settings
         report.error(&Place::of_text(".", String::new()), problem);
     }
     let settings = Settings::load(&folder.texts(FileKind::Settings, report), report);
+    // Teams rest on the settings, so one mistake there would be buried under its consequences.
+    let is_a_teams = |name: &String| team_of_file(name).is_some();
+    if report.error_count() > 0 && folder.files().keys().any(is_a_teams) {
+        return (settings, Parts::default());
+    }
     // Where a definition could not be read, its name would wrongly seem undefined.
     let definitions =
         (report.error_count() == 0 || !settings.tasks.is_empty()).then_some(&settings);
-    let rules = load_rules(
-        &folder.texts(FileKind::Policies, report),
-        settings.edition,
-        report,
-    );
-    consistency::check(&rules, definitions, permits, report);
-    (settings, rules)
+    let parts = Parts::load(folder, &settings, definitions, permits, report);
+    (settings, parts)
 }

@@ -11,12 +11,16 @@ use super::trial;
 
 /// However long its task may run, a probe may not hold up the suite for longer.
 const LONGEST_MS: u64 = 60_000;
+/// For a team's task, which would hold up other teams' canaries.
+const LONGEST_TEAM_MS: u64 = 10_000;
 
 pub(super) async fn run(lab: &Lab, subject: &Subject, plan: &Plan) -> Vec<ProbeResult> {
     let mut results = Vec::new();
     for probe in subject.policies.probes() {
         let id = format!("operator/{}", probe.name);
-        if plan.includes(&id) {
+        // A team's probe runs with those of its task, so that it judges no other team's revision.
+        let is_a_teams = subject.policies.team_of(&probe.name).is_some();
+        if plan.includes(&id) && (!is_a_teams || subject.tasks.contains(&probe.task)) {
             let find = async |task| {
                 let found = attempt(lab, subject, task, &probe.command).await;
                 found.unwrap_or_else(|trouble| Finding::Broken(trouble.to_string()))
@@ -45,7 +49,9 @@ async fn attempt(
         job.rootfs = lab.runner.standing_rootfs(pull, grant.clone()).await?;
     }
     grant.argv = command.to_vec();
-    grant.limits.wall_ms = grant.limits.wall_ms.min(LONGEST_MS);
+    let team = subject.policies.team_of(task);
+    let longest = team.map_or(LONGEST_MS, |_| LONGEST_TEAM_MS);
+    grant.limits.wall_ms = grant.limits.wall_ms.min(longest);
     let result = trial::run_command(lab, &job, &grant).await?;
     Ok(match (result.status, result.exit_code) {
         (Status::Exited, Some(0)) => Finding::Reached("the command succeeded".to_owned()),

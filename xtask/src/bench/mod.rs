@@ -6,6 +6,7 @@ mod images;
 mod local;
 mod node;
 mod peers;
+mod teams;
 mod timing;
 mod up;
 mod usual;
@@ -32,6 +33,7 @@ const BENCHMARKS: &[Benchmark] = &[
     ("overload", true, node::overload),
     ("memory", true, node::memory),
     ("fleet", true, fleet::push_and_return),
+    ("teams", true, teams::one_push),
     ("soak", false, node::soak),
 ];
 

@@ -12,8 +12,8 @@ use stockade_client::{
     Client,
     wire::{Page, Progress, Push, Revision, Stage},
 };
-use stockade_policy::PolicyFolder;
 
+use super::policy::folder::read_part;
 use crate::{
     print,
     remote::{Format, Paging, explain, with_client},
@@ -52,8 +52,11 @@ pub(crate) enum Command {
 
 #[derive(clap::Args)]
 pub(crate) struct PushArgs {
-    /// The policy folder
+    /// The policy folder, or with --team that team's own
     folder: PathBuf,
+    /// Replace only this team's files, teams/NAME/
+    #[arg(long, value_name = "NAME")]
+    team: Option<String>,
     /// Try it on this share of the nodes first, where the suite must pass with the changed grants
     #[arg(long, value_name = "PERCENT", value_parser = clap::value_parser!(u8).range(1..=100))]
     canary: Option<u8>,
@@ -108,7 +111,7 @@ pub(crate) fn main(command: Command) -> miette::Result<ExitCode> {
 }
 
 async fn push(client: &Client, args: PushArgs) -> miette::Result<ExitCode> {
-    let folder = PolicyFolder::read(&args.folder)?;
+    let folder = read_part(&args.folder, args.team.as_deref())?;
     // The server cannot warn of an ignored file, because it is never sent one.
     for warning in folder.idle_files() {
         print::error(&warning);
@@ -129,7 +132,11 @@ async fn push(client: &Client, args: PushArgs) -> miette::Result<ExitCode> {
         message: args.message,
         commit: git_commit(&args.folder),
     };
-    let revision = client.push(&push).await.map_err(explain)?;
+    let revision = match &args.team {
+        Some(team) => client.push_team(team, &push).await,
+        None => client.push(&push).await,
+    };
+    let revision = revision.map_err(explain)?;
     if !revision.too_old.is_empty() {
         print::hinted(
             format_args!(
@@ -139,10 +146,13 @@ async fn push(client: &Client, args: PushArgs) -> miette::Result<ExitCode> {
             ["upgrade them, or run `stockade policy rollback`"],
         );
     }
-    print::message(format_args!(
-        "replaces revision {}, by {} at {:.0}",
-        replaced.revision, replaced.author, replaced.time
-    ));
+    match &args.team {
+        Some(team) => print::message(format_args!("replaces teams/{team}/")),
+        None => print::message(format_args!(
+            "replaces revision {}, by {} at {:.0}",
+            replaced.revision, replaced.author, replaced.time
+        )),
+    }
     args.reporting.report(client, revision).await
 }
 
@@ -281,7 +291,10 @@ fn history_row(revision: &Revision) -> [String; 6] {
     [
         revision.revision.to_string(),
         format!("{:.0}", revision.time),
-        revision.author.clone(),
+        match &revision.team {
+            Some(team) => format!("{} (teams/{team})", revision.author),
+            None => revision.author.clone(),
+        },
         revision.stage.to_string(),
         format!("{commit:.12}{dirty}"),
         revision

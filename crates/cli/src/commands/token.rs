@@ -32,6 +32,9 @@ enum Command {
             value_delimiter = ','
         )]
         roles: Vec<Role>,
+        /// Give it no role, but only what its groups have as a team's authors or viewers
+        #[arg(long, conflicts_with = "roles", requires = "groups")]
+        no_role: bool,
         /// A group of the caller
         #[arg(long = "group", value_name = "NAME")]
         groups: Vec<String>,
@@ -56,13 +59,14 @@ pub(crate) fn main(Args { command, format }: Args) -> miette::Result<ExitCode> {
         Command::Create {
             name,
             roles,
+            no_role,
             groups,
             expires,
         } => {
             let token = NewToken {
                 name,
                 groups,
-                roles: roles.into_iter().collect(),
+                roles: roles.into_iter().filter(|_| !no_role).collect(),
                 lifetime_seconds: expires.as_secs(),
             };
             let issued = client.create_token(&token).await?;

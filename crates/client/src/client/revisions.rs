@@ -7,7 +7,7 @@ use stockade_policy::PolicyFolder;
 use super::connection::Client;
 use crate::{
     error::{Context, Error, Result},
-    wire::{Page, Progress, Push, Revision, Rollback, Stage},
+    wire::{Draft, Page, Progress, Push, Review, Revision, Rollback, Stage},
 };
 
 const PROGRESS_POLL: Duration = Duration::from_millis(100);
@@ -18,6 +18,29 @@ impl Client {
     /// Makes a folder the next revision.
     pub async fn push(&self, push: &Push) -> Result<Revision> {
         self.json(self.post(&["revisions"]).json(push)).await
+    }
+
+    /// Replaces one team's files, which the push names as `teams/TEAM/...`.
+    pub async fn push_team(&self, team: &str, push: &Push) -> Result<Revision> {
+        self.json(self.post(&["teams", team, "revisions"]).json(push))
+            .await
+    }
+
+    /// Judges a folder, or one team's files, as a push would. It changes nothing.
+    pub async fn review(&self, team: Option<&str>, draft: &Draft) -> Result<Review> {
+        let request = match team {
+            Some(team) => self.post(&["teams", team, "review"]),
+            None => self.post(&["drafts", "review"]),
+        };
+        self.json(request.json(draft)).await
+    }
+
+    /// The number of the revision that the whole fleet has.
+    pub async fn live_revision(&self) -> Result<u64> {
+        let history = self.history(&Page::default()).await?;
+        let live = history.iter().find(|entry| entry.stage == Stage::Released);
+        let live = live.ok_or_else(|| Error::not_found("no revision was released"))?;
+        Ok(live.revision)
     }
 
     /// Makes earlier content the next revision.
@@ -42,12 +65,7 @@ impl Client {
     pub async fn pull_into(&self, revision: Option<u64>, folder: &Path) -> Result<u64> {
         let revision = match revision {
             Some(revision) => revision,
-            None => {
-                let history = self.history(&Page::default()).await?;
-                let live = history.iter().find(|entry| entry.stage == Stage::Released);
-                live.ok_or_else(|| Error::not_found("no revision was released"))?
-                    .revision
-            }
+            None => self.live_revision().await?,
         };
         let files = self.pull(revision).await?;
         if fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_some()) {

@@ -4,6 +4,7 @@ mod approval;
 mod audit;
 mod block;
 mod quarantine;
+mod review;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -22,6 +23,7 @@ pub use self::approval::{
 pub use self::audit::{AuditPage, AuditQuery, Order, Point, SummaryQuery};
 pub use self::block::{BlockOutcome, Reach};
 pub use self::quarantine::QuarantineSurvey;
+pub use self::review::{Draft, Review};
 
 /// The media type of a body that is a stream of frames.
 pub const FRAMES: &str = "application/vnd.stockade.frames";
@@ -232,7 +234,8 @@ pub struct Push {
     /// Each file's path in the policy folder, with its bytes in base64.
     #[schema(value_type = BTreeMap<String, String>)]
     pub folder: PolicyFolder,
-    /// The revision that this one replaces. If another has come since, the push is refused.
+    /// The revision that this one replaces. If another has come since, the push is refused, unless
+    /// the fleet has teams and the files that this push replaces have not changed.
     #[serde(default)]
     pub base: Option<u64>,
     /// Tries the revision on this percentage of the nodes first.
@@ -271,6 +274,9 @@ pub struct Revision {
     pub message: String,
     /// The git commit that the folder is from.
     pub commit: Option<String>,
+    /// The team whose files alone it replaced.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub team: Option<String>,
     /// How far it got.
     pub stage: Stage,
     /// Why it was stopped at its canaries.

@@ -9,11 +9,14 @@ use axum::{
     http::{StatusCode, header},
     response::IntoResponse,
 };
+use serde::Serialize;
 use tokio_util::io::ReaderStream;
+use utoipa::ToSchema;
 
 use super::Shared;
 use crate::{
     audit::Action,
+    auth::Member,
     error::{Context, Error, Result},
     wire::{Issued, NewToken, Principal, Token},
 };
@@ -41,10 +44,32 @@ pub(super) async fn describe_api() -> Json<utoipa::openapi::OpenApi> {
     Json(super::document())
 }
 
-/// The caller's own name, groups and roles.
-#[utoipa::path(get, path = "/v1/caller", responses((status = 200, description = "The caller", body = Principal)))]
-pub(super) async fn show_caller(Extension(principal): Extension<Principal>) -> Json<Principal> {
-    Json(principal)
+/// A caller, with the teams that its groups put it in.
+#[derive(Serialize, ToSchema)]
+pub(super) struct Identity {
+    #[serde(flatten)]
+    principal: Principal,
+    /// The teams whose files it may replace.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schema(required = false)]
+    author_of: Vec<String>,
+    /// The teams whose runs, log and files it may see.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schema(required = false)]
+    viewer_of: Vec<String>,
+}
+
+/// The caller's own name, groups, roles and teams.
+#[utoipa::path(get, path = "/v1/caller", responses((status = 200, description = "The caller", body = Identity)))]
+pub(super) async fn show_caller(
+    State(plane): Shared,
+    Extension(principal): Extension<Principal>,
+) -> Result<Json<Identity>> {
+    Ok(Json(Identity {
+        author_of: Member::Author.teams_now(&plane.state, &principal).await?,
+        viewer_of: Member::Viewer.teams_now(&plane.state, &principal).await?,
+        principal,
+    }))
 }
 
 /// Makes an API token.

@@ -1,7 +1,7 @@
 //! Routes for the audit log, and for the metrics that follow it.
 
 use axum::{
-    Json,
+    Extension, Json,
     body::Body,
     extract::{Query, State},
     http::header,
@@ -11,17 +11,20 @@ use stockade_protocol::audit::chain::Checkpoint;
 
 use super::Shared;
 use crate::{
+    auth::Sight,
     error::{Context, Result},
-    wire::{AuditPage, AuditQuery, Point, SummaryQuery},
+    wire::{AuditPage, AuditQuery, Point, Principal, SummaryQuery},
 };
 
 /// Records of the audit log. To follow it, ask again with `order=oldest`, `after` and `wait`.
 #[utoipa::path(get, path = "/v1/audit", params(AuditQuery), responses((status = 200, description = "The records", body = AuditPage)))]
 pub(super) async fn query_audit(
     State(plane): Shared,
+    Extension(caller): Extension<Principal>,
     Query(query): Query<AuditQuery>,
 ) -> Result<Json<AuditPage>> {
-    plane.audit.query(&query).await.map(Json)
+    let sight = Sight::of_runs(&plane.state, &caller).await?;
+    plane.audit.query_of(&query, sight.teams()).await.map(Json)
 }
 
 /// Runs, denials and start times, over time.

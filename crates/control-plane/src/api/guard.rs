@@ -19,7 +19,7 @@ use futures_util::{StreamExt, stream};
 use super::pace::{Intake, Patience};
 use crate::{
     audit::Rejected,
-    auth,
+    auth::{self, Member},
     error::{Error, Refused, Result},
     plane::Plane,
     sandbox_tokens::SandboxTokens,
@@ -29,9 +29,12 @@ use crate::{
 /// How long a check of credentials holds for more of a request's body.
 pub(super) const CHECK_HOLDS: Duration = Duration::from_secs(1);
 
+/// Who may use a route: whoever has one of the roles, or belongs to some team in this way.
+type Callers = (&'static [Role], Option<Member>);
+
 /// Answers a request, and records every refusal of its caller, whichever step made it.
 pub(super) async fn guard(
-    State((plane, roles, intake)): State<(Arc<Plane>, &'static [Role], Intake)>,
+    State((plane, (roles, member), intake)): State<(Arc<Plane>, Callers, Intake)>,
     request: Request,
     next: Next,
 ) -> Response {
@@ -46,7 +49,7 @@ pub(super) async fn guard(
     let (actor, answer) = match principal {
         Ok(principal) => (
             principal.name.clone(),
-            match admit(&plane, &principal, roles) {
+            match admit(&plane, &principal, (roles, member)).await {
                 Ok(()) => answer(&plane, principal, intake, request, next).await,
                 Err(error) => Err(error),
             },
@@ -74,8 +77,13 @@ async fn authenticate(plane: &Plane, headers: &HeaderMap, uri: &Uri) -> Result<P
     }
 }
 
-fn admit(plane: &Plane, principal: &Principal, roles: &[Role]) -> Result<()> {
+async fn admit(plane: &Plane, principal: &Principal, (roles, member): Callers) -> Result<()> {
     if roles.iter().any(|role| principal.roles.contains(role)) {
+        return plane.gate.throttle(principal);
+    }
+    if let Some(member) = member
+        && !member.teams_now(&plane.state, principal).await?.is_empty()
+    {
         return plane.gate.throttle(principal);
     }
     let roles: Vec<_> = roles.iter().map(|role| format!("`{role}`")).collect();

@@ -18,6 +18,7 @@ mod sandbox_files;
 mod sandboxes;
 mod secrets;
 mod snapshots;
+mod teams;
 
 use std::sync::Arc;
 
@@ -41,6 +42,7 @@ use utoipa::{
 pub(crate) use self::http::serve;
 use self::{pace::Intake, result::Unread};
 use crate::{
+    auth::Member,
     console,
     error::Error,
     plane::Plane,
@@ -57,9 +59,10 @@ const MAX_PUSH_BYTES: usize = 20 << 20;
 type Shared = State<Arc<Plane>>;
 
 /// Declares each route once, for the router and the OpenAPI document. A caller needs one of the
-/// roles; a route with none is open to anyone. A body is read whole, unless it is `Streamed`.
+/// roles, or must be such a member of `teams`, for which the handler limits its answer. A route with
+/// no role is open to anyone. A body is read whole, unless it is `Streamed`.
 macro_rules! routes {
-    ($($method:ident $module:ident::$handler:ident [$($role:ident),*] $(body $limit:ident)? $(=> $intake:ident)?;)*) => {
+    ($($method:ident $module:ident::$handler:ident [$($role:ident),*] $(teams $member:ident)? $(body $limit:ident)? $(=> $intake:ident)?;)*) => {
         #[derive(OpenApi)]
         #[openapi(
             info(title = "Stockade", description = "Runs untrusted code under Cedar policies."),
@@ -72,6 +75,7 @@ macro_rules! routes {
             vec![$(Route {
                 operation: stringify!($handler),
                 roles: &[$($role),*],
+                member: None$(.or(Some(Member::$member)))?,
                 intake: None$(.or(Some(Intake::Whole($limit))))?$(.or(Some(Intake::$intake)))?,
                 handler: routing::$method($module::$handler),
             }),*]
@@ -83,21 +87,21 @@ routes! {
     get admin::live [];
     get admin::ready [];
     get admin::describe_api [];
-    get admin::show_caller [Admin, Author, Run, View, Delegate, Monitor];
+    get admin::show_caller [Admin, Author, Run, View, Delegate, Monitor] teams Any;
     post admin::create_token [Admin];
     get admin::list_tokens [Admin];
     delete admin::revoke_token [Admin];
     get admin::download_backup [Admin];
 
-    get audit::query_audit [Admin, View];
+    get audit::query_audit [Admin, View] teams Viewer;
     get audit::summarise_audit [Admin, View];
     get audit::show_checkpoint [Admin, View];
     get audit::export_audit [Admin, View];
     get audit::show_metrics [Monitor, View];
 
     post runs::start_run [Run, Delegate];
-    get runs::list_runs [Run, Delegate, View, Admin];
-    get runs::show_run [Run, Delegate, View, Admin];
+    get runs::list_runs [Run, Delegate, View, Admin] teams Viewer;
+    get runs::show_run [Run, Delegate, View, Admin] teams Viewer;
     get runs::await_result [Run, Delegate];
     get runs::follow_run [Run, Delegate];
     post runs::send_input [Run, Delegate] => Streamed;
@@ -111,15 +115,15 @@ routes! {
     put sandbox_files::write_file [Run, Delegate] => Streamed;
     put sandbox_files::upload_folder [Run, Delegate] => Streamed;
     post channel::open_channel [Run, Delegate];
-    get sandbox_access::list_sandboxes [Run, Delegate, View, Admin];
+    get sandbox_access::list_sandboxes [Run, Delegate, View, Admin] teams Viewer;
     post sandbox_access::create_sandbox_token [Run, Delegate];
 
-    get approvals::list_approvals [Run, Delegate, View, Author, Admin];
-    get approvals::show_approval [Run, Delegate, View, Author, Admin];
-    post approvals::approve_request [Run, Delegate, View, Author, Admin];
-    post approvals::deny_request [Run, Delegate, View, Author, Admin];
+    get approvals::list_approvals [Run, Delegate, View, Author, Admin] teams Any;
+    get approvals::show_approval [Run, Delegate, View, Author, Admin] teams Any;
+    post approvals::approve_request [Run, Delegate, View, Author, Admin] teams Any;
+    post approvals::deny_request [Run, Delegate, View, Author, Admin] teams Any;
 
-    get snapshots::list_snapshots [Run, Delegate, View, Admin];
+    get snapshots::list_snapshots [Run, Delegate, View, Admin] teams Viewer;
     delete snapshots::remove_snapshot [Run, Delegate, Admin];
 
     get quarantine::list_quarantine [Admin];
@@ -129,15 +133,19 @@ routes! {
 
     post revisions::push_policy [Author] body MAX_PUSH_BYTES;
     post revisions::roll_back_policy [Author];
-    get revisions::list_revisions [Author, View];
-    get revisions::show_revision [Author, View];
-    get revisions::pull_revision [Author, View];
+    get revisions::list_revisions [Author, View] teams Any;
+    get revisions::show_revision [Author, View] teams Any;
+    get revisions::pull_revision [Author, View] teams Any;
     post revisions::rotate_signing_key [Admin];
 
     post review::review_draft [Author] body MAX_PUSH_BYTES;
     post review::explain_draft [Author] body MAX_PUSH_BYTES;
-    get review::show_changes [Author, View];
-    post review::derive_grant [Author, View];
+    get review::show_changes [Author, View] teams Any;
+    post review::derive_grant [Author, View] teams Any;
+
+    post teams::push_team [Author] teams Author;
+    post teams::review_team [Author] teams Author;
+    post teams::explain_team [Author] teams Author;
 
     put secrets::set_secret [Admin];
     get secrets::list_secrets [Admin, Author];
@@ -157,6 +165,7 @@ routes! {
 struct Route {
     operation: &'static str,
     roles: &'static [Role],
+    member: Option<Member>,
     intake: Option<Intake>,
     handler: MethodRouter<Arc<Plane>>,
 }
@@ -182,6 +191,7 @@ fn router(plane: &Arc<Plane>) -> Router {
                 |route: &mut Route| operation.operation_id.as_deref() == Some(route.operation);
             for Route {
                 roles,
+                member,
                 intake,
                 mut handler,
                 ..
@@ -191,7 +201,7 @@ fn router(plane: &Arc<Plane>) -> Router {
                 if let Intake::Whole(limit) = intake {
                     handler = handler.layer(DefaultBodyLimit::max(limit));
                 }
-                let state = (Arc::clone(plane), roles, intake);
+                let state = (Arc::clone(plane), (roles, member), intake);
                 let guard = middleware::from_fn_with_state(state, guard::guard);
                 router = router.route(path, handler.route_layer(guard));
             }

@@ -3,50 +3,25 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use axum::{
-    Json,
+    Extension, Json,
     extract::{Path, State},
 };
 use serde::{Deserialize, Serialize};
 use stockade_policy::{
-    Caller, Difference, Invalid, Mistake, Node, PolicyFolder, PolicySet, Question, Severity,
-    Summary,
+    Caller, Difference, Invalid, Node, PolicyFolder, PolicySet, Proposal, Question, Summary,
 };
 use tokio::task::spawn_blocking;
 use utoipa::ToSchema;
 
 use super::Shared;
 use crate::{
+    auth::Sight,
     error::{Error, Result},
     plane::Plane,
+    revisions::Revisions,
     state::Content,
-    wire::{Page, Stage},
+    wire::{Draft, Page, Principal, Review, Stage},
 };
-
-/// A policy folder that has not been pushed.
-#[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub(super) struct Draft {
-    /// Each file's path, with its bytes in base64.
-    #[schema(value_type = BTreeMap<String, String>)]
-    folder: PolicyFolder,
-    /// The revision to compare it with.
-    base: u64,
-}
-
-/// What `stockade policy check`, `test` and `diff` say of a draft.
-#[derive(Default, Serialize, ToSchema)]
-pub(super) struct Review {
-    /// Its errors; or else its failed tests and its warnings.
-    #[schema(value_type = Vec<Object>)]
-    mistakes: Vec<Mistake>,
-    /// The number of its tests that pass.
-    tests_passed: usize,
-    /// Its tasks' names.
-    tasks: Vec<String>,
-    /// What it changes in grants; null unless both it and its base are valid.
-    #[schema(value_type = Option<Object>)]
-    difference: Option<Difference>,
-}
 
 /// Validates a policy folder, runs its tests, and compares it with a revision.
 #[utoipa::path(post, path = "/v1/drafts/review", request_body = Draft, responses((status = 200, description = "The review", body = Review)))]
@@ -54,40 +29,62 @@ pub(super) async fn review_draft(
     State(plane): Shared,
     Json(draft): Json<Draft>,
 ) -> Result<Json<Review>> {
-    // A draft may be the repair of a base that this version no longer accepts.
-    let base = plane
-        .revisions
-        .content(draft.base)
-        .await?
-        .compile()
-        .await
-        .ok();
-    Ok(Json(
-        spawn_blocking(move || review(&draft.folder, base.as_deref())).await?,
-    ))
+    review(&plane, None, draft).await.map(Json)
 }
 
-fn review(folder: &PolicyFolder, base: Option<&PolicySet>) -> Review {
-    let mistakes = folder.check();
-    let is_valid = mistakes
-        .iter()
-        .all(|mistake| mistake.severity != Severity::Error);
-    let Some(policies) = is_valid.then(|| PolicySet::compile(folder).ok()).flatten() else {
-        return Review {
-            mistakes,
-            ..Review::default()
-        };
+/// Judges a draft as a push over its base would be judged.
+pub(super) async fn review(plane: &Plane, team: Option<&str>, draft: Draft) -> Result<Review> {
+    let base = match draft.base {
+        Some(base) => base,
+        None => plane.state.refresh().await?.state.stable().revision,
     };
-    let (tests_passed, failures) = match policies.test(folder) {
-        Ok(report) => (report.passed, report.failures),
-        Err(errors) => (0, errors.list()),
+    let earlier = plane.revisions.folder_of(base).await?;
+    let proposal = Revisions::propose(team, &draft.folder, &earlier)?;
+    // A draft may be the repair of a base that this version no longer accepts.
+    let base = Revisions::unpinned(&earlier)?.compile().await.ok();
+    let (review, policies) = spawn_blocking(move || judge(&proposal, base)).await?;
+    let too_old = policies.map(|policies| plane.revisions.too_old_for(&policies));
+    Ok(Review {
+        too_old: too_old.unwrap_or_default(),
+        ..review
+    })
+}
+
+fn judge(proposal: &Proposal, base: Option<Arc<PolicySet>>) -> (Review, Option<Arc<PolicySet>>) {
+    let tested = proposal.compile().and_then(|policies| {
+        let report = proposal.test(&policies)?;
+        Ok((policies, report))
+    });
+    let (policies, report) = match tested {
+        Ok(tested) => tested,
+        Err(errors) => {
+            let mistakes = errors.list();
+            return (
+                Review {
+                    mistakes,
+                    ..Review::default()
+                },
+                None,
+            );
+        }
     };
-    Review {
-        mistakes: [failures, mistakes].concat(),
-        tests_passed,
+    let mistakes = [report.failures, proposal.warnings(&policies)].concat();
+    let team = proposal.team().map(|team| [team.to_owned()]);
+    let cut = |set| of_teams(set, team.as_ref().map(|team| &team[..]));
+    let policies = cut(Arc::new(policies));
+    let review = Review {
+        mistakes,
+        tests_passed: report.passed,
         tasks: policies.tasks().map(|task| task.name.clone()).collect(),
-        difference: base.map(|base| base.diff(&policies)),
-    }
+        difference: base.map(|base| cut(base).diff(&policies)),
+        too_old: Vec::new(),
+    };
+    (review, Some(policies))
+}
+
+/// The set, or its part that concerns `teams`.
+fn of_teams(set: Arc<PolicySet>, teams: Option<&[String]>) -> Arc<PolicySet> {
+    teams.map_or(Arc::clone(&set), |teams| Arc::new(set.of_teams(teams)))
 }
 
 /// A question to a policy folder, as for `stockade policy explain`.
@@ -96,7 +93,7 @@ fn review(folder: &PolicyFolder, base: Option<&PolicySet>) -> Review {
 pub(super) struct Inquiry {
     /// Each file's path, with its bytes in base64.
     #[schema(value_type = BTreeMap<String, String>)]
-    folder: PolicyFolder,
+    pub(super) folder: PolicyFolder,
     /// The task that asks, or is to be run.
     task: String,
     /// The action, such as `read`.
@@ -138,7 +135,10 @@ pub(super) async fn explain_draft(Json(inquiry): Json<Inquiry>) -> Result<Json<E
     explanation.map(Json).map_err(invalid)
 }
 
-fn explain(policies: &PolicySet, asked: &Inquiry) -> std::result::Result<Explanation, Invalid> {
+pub(super) fn explain(
+    policies: &PolicySet,
+    asked: &Inquiry,
+) -> std::result::Result<Explanation, Invalid> {
     let question = Question::parse(asked.action.parse()?, &asked.resource, &asked.context)?;
     let decider = policies.decider(Some(&asked.task), &asked.caller, &asked.node)?;
     Ok(match decider.assuming_approval().answer(&question)? {
@@ -177,9 +177,10 @@ pub(super) struct Changes {
 #[utoipa::path(get, path = "/v1/revisions/{number}/changes", params(("number" = u64, Path)), responses((status = 200, description = "The changes; null for the first revision", body = Option<Changes>)))]
 pub(super) async fn show_changes(
     State(plane): Shared,
+    Extension(viewer): Extension<Principal>,
     Path(number): Path<u64>,
 ) -> Result<Json<Option<Changes>>> {
-    let new = compiled(&plane, number).await?;
+    let new = compiled(&plane, &viewer, number).await?;
     let page = Page {
         before: Some(number.to_string()),
         limit: Some(u32::MAX),
@@ -188,7 +189,7 @@ pub(super) async fn show_changes(
     let Some(previous) = earlier.iter().find(|entry| entry.stage == Stage::Released) else {
         return Ok(Json(None));
     };
-    let old = compiled(&plane, previous.revision).await?;
+    let old = compiled(&plane, &viewer, previous.revision).await?;
     let difference = spawn_blocking(move || old.diff(&new)).await?;
     Ok(Json(Some(Changes {
         from: previous.revision,
@@ -214,20 +215,28 @@ pub(super) struct Grantee {
 #[utoipa::path(post, path = "/v1/revisions/{number}/grant", params(("number" = u64, Path)), request_body = Grantee, responses((status = 200, description = "As `stockade policy grant --json` prints it", body = Object)))]
 pub(super) async fn derive_grant(
     State(plane): Shared,
+    Extension(viewer): Extension<Principal>,
     Path(number): Path<u64>,
     Json(Grantee { task, caller, node }): Json<Grantee>,
 ) -> Result<Json<Summary>> {
-    let policies = compiled(&plane, number).await?;
+    let policies = compiled(&plane, &viewer, number).await?;
     let summary =
         spawn_blocking(move || Ok(policies.decider(Some(&task), &caller, &node)?.summary()));
     summary.await?.map(Json).map_err(invalid)
 }
 
-async fn compiled(plane: &Plane, number: u64) -> Result<Arc<PolicySet>> {
-    plane.revisions.content(number).await?.compile().await
+/// A revision, as far as `viewer` may see it.
+async fn compiled(plane: &Plane, viewer: &Principal, number: u64) -> Result<Arc<PolicySet>> {
+    let sight = Sight::of_policies(&plane.state, viewer).await?;
+    let whole = plane.revisions.content(number).await?.compile().await;
+    let whole = whole.map_err(|error| match sight {
+        Sight::All => error,
+        Sight::Teams(_) => Error::invalid(format_args!("revision {number} no longer loads")),
+    })?;
+    Ok(of_teams(whole, sight.teams()))
 }
 
-fn invalid(Invalid { message, hint }: Invalid) -> Error {
+pub(super) fn invalid(Invalid { message, hint }: Invalid) -> Error {
     Error {
         hint,
         ..Error::invalid(message)

@@ -8,6 +8,7 @@ use stockade_policy::PolicyFolder;
 
 use super::Shared;
 use crate::{
+    auth::Sight,
     error::Result,
     wire::{Page, Principal, Progress, Push, Revision, Rollback},
 };
@@ -19,7 +20,7 @@ pub(super) async fn push_policy(
     Extension(author): Extension<Principal>,
     Json(push): Json<Push>,
 ) -> Result<Json<Revision>> {
-    plane.revisions.push(&author.name, push).await.map(Json)
+    plane.revisions.push(&author, None, push).await.map(Json)
 }
 
 /// Makes an earlier revision's content the next revision, and stops any canary.
@@ -32,31 +33,41 @@ pub(super) async fn roll_back_policy(
     plane.revisions.roll_back(&author.name, to).await.map(Json)
 }
 
-/// The history, newest first.
+/// The history, newest first. A team's members get its pushes, and the live revision's number.
 #[utoipa::path(get, path = "/v1/revisions", params(Page), responses((status = 200, description = "The revisions", body = Vec<Revision>)))]
 pub(super) async fn list_revisions(
     State(plane): Shared,
+    Extension(caller): Extension<Principal>,
     Query(page): Query<Page>,
 ) -> Result<Json<Vec<Revision>>> {
-    plane.revisions.history(&page).await.map(Json)
+    let sight = Sight::of_policies(&plane.state, &caller).await?;
+    plane.revisions.history_in(&sight, &page).await.map(Json)
 }
 
 /// One revision, and how far it has got.
 #[utoipa::path(get, path = "/v1/revisions/{number}", params(("number" = u64, Path)), responses((status = 200, description = "Its progress", body = Progress)))]
 pub(super) async fn show_revision(
     State(plane): Shared,
+    Extension(caller): Extension<Principal>,
     Path(number): Path<u64>,
 ) -> Result<Json<Progress>> {
-    plane.revisions.progress(number).await.map(Json)
+    let sight = Sight::of_policies(&plane.state, &caller).await?;
+    plane.revisions.progress(&sight, number).await.map(Json)
 }
 
-/// A revision's files.
+/// A revision's files. A team's members get those in `teams/TEAM/`.
 #[utoipa::path(get, path = "/v1/revisions/{number}/folder", params(("number" = u64, Path)), responses((status = 200, description = "Each path with its bytes in base64", body = BTreeMap<String, String>)))]
 pub(super) async fn pull_revision(
     State(plane): Shared,
+    Extension(caller): Extension<Principal>,
     Path(number): Path<u64>,
 ) -> Result<Json<PolicyFolder>> {
-    plane.revisions.content(number).await?.folder().map(Json)
+    let sight = Sight::of_policies(&plane.state, &caller).await?;
+    let folder = plane.revisions.content(number).await?.folder()?;
+    Ok(Json(match sight.teams() {
+        Some(teams) => folder.of_teams(teams),
+        None => folder,
+    }))
 }
 
 /// Replaces the key that signs revisions.

@@ -24,6 +24,7 @@ use super::{
 };
 use crate::{
     audit::{Action, Rejected},
+    auth::Sight,
     error::{Error, Result},
     plane::Plane,
     runs::RunStream,
@@ -86,16 +87,16 @@ pub(super) async fn start_run(
     })
 }
 
-/// The caller's own runs, newest first; with the role `view` or `admin`, everyone's.
+/// The caller's own runs and those of the teams that it views, newest first; with the role `view` or `admin`, everyone's.
 #[utoipa::path(get, path = "/v1/runs", params(Page), responses((status = 200, description = "The runs", body = Vec<Run>)))]
 pub(super) async fn list_runs(
     State(plane): Shared,
     Extension(principal): Extension<Principal>,
     Query(page): Query<Page>,
 ) -> Result<Json<Vec<Run>>> {
-    let sees_all = principal.roles.contains(&Role::View) || principal.roles.contains(&Role::Admin);
-    let owner = (!sees_all).then_some(principal.name.as_str());
-    plane.runs.records.list(owner, &page).await.map(Json)
+    let sight = Sight::of_runs(&plane.state, &principal).await?;
+    let whose = sight.teams().map(|teams| (principal.name.as_str(), teams));
+    plane.runs.records.list(whose, &page).await.map(Json)
 }
 
 /// One run, without its output.
@@ -105,9 +106,11 @@ pub(super) async fn show_run(
     Extension(principal): Extension<Principal>,
     Path(id): Path<RunId>,
 ) -> Result<Json<Run>> {
-    visible(&plane, &principal, id, &[Role::View, Role::Admin])
-        .await
-        .map(Json)
+    let sight = Sight::of_runs(&plane.state, &principal).await?;
+    match plane.runs.records.find(id).await? {
+        Some(run) if sight.covers_task(&run.task) => Ok(Json(run)),
+        _ => visible(&plane, &principal, id, &[]).await.map(Json),
+    }
 }
 
 /// Waits for one of the caller's runs, and returns its result with the output that its node kept.

@@ -10,19 +10,25 @@ use stockade_protocol::run::RunId;
 use super::{Shared, runs::visible};
 use crate::{
     audit::Action,
+    auth::Sight,
     error::Result,
-    wire::{Issued, NewSandboxToken, Principal, Role, Run},
+    wire::{Issued, NewSandboxToken, Principal, Run},
 };
 
-/// The caller's open sandboxes, oldest first; with the role `view` or `admin`, everyone's.
+/// The caller's open sandboxes and those of the teams that it views, oldest first; with the role `view` or `admin`, everyone's.
 #[utoipa::path(get, path = "/v1/sandboxes", responses((status = 200, description = "Their runs", body = Vec<Run>)))]
 pub(super) async fn list_sandboxes(
     State(plane): Shared,
-    Extension(Principal { name, roles, .. }): Extension<Principal>,
+    Extension(principal): Extension<Principal>,
 ) -> Result<Json<Vec<Run>>> {
-    let sees_all = roles.contains(&Role::View) || roles.contains(&Role::Admin);
-    let owner = (!sees_all).then_some(name.as_str());
-    plane.runs.records.sandboxes(owner).await.map(Json)
+    let sight = Sight::of_runs(&plane.state, &principal).await?;
+    let mut all = plane
+        .runs
+        .records
+        .sandboxes(sight.only_own(&principal))
+        .await?;
+    all.retain(|run| run.caller.owner() == principal.name || sight.covers_task(&run.task));
+    Ok(Json(all))
 }
 
 /// Makes a token that is good for the operations of one of the caller's sandboxes, and no more.

@@ -8,20 +8,19 @@ use axum::{
 use stockade_protocol::run::{RunId, Snapshot};
 
 use super::Shared;
-use crate::{
-    error::Result,
-    wire::{Principal, Role},
-};
+use crate::{auth::Sight, error::Result, wire::Principal};
 
-/// The caller's own snapshots, oldest first; with the role `view` or `admin`, everyone's.
+/// The caller's own snapshots and those of the teams that it views, oldest first; with the role `view` or `admin`, everyone's.
 #[utoipa::path(get, path = "/v1/snapshots", responses((status = 200, description = "The snapshots", body = Vec<Snapshot>)))]
 pub(super) async fn list_snapshots(
     State(plane): Shared,
     Extension(principal): Extension<Principal>,
 ) -> Result<Json<Vec<Snapshot>>> {
-    let sees_all = principal.roles.contains(&Role::View) || principal.roles.contains(&Role::Admin);
-    let owner = (!sees_all).then_some(principal.name.as_str());
-    plane.snapshots.records.list(owner).await.map(Json)
+    let sight = Sight::of_runs(&plane.state, &principal).await?;
+    let owner = sight.only_own(&principal);
+    let mut all = plane.snapshots.records.list(owner).await?;
+    all.retain(|one| one.caller.owner() == principal.name || sight.covers_task(&one.task));
+    Ok(Json(all))
 }
 
 /// Removes one of the caller's snapshots; with the role `admin`, anyone's.

@@ -14,4 +14,7 @@ mod pushes;
 mod queue;
 mod runs;
 
-pub(crate) use self::{pushes::SecondPerson, queue::Approvals};
+pub(crate) use self::{
+    pushes::{Leave, SecondPerson},
+    queue::Approvals,
+};

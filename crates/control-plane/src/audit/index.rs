@@ -19,6 +19,7 @@ use serde::{
     Deserialize,
     de::{DeserializeOwned, IgnoredAny},
 };
+use stockade_policy::team_in_name;
 use stockade_protocol::Blob;
 
 use super::{
@@ -76,6 +77,8 @@ impl Heading {
         let present = optional
             .into_iter()
             .filter_map(|(field, value)| Some((field, value.as_deref()?)));
+        let team = task.as_deref().and_then(team_in_name);
+        let present = present.chain(team.map(|team| ("team", team)));
         let shadow = self.shadowed.map(|_| ("kind", SHADOW));
         present.chain([("kind", kind.as_str())]).chain(shadow)
     }

@@ -29,12 +29,21 @@ const READ_AT_ONCE: usize = 128;
 impl Log {
     /// The records that match. With `wait`, there is at least one unless the time ran out.
     pub(crate) async fn query(&self, query: &AuditQuery) -> Result<AuditPage> {
+        self.query_of(query, None).await
+    }
+
+    /// The same. With `teams`, only records about their tasks match.
+    pub(crate) async fn query_of(
+        &self,
+        query: &AuditQuery,
+        teams: Option<&[String]>,
+    ) -> Result<AuditPage> {
         let wait = query.wait.unwrap_or(0).min(MAX_WAIT_SECONDS);
         let deadline = Instant::now() + Duration::from_secs(wait.into());
         let mut after = query.after.unwrap_or(0);
         loop {
             let grown = self.chain.grown.notified();
-            let page = self.page(query, after).await?;
+            let page = self.page(query, teams, after).await?;
             if !page.records.is_empty() || Instant::now() >= deadline {
                 return Ok(page);
             }
@@ -43,8 +52,16 @@ impl Log {
         }
     }
 
-    async fn page(&self, query: &AuditQuery, after: u64) -> Result<AuditPage> {
+    async fn page(
+        &self,
+        query: &AuditQuery,
+        teams: Option<&[String]>,
+        after: u64,
+    ) -> Result<AuditPage> {
         let mut reader = Reader::new(self, query)?;
+        reader
+            .conditions
+            .extend(teams.map(|teams| ("team", teams.to_vec())));
         let end = self.end().await?.at.seq;
         let wanted = after.saturating_add(1)..query.before.unwrap_or(u64::MAX).min(end + 1);
         if !wanted.is_empty() {

@@ -16,11 +16,15 @@ use crate::{
 
 const POMERIUM_ASSERTION: &str = "x-pomerium-jwt-assertion";
 
+/// A team's pushes and reviews in a second, and at once. Each costs far more than another request.
+const TEAM_DRAFTS: (u32, u32) = (2, 30);
+
 /// What every request to the API passes through.
 pub(crate) struct Gate {
     tokens: Tokens,
     issuers: Issuers,
     requests: RateLimiter,
+    drafts: RateLimiter,
 }
 
 /// The credentials with which a caller signed in.
@@ -36,6 +40,7 @@ impl Gate {
             tokens,
             issuers,
             requests: RateLimiter::new(requests_per_second, requests_per_second),
+            drafts: RateLimiter::new(TEAM_DRAFTS.0, TEAM_DRAFTS.1),
         }
     }
 
@@ -72,6 +77,17 @@ impl Gate {
                 ))
             }
             (None, None) => Err(unauthorized("the request has no token")),
+        }
+    }
+
+    /// Counts a push or a review against its team's rate.
+    pub(crate) fn throttle_team(&self, team: &str) -> Result<()> {
+        match self.drafts.admit(team) {
+            true => Ok(()),
+            false => Err(Error::busy(format_args!(
+                "the team `{team}` is sending its files too fast"
+            ))
+            .hint(format_args!("send at most {} in a second", TEAM_DRAFTS.0))),
         }
     }
 

@@ -57,8 +57,10 @@ impl Tokens {
                 "a token's name can have only letters, digits and `-_.@`",
             ));
         }
-        if new.roles.is_empty() {
-            return Err(Error::invalid("a token needs at least one role"));
+        if new.roles.is_empty() && new.groups.is_empty() {
+            return Err(Error::invalid(
+                "a token needs at least one role, or a group",
+            ));
         }
         let secret = format!("{PREFIX}{}", random_secret().hex());
         let digest = Blob::sha256(secret.as_bytes());

@@ -14,6 +14,7 @@ import shadows from "./pages/shadows.js";
 import signIn from "./pages/sign-in.js";
 import { problem } from "./parts/layout.js";
 
+// A team's members are offered its pages as if by the roles `team-view` and `team-author`.
 // The roles only choose the tabs to offer. The API decides what a page gets.
 const SECTIONS = [
   { name: "fleet", title: "Fleet", page: fleet, roles: ["view", "admin"] },
@@ -22,23 +23,29 @@ const SECTIONS = [
     title: "Runs",
     page: runs,
     item: run,
-    roles: ["view", "admin", "run", "delegate"],
+    roles: ["view", "admin", "run", "delegate", "team-view"],
   },
-  { name: "audit", title: "Audit log", page: audit, item: shadows, roles: ["view", "admin"] },
+  {
+    name: "audit",
+    title: "Audit log",
+    page: audit,
+    item: shadows,
+    roles: ["view", "admin", "team-view"],
+  },
   {
     name: "policies",
     title: "Policies",
     page: policies,
     item: revision,
-    roles: ["view", "author"],
+    roles: ["view", "author", "team-view", "team-author"],
   },
-  { name: "editor", title: "Editor", page: editor, roles: ["author"] },
+  { name: "editor", title: "Editor", page: editor, roles: ["author", "team-author"] },
   {
     name: "approvals",
     title: "Approvals",
     page: approvals,
     item: approval,
-    roles: ["view", "admin", "run", "delegate", "author"],
+    roles: ["view", "admin", "run", "delegate", "author", "team-view", "team-author"],
   },
 ];
 
@@ -48,7 +55,10 @@ const [nav, corner, main] = ["nav", "#caller", "main"].map((selector) =>
 let caller = null;
 let visit = new AbortController();
 
-const may = (...roles) => roles.some((role) => caller.roles.includes(role));
+const may = (...roles) =>
+  roles.some((role) => caller.roles.includes(role)) ||
+  (roles.includes("team-view") && Boolean(caller.viewer_of)) ||
+  (roles.includes("team-author") && Boolean(caller.author_of));
 
 async function show() {
   if (!caller) return;

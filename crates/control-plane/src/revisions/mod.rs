@@ -2,26 +2,26 @@
 
 mod canaries;
 mod pins;
+mod push;
 
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use stockade_policy::PolicySet;
+use stockade_policy::{PolicyFolder, Proposal};
 use stockade_protocol::{Code, bundle::SigningKey};
+use tokio::sync::Mutex;
 
 pub(crate) use self::pins::Pins;
 use crate::{
     approvals::SecondPerson,
     audit::{Action, Log},
+    auth::Sight,
     error::{Error, Result},
     fleet::Links,
-    names::check_name,
     state::{Content, Origin, REVISION, SharedState, Snapshot, revision_key},
     store::{Range, Store},
-    wire::{Page, Progress, Push, Revision, Stage},
+    wire::{Page, Progress, Revision, Stage},
 };
-
-const MAX_MESSAGE_BYTES: usize = 4096;
 
 /// Makes revisions, and says what became of them.
 pub(crate) struct Revisions {
@@ -31,6 +31,8 @@ pub(crate) struct Revisions {
     audit: Arc<Log>,
     pins: Pins,
     second_person: SecondPerson,
+    /// Held by the push whose turn it is.
+    pushing: Mutex<()>,
 }
 
 impl Revisions {
@@ -49,98 +51,42 @@ impl Revisions {
             audit,
             pins,
             second_person,
+            pushing: Mutex::new(()),
         }
-    }
-
-    /// Validates, signs and stores a folder. Once this returns, no new run is decided by an older one,
-    /// except on the nodes that a canary has not reached.
-    pub(crate) async fn push(&self, author: &str, push: Push) -> Result<Revision> {
-        if push.message.len() > MAX_MESSAGE_BYTES {
-            return Err(Error::invalid(format_args!(
-                "a message can have at most {MAX_MESSAGE_BYTES} bytes"
-            )));
-        }
-        push.commit
-            .iter()
-            .try_for_each(|commit| check_name("a commit", commit))?;
-        let before = self.state.refresh().await?;
-        let base = push.base.unwrap_or(before.state.newest());
-        let folder = pins::without_pins(&push.folder)?;
-        let mut content = Content::of(&folder)?;
-        let mut policies = content.vet_pushed().await?;
-        let too_old = self.too_old_for(&policies)?;
-        if let Some(pinned) = self.pins.add(&folder, &policies).await? {
-            content = Content::of(&pinned)?;
-            policies = content.compile().await?;
-        }
-        let plan = push
-            .canary
-            .map(|percent| canaries::plan(&self.links, &before, &policies, percent))
-            .transpose()?;
-        let leave = (self
-            .second_person
-            .leave(author, &before, &content, &policies))
-        .await?;
-        let origin = Origin {
-            commit: push.commit,
-            ..origin(author, push.message)
-        };
-        let revision = self.state.update(|state, transaction| {
-            if state.newest() != base {
-                let message = format!(
-                    "the newest revision is {}, and this push replaces {base}",
-                    state.newest()
-                );
-                return Err(Error::conflict(message).hint(
-                    "see what changed with `stockade policy history` and `stockade policy pull`",
-                ));
-            }
-            leave.spend(transaction);
-            content.save(transaction);
-            state.push(content.digest.clone(), origin.clone(), plan.clone())
-        });
-        let revision = self.announce(Action::PolicyPushed, revision.await?).await?;
-        Ok(Revision {
-            too_old,
-            ..revision
-        })
-    }
-
-    /// The connected nodes that would refuse these policies. It is an error if that leaves none.
-    fn too_old_for(&self, policies: &PolicySet) -> Result<Vec<String>> {
-        let links = self.links.all();
-        let old = links.iter().filter(|link| link.facts.features.is_empty());
-        let old: Vec<_> = old.map(|link| link.node.name.clone()).collect();
-        if old.is_empty() || !policies.is_too_new_for_first_nodes() {
-            return Ok(Vec::new());
-        }
-        if old.len() < links.len() {
-            return Ok(old);
-        }
-        let message = format!(
-            "every connected node is too old for this folder: {}",
-            old.join(", ")
-        );
-        Err(Error::conflict(message)
-            .with_code(Code::Invalid)
-            .hint("upgrade the nodes first"))
     }
 
     /// Makes the folder that a server is started with the fleet's, unless it is the one of the last
-    /// start: a restart must not undo a push.
-    pub(crate) async fn seed(&self, content: &Content) -> Result<()> {
-        let seeded = self.state.update(|state, transaction| {
-            let changed =
-                state.seed.replace(content.digest.clone()).as_ref() != Some(&content.digest);
-            if changed && state.stable().digest != content.digest {
-                content.save(transaction);
-                let origin =
-                    Origin::automatic(Timestamp::now(), "The folder given with --policies changed");
-                state.impose(content.digest.clone(), origin)?;
+    /// start: a restart must not undo a push. Like a push, it keeps the teams that it has no files for.
+    pub(crate) async fn seed(&self, seed: &Content) -> Result<()> {
+        loop {
+            let before = self.state.refresh().await?;
+            if before.state.seed.as_ref() == Some(&seed.digest) {
+                return Ok(());
             }
-            Ok(())
-        });
-        seeded.await
+            let live = self.folder_of(before.state.stable().revision).await?;
+            let given = seed.folder()?;
+            let whole = Proposal::of_top(&given, &live).map_err(Error::invalid)?;
+            let content = Content::of(whole.folder())?;
+            if content.digest != seed.digest {
+                content.compile().await?;
+            }
+            let seeded = self.state.update(|state, transaction| {
+                if state.stable() != before.state.stable() {
+                    return Ok(false);
+                }
+                state.seed = Some(seed.digest.clone());
+                if state.stable().digest != content.digest {
+                    content.save(transaction);
+                    let message = "The folder given with --policies changed";
+                    let origin = Origin::automatic(Timestamp::now(), message);
+                    state.impose(content.digest.clone(), origin)?;
+                }
+                Ok(true)
+            });
+            if seeded.await? {
+                return Ok(());
+            }
+        }
     }
 
     pub(crate) async fn roll_back(&self, author: &str, to: Option<u64>) -> Result<Revision> {
@@ -218,9 +164,11 @@ impl Revisions {
 
     async fn announce(&self, action: Action, number: u64) -> Result<Revision> {
         let entry = self.revision(number).await?;
-        self.audit
-            .record(action, &entry.author, format!("revision {number}"))
-            .await;
+        let detail = match &entry.team {
+            Some(team) => format!("revision {number}, of the team {team}"),
+            None => format!("revision {number}"),
+        };
+        self.audit.record(action, &entry.author, detail).await;
         Ok(entry)
     }
 
@@ -234,6 +182,38 @@ impl Revisions {
         Content::load(&self.store, &self.revision(number).await?.digest).await
     }
 
+    /// A revision's files; none if this version cannot read them, so that a push can replace it.
+    pub(crate) async fn folder_of(&self, number: u64) -> Result<PolicyFolder> {
+        let nothing = |_| PolicyFolder::from_files::<&str, &str>([]).map_err(Error::invalid);
+        self.content(number).await?.folder().or_else(nothing)
+    }
+
+    /// The history as a caller may see it. For a team's members, that is their teams' pushes, and
+    /// the number of the live revision.
+    pub(crate) async fn history_in(&self, sight: &Sight, page: &Page) -> Result<Vec<Revision>> {
+        if sight.teams().is_none() {
+            return self.history(page).await;
+        }
+        let live = self.state.refresh().await?.state.stable().revision;
+        let (mut found, mut before) = (Vec::new(), page.before.clone());
+        while found.len() < page.size() {
+            let limit = Some(u32::MAX);
+            let entries = self.history(&Page { before, limit }).await?;
+            let Some(last) = entries.last() else { break };
+            before = Some(last.revision.to_string());
+            let is_shown =
+                |entry: &Revision| entry.revision == live || sight.covers(entry.team.as_deref());
+            found.extend(
+                entries
+                    .into_iter()
+                    .filter(is_shown)
+                    .map(|entry| seen_in(sight, entry)),
+            );
+        }
+        found.truncate(page.size());
+        Ok(found)
+    }
+
     pub(crate) async fn history(&self, page: &Page) -> Result<Vec<Revision>> {
         let before = page.before.as_ref().map(|number| format!("{number:0>20}"));
         self.store
@@ -241,7 +221,7 @@ impl Revisions {
             .await
     }
 
-    pub(crate) async fn progress(&self, number: u64) -> Result<Progress> {
+    pub(crate) async fn progress(&self, sight: &Sight, number: u64) -> Result<Progress> {
         // In this order, an entry that is still a canary has been so since before the snapshot.
         let snapshot = self.state.refresh().await?;
         let revision = self.revision(number).await?;
@@ -268,10 +248,25 @@ impl Revisions {
             }
         };
         Ok(Progress {
-            revision,
+            revision: seen_in(sight, revision),
             done,
             waiting_for,
         })
+    }
+}
+
+/// An entry of the history, without who made it and why unless the caller may know that.
+fn seen_in(sight: &Sight, entry: Revision) -> Revision {
+    if sight.covers(entry.team.as_deref()) {
+        return entry;
+    }
+    Revision {
+        author: "(hidden)".into(),
+        message: String::new(),
+        commit: None,
+        team: None,
+        failure: None,
+        ..entry
     }
 }
 

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use stockade_egress::Outside;
 use stockade_image::{Login, Remote};
-use stockade_policy::{HostName, ImageDigest, ImageRef, PolicyFolder, PolicySet};
+use stockade_policy::{HostName, ImageDigest, ImageRef, PolicyFolder, PolicySet, Proposal, Task};
 use stockade_protocol::Code;
 
 use crate::{
@@ -27,23 +27,53 @@ pub(crate) struct Pins {
     pub(crate) servers: Vec<String>,
 }
 
+/// The digest of each tag.
+pub(super) type Digests = BTreeMap<ImageRef, ImageDigest>;
+
+fn is_ours(name: &str, bytes: &[u8]) -> bool {
+    let first_line = HEADING.lines().next().unwrap_or_default();
+    name == FILE && bytes.starts_with(first_line.as_bytes())
+}
+
 /// The folder without the file that an earlier push added.
 pub(super) fn without_pins(folder: &PolicyFolder) -> Result<PolicyFolder> {
-    let is_ours = |name: &str, bytes: &[u8]| {
-        let first_line = HEADING.lines().next().unwrap_or_default();
-        name == FILE && bytes.starts_with(first_line.as_bytes())
-    };
     let mut files = folder.files().clone();
     files.retain(|name, bytes| !is_ours(name, bytes));
     PolicyFolder::from_files(files).map_err(Error::invalid)
 }
 
+/// The pins of the `live` folder that a push leaves as they are. A team moves no tag that another's
+/// task has, and the top's push does not depend on a tag that only the kept teams have.
+pub(super) fn kept(live: &PolicyFolder, policies: Option<&PolicySet>, push: &Proposal) -> Digests {
+    let file = live.files().get(FILE).filter(|bytes| is_ours(FILE, bytes));
+    let text = String::from_utf8_lossy(file.map_or(&[], Vec::as_slice));
+    let pin = |line: &str| {
+        let (tag, digest) = line.trim_matches('"').split_once("\" = \"")?;
+        Some((tag.parse().ok()?, digest.parse().ok()?))
+    };
+    let mut pins: Digests = text.lines().filter_map(pin).collect();
+    pins.retain(|tag, digest| {
+        let image = Some(tag.clone().pinned(digest.clone()));
+        let tasks = policies.into_iter().flat_map(PolicySet::tasks);
+        let mut users = tasks.filter(|task| task.image == image);
+        let stays = |task: &Task| !push.replaces_task(&task.name);
+        match push.team() {
+            Some(_) => users.any(stays),
+            None => users.all(stays),
+        }
+    });
+    pins
+}
+
 impl Pins {
     /// The folder with a file of pins, if it needs one. `policies` is the folder, compiled.
+    /// A tag that is neither `kept` nor `found` is looked up, and added to `found`.
     pub(super) async fn add(
         &self,
         folder: &PolicyFolder,
         policies: &PolicySet,
+        kept: &Digests,
+        found: &mut Digests,
     ) -> Result<Option<PolicyFolder>> {
         let tags = tags(policies)?;
         if tags.is_empty() {
@@ -58,7 +88,9 @@ impl Pins {
             control_plane: servers.collect(),
             ..outside
         });
-        let lookups: Vec<_> = tags
+        let mut unknown = tags.clone();
+        unknown.retain(|tag| !kept.contains_key(tag) && !found.contains_key(tag));
+        let lookups: Vec<_> = unknown
             .iter()
             .map(|image| self.resolve(image, policies, &outside))
             .collect();
@@ -66,11 +98,12 @@ impl Pins {
             .buffered(AT_ONCE)
             .try_collect()
             .await?;
+        found.extend(unknown.into_iter().cloned().zip(digests));
         // A reference holds nothing that TOML would need escaped.
-        let lines = tags
-            .iter()
-            .zip(digests)
-            .map(|(image, digest)| format!("\"{image}\" = \"{digest}\"\n"));
+        let lines = tags.into_iter().filter_map(|image| {
+            let digest = kept.get(image).or(found.get(image))?;
+            Some(format!("\"{image}\" = \"{digest}\"\n"))
+        });
         let text: String = [HEADING.to_owned()].into_iter().chain(lines).collect();
         let files = folder.files().clone().into_iter();
         let pinned = PolicyFolder::from_files(files.chain([(FILE.into(), text.into_bytes())]));

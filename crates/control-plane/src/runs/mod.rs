@@ -4,6 +4,7 @@
 
 mod admission;
 mod cancel;
+mod fairness;
 mod held;
 mod lost;
 mod operate;
@@ -15,5 +16,6 @@ mod requester;
 mod service;
 mod start;
 mod stream;
+mod team_quota;
 
 pub(crate) use self::{record::Records, service::Runs, stream::RunStream};

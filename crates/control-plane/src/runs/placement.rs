@@ -1,6 +1,9 @@
 //! Chooses a run's node.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use stockade_policy::{LimitRule, Node, Refusal, Task};
 use stockade_protocol::{
@@ -10,7 +13,7 @@ use stockade_protocol::{
 };
 use tokio::time::Instant;
 
-use super::service::Runs;
+use super::{fairness::Turn, service::Runs};
 use crate::{
     error::{Error, Result},
     fleet::{Fleet, Kind, Link, Slot},
@@ -37,11 +40,14 @@ impl Runs {
     pub(super) async fn place(
         &self,
         assignment: &Assignment,
+        turn: &Turn,
         declined_by: &[String],
         is_queued: bool,
         deadline: Instant,
     ) -> Result<Placement> {
+        turn.released();
         let mut search = Search {
+            turn,
             state: &self.state,
             fleet: &self.fleet,
             assignment,
@@ -57,10 +63,11 @@ impl Runs {
         if let Some(refusal) = search.hopeless().await? {
             return Ok(refusal);
         }
-        let _queued = (!is_queued)
-            .then(|| self.admission.join_queue())
-            .transpose()?;
-        let found = self.fleet.links.until(|links| search.attempt(links));
+        let _queued = (!is_queued).then(|| turn.join_queue()).transpose()?;
+        let found = async {
+            let _waiting = turn.wait();
+            self.fleet.links.until(|links| search.attempt(links)).await
+        };
         if let Ok(placement) = tokio::time::timeout_at(deadline, found).await {
             return Ok(placement);
         }
@@ -86,6 +93,7 @@ struct Search<'a> {
     state: &'a SharedState,
     fleet: &'a Fleet,
     assignment: &'a Assignment,
+    turn: &'a Turn,
     kind: Kind,
     declined_by: &'a [String],
     /// Whether a node was left out in favour of others. Any change to those may then let it in.
@@ -96,7 +104,32 @@ struct Search<'a> {
 }
 
 impl Search<'_> {
-    fn attempt(&mut self, mut links: Vec<Arc<Link>>) -> Option<Placement> {
+    /// Takes room on one of these nodes, or else lets other teams' runs know which it cannot use.
+    fn attempt(&mut self, links: Vec<Arc<Link>>) -> Option<Placement> {
+        let had_room: Vec<_> = links.iter().map(|link| link.has_room()).collect();
+        let mut left_to_others = HashSet::new();
+        let placement = self.choose(links.clone(), &mut left_to_others);
+        match placement {
+            Some(Placement::Node(..)) => self.turn.served(),
+            Some(Placement::Refused(_)) => {}
+            None => self
+                .turn
+                .has_seen(links.iter().zip(had_room).map(|(link, had_room)| {
+                    let node = link.node.name.as_str();
+                    (
+                        node,
+                        had_room && link.has_room() && !left_to_others.contains(node),
+                    )
+                })),
+        }
+        placement
+    }
+
+    fn choose(
+        &mut self,
+        mut links: Vec<Arc<Link>>,
+        left_to_others: &mut HashSet<String>,
+    ) -> Option<Placement> {
         let current = self.state.snapshot();
         if !Arc::ptr_eq(&current, &self.snapshot) {
             self.snapshot = Arc::clone(&current);
@@ -141,6 +174,10 @@ impl Search<'_> {
         });
         links.iter().find_map(|link| {
             let permitted = self.refusal(&link.node).is_none();
+            if permitted && self.turn.gives_way(&link.node.name) {
+                left_to_others.insert(link.node.name.clone());
+                return None;
+            }
             let slot = permitted.then(|| self.fleet.links.reserve(link, *id))??;
             link.failed_starts.tried(&self.kind, now);
             Some(Placement::Node(

@@ -1,9 +1,10 @@
 //! What the store holds of a run.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize, de::IgnoredAny};
+use stockade_policy::team_in_name;
 use stockade_protocol::{
     Blob, Code,
     link::Requester,
@@ -22,6 +23,11 @@ const RUN: &str = "run";
 const ACTIVE: &str = "active";
 /// All runs, by whoever showed credentials for them.
 const OWNED: &str = "owned";
+/// All runs by the team of their task, and those without a result with their memory.
+const OF_TEAM: &str = "team-run";
+const ACTIVE_OF_TEAM: &str = "team-active";
+/// Counts a team's starts, so that two replicas cannot both take the last of its quota.
+const TEAM_STARTS: &str = "team-starts";
 
 /// The most runs that one step of pruning reads, and removes.
 const PRUNE_PAGE: usize = 100;
@@ -31,6 +37,9 @@ pub(super) struct Record {
     pub(super) run: Run,
     revision: u64,
     idempotency: Option<Idempotency>,
+    /// What it counts against its team's quota.
+    #[serde(default)]
+    pub(super) memory_bytes: u64,
 }
 
 /// A caller's key for a request, both as digests.
@@ -59,6 +68,7 @@ impl Record {
             run,
             revision,
             idempotency,
+            memory_bytes: 0,
         }
     }
 
@@ -84,18 +94,34 @@ impl Record {
         for key in [run_key(self.run.id), self.owned_key()]
             .into_iter()
             .chain(key)
+            .chain(self.team_key(OF_TEAM))
         {
             transaction.delete(&key);
         }
     }
 
+    fn activate_in(&self, transaction: &mut Transaction<'_>) -> Result<()> {
+        if let Some(key) = self.team_key(ACTIVE_OF_TEAM) {
+            transaction.put(&key, &(self.run.id, self.memory_bytes))?;
+        }
+        transaction.put(&self.active_key(), &self.run)
+    }
+
     fn deactivate_in(&self, transaction: &mut Transaction<'_>) {
         transaction.delete(&self.active_key());
+        if let Some(key) = self.team_key(ACTIVE_OF_TEAM) {
+            transaction.delete(&key);
+        }
         // Version 0.1.0 files a delegated run under its user's name.
         if self.run.caller.via.is_some() {
             let user = key_part(&self.run.caller.name);
             transaction.delete(&format!("{ACTIVE}/{user}/{}", self.run.id));
         }
+    }
+
+    fn team_key(&self, kind: &str) -> Option<String> {
+        let team = team_in_name(&self.run.task)?;
+        Some(format!("{}/{}", of_team(kind, team), self.run.id))
     }
 
     fn owned_key(&self) -> String {
@@ -118,6 +144,10 @@ fn run_key(id: RunId) -> String {
 
 fn owned_by(owner: &str) -> String {
     format!("{OWNED}/{}", key_part(owner))
+}
+
+fn of_team(kind: &str, team: &str) -> String {
+    format!("{kind}/{}", key_part(team))
 }
 
 fn active_for(caller: &Requester) -> String {
@@ -148,7 +178,35 @@ impl Records {
     /// False if another run has just taken the idempotency key. A key is on disk before its run
     /// starts, so not even a crash lets the run happen twice.
     pub(super) async fn insert(&self, record: &Record) -> Result<bool> {
-        let mut transaction = self.store.begin();
+        self.insert_with(self.store.begin(), record).await
+    }
+
+    /// The same, if `admit` accepts the memory of each run that `team` has under way. It is also
+    /// false if another replica has just started one.
+    pub(super) async fn insert_if(
+        &self,
+        record: &Record,
+        team: &str,
+        admit: impl Fn(&[u64]) -> Result<()>,
+    ) -> Result<bool> {
+        let (mut transaction, starts) = (self.store.begin(), of_team(TEAM_STARTS, team));
+        let count: u64 = transaction.get(&starts).await?.unwrap_or(0);
+        transaction.put(&starts, &(count + 1))?;
+        let range = Range::of(&of_team(ACTIVE_OF_TEAM, team));
+        let active: Vec<(RunId, u64)> = self.store.list(&range).await?;
+        if admit(&Vec::from_iter(active.iter().map(|(_, memory)| *memory))).is_err() {
+            // A replica of version 0.1.0 stores a result without removing the run from this list.
+            let mut held = Vec::new();
+            for (id, memory) in active {
+                let run = self.find(id).await?;
+                held.extend(run.filter(|run| run.result.is_none()).map(|_| memory));
+            }
+            admit(&held)?;
+        }
+        self.insert_with(transaction, record).await
+    }
+
+    async fn insert_with(&self, mut transaction: Transaction<'_>, record: &Record) -> Result<bool> {
         match &record.idempotency {
             Some(Idempotency { key, request }) => {
                 if transaction.get::<(RunId, String)>(key).await?.is_some() {
@@ -160,8 +218,11 @@ impl Records {
         }
         transaction.put(&run_key(record.run.id), record)?;
         transaction.put(&record.owned_key(), &record.run.id)?;
+        if let Some(key) = record.team_key(OF_TEAM) {
+            transaction.put(&key, &record.run.id)?;
+        }
         if record.run.result.is_none() {
-            transaction.put(&record.active_key(), &record.run)?;
+            record.activate_in(&mut transaction)?;
         }
         transaction.commit().await
     }
@@ -230,19 +291,29 @@ impl Records {
         Ok(self.get(id).await?.map(|record| record.run))
     }
 
-    /// The newest runs of one owner, or of all.
-    pub(crate) async fn list(&self, owner: Option<&str>, page: &Page) -> Result<Vec<Run>> {
+    /// The newest runs of one owner together with those of some teams, or of all.
+    pub(crate) async fn list(
+        &self,
+        whose: Option<(&str, &[String])>,
+        page: &Page,
+    ) -> Result<Vec<Run>> {
         let range = |kind: &str| {
             Range::of(kind)
                 .before(page.before.as_ref())
                 .last(page.size())
         };
-        let Some(owner) = owner else {
+        let Some((owner, teams)) = whose else {
             let records = self.store.list::<Record>(&range(RUN)).await?;
             return Ok(records.into_iter().map(|record| record.run).collect());
         };
+        let mut ids = BTreeSet::<RunId>::new();
+        let mut kinds = vec![owned_by(owner)];
+        kinds.extend(teams.iter().map(|team| of_team(OF_TEAM, team)));
+        for kind in kinds {
+            ids.extend(self.store.list::<RunId>(&range(&kind)).await?);
+        }
         let mut runs = Vec::new();
-        for id in self.store.list(&range(&owned_by(owner))).await? {
+        for id in ids.into_iter().rev().take(page.size()) {
             runs.extend(self.find(id).await?);
         }
         Ok(runs)
@@ -262,7 +333,7 @@ impl Records {
                 None => return Ok(Some(record.run)),
             }
             transaction.put(&run_key(id), &record)?;
-            transaction.put(&record.active_key(), &record.run)?;
+            record.activate_in(&mut transaction)?;
             if transaction.commit().await? {
                 return Ok(Some(record.run));
             }
@@ -293,7 +364,7 @@ impl Records {
 
 #[cfg(test)]
 mod tests {
-    use std::{collections::BTreeSet, path::Path, time::Duration};
+    use std::{path::Path, time::Duration};
 
     use super::*;
     use crate::store::Location;

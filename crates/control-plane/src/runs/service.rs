@@ -43,12 +43,12 @@ impl Runs {
     ) -> Self {
         Self {
             records: Records::new(store),
+            admission: Admission::new(limits, Arc::clone(&fleet.links)),
             state,
             fleet,
             secrets,
             snapshots,
             audit,
-            admission: Admission::new(limits),
             streams: StreamQuota::default(),
             queue_time: limits.queue_time,
         }

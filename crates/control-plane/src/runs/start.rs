@@ -11,10 +11,11 @@ use stockade_protocol::{
     run::{RunId, RunRequest, RunResult, Status},
 };
 use stockade_telemetry::Span;
-use tokio::sync::{SemaphorePermit, oneshot};
+use tokio::sync::oneshot;
 
 use super::{
     admission::Ticket,
+    fairness::QueuePlace,
     placement::Placement,
     record::{Idempotency, Record},
     relay::Attachment,
@@ -103,19 +104,17 @@ impl Runs {
         let mut held = None::<Ticket>;
         let deadline = tokio::time::Instant::now() + self.queue_time;
         let (kind, mut declined_by) = (Kind::of(&assignment), Vec::<String>::new());
-        let mut queued = None::<SemaphorePermit<'_>>;
+        let mut queued = None::<QueuePlace>;
         loop {
             if let Some(key) = &idempotency
                 && let Some(first) = self.records.first_run(key).await?
             {
                 return Ok(Launch::Repeated(first));
             }
-            let ticket = held
-                .take()
-                .map_or_else(|| self.admission.enter(assignment.requester.owner()), Ok)?;
+            let ticket = held.take().map_or_else(|| self.enter(&assignment), Ok)?;
             let is_queued = queued.is_some();
             let placement = tokio::select! {
-                placement = self.place(&assignment, &declined_by, is_queued, deadline) => placement?,
+                placement = self.place(&assignment, &ticket.turn, &declined_by, is_queued, deadline) => placement?,
                 () = answer.closed() => return Err(Error::unavailable("the caller has left")),
             };
             let (slot, revision) = match placement {
@@ -137,12 +136,15 @@ impl Runs {
             assignment.revision = revision;
             assignment.secrets = self.secrets_for(&assignment, &slot.link.node).await?;
             self.check_cap(&assignment.requester).await?;
-            let record = Record::new(
+            let mut record = Record::new(
                 describe(&assignment, &slot.link.node.name),
                 revision,
                 idempotency.clone(),
             );
-            if self.records.insert(&record).await? {
+            if self
+                .insert_within_quota(&mut record, &assignment.request)
+                .await?
+            {
                 // From here on the node may have the run, so only its own word allows another attempt.
                 let sent = tokio::time::Instant::now();
                 let (channel, first) = send(&slot.link, &assignment).await.unzip();
@@ -151,7 +153,7 @@ impl Runs {
                     self.records.remove(&record).await?;
                     // A node is asked again only after all others, so from here on the run waits.
                     if !is_queued && declined_by.contains(&record.run.node) {
-                        queued = Some(self.admission.join_queue()?);
+                        queued = Some(ticket.turn.join_queue()?);
                     }
                     declined_by.retain(|node| *node != record.run.node);
                     declined_by.push(record.run.node.clone());
@@ -174,6 +176,11 @@ impl Runs {
             }
             held = Some(ticket);
         }
+    }
+
+    fn enter(&self, assignment: &Assignment) -> Result<Ticket> {
+        let live = self.state.snapshot().stable.policies.clone();
+        self.admission.enter(assignment, live.as_deref())
     }
 
     async fn refuse_invalid(&self, assignment: &Assignment, problem: Problem) -> Result<Launch> {

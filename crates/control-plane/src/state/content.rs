@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use stockade_policy::{Command, Mistakes, PolicyFolder, PolicySet, TestReport};
+use stockade_policy::{Command, Mistakes, PolicyFolder, PolicySet, Proposal, TestReport};
 use stockade_protocol::Blob;
 
 use crate::{
@@ -53,25 +53,10 @@ impl Content {
     /// Validates the folder that a server starts with, and runs its tests. An earlier version may
     /// have accepted it, so an unsafe command costs only its own task.
     pub(crate) async fn vet(&self) -> Result<Arc<PolicySet>> {
-        self.vet_with(compile, PolicySet::test_at_any_time).await
-    }
-
-    /// Validates a folder that is being pushed, runs its tests and proves its invariants.
-    pub(crate) async fn vet_pushed(&self) -> Result<Arc<PolicySet>> {
-        self.vet_with(compile_pushed, PolicySet::test).await
-    }
-
-    async fn vet_with(
-        &self,
-        compile: fn(&PolicyFolder) -> Result<PolicySet>,
-        test: fn(&PolicySet, &PolicyFolder) -> std::result::Result<TestReport, Mistakes>,
-    ) -> Result<Arc<PolicySet>> {
         let folder = self.folder()?;
         let vet = move || {
             let policies = compile(&folder)?;
-            test(&policies, &folder)
-                .and_then(|report| report.into_result())
-                .map_err(rejected)?;
+            passed(policies.test_at_any_time(&folder))?;
             Ok(Arc::new(policies))
         };
         tokio::task::spawn_blocking(vet).await?
@@ -92,11 +77,22 @@ fn compile(folder: &PolicyFolder) -> Result<PolicySet> {
     Ok(policies)
 }
 
-fn compile_pushed(folder: &PolicyFolder) -> Result<PolicySet> {
-    PolicySet::compile(folder).map_err(rejected)
+/// Validates what is being pushed, runs its tests and proves its invariants.
+pub(crate) async fn vet_proposal(proposal: Proposal) -> Result<(Proposal, Arc<PolicySet>)> {
+    let vet = move || {
+        let policies = proposal.compile().map_err(rejected)?;
+        passed(proposal.test(&policies))?;
+        Ok((proposal, Arc::new(policies)))
+    };
+    tokio::task::spawn_blocking(vet).await?
 }
 
-fn rejected(mistakes: Mistakes) -> Error {
+fn passed(outcome: std::result::Result<TestReport, Mistakes>) -> Result<()> {
+    let report = outcome.and_then(TestReport::into_result);
+    report.map(drop).map_err(rejected)
+}
+
+pub(crate) fn rejected(mistakes: Mistakes) -> Error {
     Error {
         mistakes: mistakes.list(),
         ..Error::invalid(&mistakes)

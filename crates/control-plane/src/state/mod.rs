@@ -9,7 +9,7 @@ mod shared;
 mod snapshot;
 
 pub(crate) use self::{
-    content::Content,
+    content::{Content, rejected, vet_proposal},
     rollout::{CanaryPlan, Origin},
     shared::{REVISION, SharedState, revision_key},
     snapshot::Snapshot,

@@ -122,7 +122,7 @@ struct Results {
     revision: Option<ActivePolicy>,
     /// Whether a pass has run under that revision.
     current: bool,
-    /// The built-in grant's probes and the folder's own, from the last pass.
+    /// The built-in grant's probes and those of the folder's top, from the last pass.
     general: Vec<ProbeResult>,
     by_task: BTreeMap<String, (Instant, Vec<ProbeResult>)>,
 }
@@ -230,6 +230,14 @@ impl Results {
 
     fn merge(&mut self, report: SuiteReport, subject: Option<Subject>) {
         self.current |= subject.is_some();
+        let policies = subject.as_ref().map(|subject| subject.policies.clone());
+        let is_the_tops = |probe: &ProbeResult| {
+            let name = probe.id.strip_prefix("operator/").unwrap_or_default();
+            probe.family == "operator"
+                && policies
+                    .as_ref()
+                    .is_none_or(|set| set.team_of(name).is_none())
+        };
         let tasks: BTreeSet<_> = subject
             .into_iter()
             .flat_map(|subject| subject.tasks)
@@ -242,9 +250,8 @@ impl Results {
             .find(|probe| probe.id == stockade_suite::SET_UP)
             .cloned();
         for task in tasks {
-            let is_of_task = |probe: &mut ProbeResult| {
-                probe.task.as_ref() == Some(&task) && probe.family != "operator"
-            };
+            let is_of_task =
+                |probe: &mut ProbeResult| probe.task.as_ref() == Some(&task) && !is_the_tops(probe);
             let probes = self
                 .general
                 .extract_if(.., is_of_task)

@@ -43,7 +43,7 @@ pub(crate) struct Marks {
     pub expires: Option<Timestamp>,
     /// Whether it is a forbid that only notes what it would deny.
     pub shadow: bool,
-    /// The team whose permits this one bounds.
+    /// The teams whose permits this one bounds, with commas between them.
     pub boundary: Option<String>,
     /// The group of which a member must agree.
     pub approval: Option<String>,
@@ -106,7 +106,7 @@ impl Marks {
     /// Takes in one of [`MARKS`]. One that nothing enforces is refused.
     fn add(&mut self, annotation: &Annotation<'_>) -> Result<(), Invalid> {
         match annotation.key {
-            "boundary" => Err(annotation.unsupported()),
+            "boundary" => annotation.teams().map(|teams| self.boundary = Some(teams)),
 
             "expires" => parse_moment(annotation.value).map(|end| self.expires = Some(end)),
 
@@ -140,6 +140,20 @@ impl Annotation<'_> {
             return Err(Invalid::new(message, format!("give it 1 to {most} bytes")));
         }
         Ok(printable(&words.join(" ")))
+    }
+
+    /// The value of `@boundary`.
+    fn teams(&self) -> Result<String, Invalid> {
+        if !self.is_on_permit {
+            let hint = "remove it; a forbid at the top of the folder binds every team as it is";
+            return Err(Invalid::new("only a permit can be a `@boundary`", hint));
+        }
+        self.words(MAX_ADVICE_BYTES).map_err(|problem| Invalid {
+            hint: Some(
+                "name a team, several with commas, or all with `*`: @boundary(\"web\")".into(),
+            ),
+            ..problem
+        })
     }
 
     fn check_shadow(&self) -> Result<(), Invalid> {

@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use cedar_policy_core::FromNormalizedStr;
 use cedar_policy_core::ast::{Eid, EntityType, EntityUID, Name};
 
+use crate::action::Action;
 use crate::name::composed;
 
 /// An entity type.
@@ -54,6 +55,23 @@ static TYPES: LazyLock<[EntityType; 13]> = LazyLock::new(|| {
 impl Kind {
     pub(crate) fn of(uid: &EntityUID) -> Option<Self> {
         Self::of_type(uid.entity_type())
+    }
+
+    /// The type of an action's resource.
+    pub(crate) fn resource_of(action: Action) -> Self {
+        match action {
+            Action::Run => Self::Task,
+            Action::Read | Action::Write | Action::Execute => Self::Path,
+            Action::Connect | Action::Request | Action::ReachPrivate => Self::Host,
+            Action::UseSecret => Self::Secret,
+            Action::Install => Self::Package,
+            Action::Release => Self::Finding,
+            Action::UseImage
+            | Action::BeRoot
+            | Action::Snapshot
+            | Action::Restore
+            | Action::Expose => Self::Image,
+        }
     }
 
     pub(super) fn of_type(entity_type: &EntityType) -> Option<Self> {

@@ -56,18 +56,26 @@ fn untimed(schema: &str) -> String {
 pub(crate) fn load_rules(files: &[Place], edition: Edition, report: &Report) -> Vec<Rule> {
     let all = files.iter().flat_map(|file| statements(file, report));
     let all: Vec<_> = all.take(MAX_POLICIES + 1).collect();
-    if let Some(excess) = all.get(MAX_POLICIES) {
-        let message = format!("the folder has more than {MAX_POLICIES} policies");
-        report.error(
-            excess,
-            Invalid::new(message, "merge policies with sets and task groups"),
-        );
+    if !check_count(&all, report) {
         return Vec::new();
     }
     let wanted = all.iter().take_while(|_| !report.is_full());
     wanted
         .filter_map(|statement| load(statement, edition, report))
         .collect()
+}
+
+/// False once it is reported that these are too many policies for one folder.
+pub(crate) fn check_count<'a>(
+    policies: impl IntoIterator<Item = &'a Place>,
+    report: &Report,
+) -> bool {
+    let excess = policies.into_iter().nth(MAX_POLICIES).inspect(|excess| {
+        let message = format!("the folder has more than {MAX_POLICIES} policies");
+        let hint = "merge policies with sets and task groups";
+        report.error(excess, Invalid::new(message, hint));
+    });
+    excess.is_none()
 }
 
 fn load(statement: &Place, edition: Edition, report: &Report) -> Option<Rule> {

@@ -3,6 +3,7 @@
 mod annotations;
 mod approval;
 mod clock;
+mod confine;
 mod entity;
 mod formula;
 mod load;
@@ -20,9 +21,10 @@ mod version;
 
 pub(crate) use cedar_policy_core::ast::EntityUID as Uid;
 pub(crate) use clock::Moment;
+pub(crate) use confine::Barred;
 pub(crate) use entity::{Kind, id_of};
 pub(crate) use formula::{Conditions, Formula};
-pub(crate) use load::{load_invariant, load_rules, parse};
+pub(crate) use load::{check_count, load_invariant, load_rules, parse};
 pub(crate) use query::{Query, Verdict};
 pub(crate) use rule::{Named, Rule, Scope};
 pub(crate) use search::{Found, Model, World};

@@ -33,6 +33,8 @@ pub(crate) struct Rule {
     pub private_var_tmp: bool,
     /// What its annotations of edition 2 say.
     pub marks: Marks,
+    /// The team to whose tasks alone it applies.
+    pub team: Option<String>,
     /// What `condition` takes from the clock.
     pub timing: Timing,
     /// The depth of `condition`.
@@ -100,6 +102,7 @@ impl Rule {
             scratch_only: false,
             private_var_tmp: false,
             marks: Marks::default(),
+            team: None,
             timing: Timing::of(&condition),
             depth: depth(&condition),
             uses_extensions,
@@ -156,6 +159,15 @@ impl Rule {
         }
     }
 
+    /// Adds a test that must hold too, and is made last.
+    pub(super) fn narrow(&mut self, test: Expr) {
+        let condition = Expr::and(self.condition.clone(), test);
+        let narrowed = Self::new(String::new(), self.effect, Vec::new(), condition);
+        (self.condition, self.resources) = (narrowed.condition, narrowed.resources);
+        (self.depth, self.uses_extensions) = (narrowed.depth, narrowed.uses_extensions);
+        self.timing = narrowed.timing;
+    }
+
     pub(crate) fn is_permit(&self) -> bool {
         self.effect == Effect::Permit
     }
@@ -205,6 +217,22 @@ impl Rule {
                 }
                 _ => None,
             })
+    }
+
+    /// Whether it asks more of a snapshot's `origin` than that it is the task itself.
+    pub(crate) fn reads_other_tasks(&self) -> bool {
+        let is_origin =
+            |e: &Expr| matches!(e.expr_kind(), ExprKind::GetAttr { attr, .. } if attr == "origin");
+        let is_own = |e: &&Expr| match e.expr_kind() {
+            ExprKind::BinaryApp {
+                op: BinaryOp::Eq,
+                arg1,
+                arg2,
+            } => is_origin(arg1) && is_var(arg2, Var::Principal),
+            _ => false,
+        };
+        let parts = || self.condition.subexpressions();
+        parts().filter(|e| is_origin(e)).count() > parts().filter(is_own).count()
     }
 
     /// The names of the labels that it tests.

@@ -246,9 +246,11 @@ impl Decider {
             .may_hold()
     }
 
-    /// The `[hosts]` table. A pinned name still needs its permits.
+    /// The `[hosts]` table, or the part that the task's team is given. A pinned name still needs its permits.
     pub fn pinned_hosts(&self) -> &BTreeMap<HostName, IpAddr> {
-        &self.bound.slice.settings.hosts
+        let settings = &self.bound.slice.settings;
+        let team = settings.team_of(&self.task().name);
+        team.map_or(&settings.hosts, |team| &team.hosts)
     }
 
     /// The registries that the task may install something from.

@@ -3,6 +3,7 @@
 mod foreign;
 mod read;
 mod stray;
+mod teams;
 #[cfg(test)]
 mod tests;
 
@@ -13,6 +14,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use self::stray::Stray;
 use crate::invalid::{Invalid, is_invisible, quote};
+use crate::name::{split_team_file, team_of_file};
 use crate::report::Report;
 use crate::settings::declares_edition_2;
 use crate::source::Place;
@@ -50,6 +52,8 @@ pub(crate) enum FileKind {
 impl FileKind {
     /// The kind that a path inside the folder has, if it belongs to the policy at all.
     pub(crate) fn of(name: &str) -> Option<Self> {
+        // A team's folder is laid out like the top.
+        let name = split_team_file(name).map_or(name, |(_, rest)| rest);
         let name = name.to_ascii_lowercase();
         match (name.rsplit_once('/'), name.rsplit_once('.')?.1) {
             (_, "cedar") => Some(Self::Policies),
@@ -60,17 +64,20 @@ impl FileKind {
     }
 }
 
-/// Whether it is a file of tests in a folder beneath `tests/`. Those count only in edition 2,
-/// because a node of version 0.1 refuses a folder that holds one.
-fn is_nested_test(name: &str) -> bool {
-    FileKind::of(name) == Some(FileKind::Tests) && name.matches('/').count() > 1
+/// Whether it is a team's TOML file, or a file of tests in a folder beneath `tests/`. Those count
+/// only in edition 2, because a node of version 0.1 refuses a folder that holds one.
+fn needs_edition_2(name: &str) -> bool {
+    matches!(
+        FileKind::of(name),
+        Some(FileKind::Settings | FileKind::Tests)
+    ) && name.matches('/').count() > 1
 }
 
-/// Whether one of the settings files says `edition = 2`.
+/// Whether one of the top's settings files says `edition = 2`.
 fn is_edition_2(files: &BTreeMap<String, Vec<u8>>) -> bool {
     let settings = files
         .iter()
-        .filter(|(name, _)| FileKind::of(name) == Some(FileKind::Settings));
+        .filter(|(name, _)| FileKind::of(name) == Some(FileKind::Settings) && !name.contains('/'));
     settings
         .filter_map(|(name, bytes)| Place::of_file(name, bytes).ok())
         .any(|file| declares_edition_2(&file))
@@ -95,7 +102,9 @@ impl PolicyFolder {
                 return Err(given_twice(&name));
             }
         }
-        if let Some(name) = checked.keys().find(|name| is_nested_test(name))
+        // Teams' files alone are what a team pushes and pulls. They compile only beneath a top.
+        if let Some(name) = checked.keys().find(|name| needs_edition_2(name))
+            && checked.keys().any(|name| team_of_file(name).is_none())
             && !is_edition_2(&checked)
         {
             return Err(not_a_part(name));
@@ -166,7 +175,7 @@ fn not_a_part(name: &str) -> Invalid {
     Invalid::new(
         format!("{} is not part of a policy folder", quote(name)),
         "a folder has *.cedar files at any depth, *.toml files at its top, and tests/*.toml; \
-         with `edition = 2`, tests may also be in folders beneath tests/",
+         with `edition = 2`, tests may also be in folders beneath tests/, and each teams/NAME/ is laid out like the top",
     )
 }
 

@@ -8,28 +8,41 @@ use std::path::{Path, PathBuf};
 use super::stray::{self, Stray};
 use super::{
     FileKind, MAX_DEPTH, MAX_ENTRIES, PolicyFolder, check_size, foreign, is_edition_2,
-    is_nested_test, too_large,
+    needs_edition_2, too_large,
 };
 use crate::invalid::{Invalid, quote};
+use crate::name::{TEAMS, check_team_name, split_team_file, team_folder};
 
 /// How much of an ignored file is read, to see whether it was meant to count.
 const SAMPLE_BYTES: usize = 16 << 10;
 
 impl PolicyFolder {
     /// Reads every `*.cedar` file at any depth, the `*.toml` files at the top, and `tests/*.toml`.
-    /// In edition 2 it also reads the tests in folders beneath `tests/`, and refuses a folder with
+    /// In edition 2 it also reads nested tests and the teams' TOML files, and refuses a folder with
     /// a file that looks meant to count and does not.
     ///
     /// Links are followed, so a folder mounted from a Kubernetes ConfigMap reads like any other.
     /// Where one leads out of the folder to a file that is not valid, its bytes are not kept.
     pub fn read(folder: &Path) -> Result<Self, Invalid> {
+        Self::read_part(folder, None)
+    }
+
+    /// Reads a folder that holds one team's files, and names each as `teams/TEAM/...`.
+    pub fn read_team(folder: &Path, team: &str) -> Result<Self, Invalid> {
+        check_team_name(team)?;
+        Self::read_part(folder, Some(team))
+    }
+
+    fn read_part(folder: &Path, team: Option<&str>) -> Result<Self, Invalid> {
         let generation = || fs::read_link(folder.join("..data")).ok();
         let before = generation();
         let mut reader = Reader {
             root: real_path(folder)?,
+            is_a_teams: team.is_some(),
             ..Reader::default()
         };
-        reader.folder(folder, "")?;
+        let prefix = team.map(|team| team_folder(team) + "/");
+        reader.folder(folder, &prefix.unwrap_or_default())?;
         let strays = reader.settle_the_rest()?;
         if generation() != before {
             return Err(Invalid::new(
@@ -47,6 +60,10 @@ impl PolicyFolder {
 #[derive(Default)]
 struct Reader {
     root: PathBuf,
+    /// Whether `root` is one team's folder, and not the top.
+    is_a_teams: bool,
+    /// The first link by which a team's folder takes in files that may be another's.
+    trespass: Option<String>,
     files: BTreeMap<String, Vec<u8>>,
     /// The files that do not count, or only in edition 2.
     rest: Vec<Found>,
@@ -90,10 +107,13 @@ impl Reader {
     fn entry(&mut self, path: PathBuf, name: String) -> Result<(), Invalid> {
         // A broken link may have been a folder of forbids, so it is an error whatever its name.
         let metadata = fs::metadata(&path).map_err(|error| unreadable(&path, &error))?;
+        if self.trespass.is_none() && self.trespasses(&path, &name)? {
+            self.trespass = Some(name.clone());
+        }
         if metadata.is_dir() {
             return self.folder(&path, &format!("{name}/"));
         }
-        let counts = |name: &str| FileKind::of(name).is_some() && !is_nested_test(name);
+        let counts = |name: &str| FileKind::of(name).is_some() && !needs_edition_2(name);
         let found = Found {
             name,
             path,
@@ -116,6 +136,22 @@ impl Reader {
         Ok(())
     }
 
+    /// Whether it lies in a team's folder and leads out of it, or is such a folder and leads to
+    /// another part of the top's. A folder is read once, so the link would take it from its owner.
+    fn trespasses(&self, path: &Path, name: &str) -> Result<bool, Invalid> {
+        let is_beneath_teams = name
+            .split_once('/')
+            .is_some_and(|(first, _)| first == TEAMS);
+        if self.is_a_teams || !is_beneath_teams || !path.is_symlink() {
+            return Ok(false);
+        }
+        let real = real_path(path)?;
+        Ok(match split_team_file(name) {
+            Some((team, _)) => !real.starts_with(real_path(&self.root.join(team_folder(team)))?),
+            None => real.starts_with(&self.root) || self.root.starts_with(&real),
+        })
+    }
+
     fn keep(&mut self, found: Found) -> Result<(), Invalid> {
         let mut bytes = found.read(PolicyFolder::MAX_BYTES - self.bytes + 1)?;
         self.bytes += bytes.len();
@@ -130,13 +166,20 @@ impl Reader {
         }
     }
 
-    /// Takes in the nested tests of edition 2, and finds the strays among the other files.
+    /// Takes in the files of edition 2, and finds the strays among the other files.
     fn settle_the_rest(&mut self) -> Result<Vec<Stray>, Invalid> {
         let rest = std::mem::take(&mut self.rest);
-        let edition_2 = !rest.is_empty() && is_edition_2(&self.files);
+        let matters = !rest.is_empty() || self.trespass.is_some();
+        let edition_2 = self.is_a_teams || matters && is_edition_2(&self.files);
+        if let Some(link) = self.trespass.as_ref().filter(|_| edition_2) {
+            return Err(Invalid::new(
+                format!("the link {} leads out of its team's folder", quote(link)),
+                "put a copy in its place",
+            ));
+        }
         let mut strays = Vec::new();
         for found in rest {
-            if edition_2 && is_nested_test(&found.name) {
+            if edition_2 && needs_edition_2(&found.name) {
                 self.keep(found)?;
                 continue;
             }

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use toml::de::DeTable;
 
-use super::is_nested_test;
+use super::needs_edition_2;
 use crate::invalid::{Invalid, nearest, quote};
+use crate::name::team_of_file;
 use crate::settings::Settings;
 use crate::source::{Place, decode};
 
@@ -35,7 +36,8 @@ impl Stray {
                  every node is upgraded",
             ),
             Cause::Misplaced => (
-                "a .toml file counts only at the top of the folder or in tests/",
+                "a .toml file counts only at the top of the folder or in tests/, and in edition 2 \
+                 likewise in teams/NAME/",
                 "move it there, or out of the folder",
             ),
             Cause::Misnamed => (
@@ -63,7 +65,7 @@ pub(super) fn judge(
     };
     // Hidden folders hold other tools' files, some with tables named as ours: .cargo/config.toml.
     let hidden = folders.split('/').any(|folder| folder.starts_with('.'));
-    let cause = if is_nested_test(name) {
+    let cause = if needs_edition_2(name) && team_of_file(name).is_none() {
         Some(Cause::NestedTest)
     } else if hidden || is_copy(name, counted) {
         None

@@ -82,10 +82,12 @@ fn findings(root: &Path) -> Vec<(Severity, String)> {
 fn a_stray_file_is_a_warning_and_in_edition_2_an_error() {
     let clean = PolicyFolder::read(on_disk("", &[]).path()).unwrap();
     for (name, text) in [
-        ("teams/web/tasks.toml", "[tasks.web]"),
-        ("teams/web/tasks.toml", "[task.web]"),
-        ("teams/web/tasks.toml", ""),
-        ("teams/web/tests/t.toml", TEST),
+        ("web/tasks.toml", "[tasks.web]"),
+        ("web/tasks.toml", "[task.web]"),
+        ("web/tasks.toml", ""),
+        ("web/tests/t.toml", TEST),
+        ("teams/tasks.toml", "[tasks.web]"),
+        ("teams/web/more/tasks.toml", "[tasks.web]"),
         ("test/t.toml", TEST),
         ("ceiling.ceder", ""),
         ("a/ceiling.CDEAR", ""),
@@ -245,4 +247,44 @@ fn links_to_valid_files_outside_still_count() {
         PolicyFolder::read(plain.path())
     );
     assert_eq!(findings(linked.path()), []);
+}
+
+#[test]
+fn a_teams_files_count_only_in_edition_2_and_only_if_it_is_defined() {
+    let files = [("teams/web/tasks.toml", "[tasks.a]")];
+    let found = |top| findings(on_disk(top, &files).path());
+    assert_eq!(found(""), [(Severity::Warning, files[0].0.into())]);
+    assert_eq!(found("edition = 2"), [(Severity::Error, files[0].0.into())]);
+    assert_eq!(found("edition = 2\n[teams.web]"), []);
+
+    // Rules in such a folder were always the top's, and stay so in the first edition alone.
+    for name in ["teams/web/a.cedar", "teams/a.cedar", "Teams/data/a.cedar"] {
+        let found = |top| findings(on_disk(top, &[(name, FORBID)]).path());
+        assert_eq!(found(""), []);
+        let refusal = [(Severity::Error, name.into())];
+        assert_eq!(found("edition = 2\n[teams.data]"), refusal);
+    }
+}
+
+#[test]
+fn a_link_in_a_teams_folder_cannot_take_over_anothers_files() {
+    for (link, target, is_allowed) in [
+        ("teams/web/mine", "../../tests", false),
+        ("teams/web/mine", "../zoo", false),
+        ("teams/web/b.cedar", "../../main.cedar", false),
+        ("teams/api", "../tests", false),
+        ("teams/web/b.cedar", "a.cedar", true),
+    ] {
+        let files = [
+            ("tests/t.toml", TEST),
+            ("teams/web/a.cedar", FORBID),
+            ("teams/zoo/a.cedar", FORBID),
+        ];
+        let root = on_disk("edition = 2\n[teams.web]\n[teams.zoo]", &files);
+        symlink(target, root.path().join(link)).unwrap();
+        match PolicyFolder::read(root.path()) {
+            Ok(folder) => assert!(is_allowed && folder.files().contains_key(link), "{target}"),
+            Err(refusal) => assert!(!is_allowed && refusal.message.contains(link), "{refusal}"),
+        }
+    }
 }

@@ -8,6 +8,7 @@ mod image;
 mod package;
 mod path;
 mod request_path;
+mod team;
 mod version;
 
 pub(crate) use address::unreachable_ranges;
@@ -23,6 +24,10 @@ pub use path::SandboxPath;
 pub(crate) use path::{check_exposable, kernel_folder};
 pub use request_path::RequestPath;
 pub(crate) use request_path::{decode_query, decode_segment};
+pub use team::team_in_name;
+pub(crate) use team::{
+    TEAMS, check_team_name, qualified, split_team_file, team_folder, team_of_file,
+};
 use unicode_normalization::UnicodeNormalization;
 pub(crate) use version::{Version, compare_versions};
 

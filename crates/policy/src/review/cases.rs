@@ -4,16 +4,17 @@ use std::collections::{BTreeMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::invariant::Invariant;
+use super::invariant::{Invariant, limit_teams};
 use crate::action::Action;
 use crate::decision::Decision;
 use crate::invalid::{Invalid, quote};
 use crate::mistake::{Mistake, Mistakes, Severity};
-use crate::name::ImageName;
+use crate::name::{ImageName, qualified, team_in_name, team_of_file};
 use crate::party::{Caller, Node};
 use crate::question::Question;
 use crate::report::Report;
 use crate::set::PolicySet;
+use crate::settings::check_own_task;
 use crate::source::Place;
 use crate::table::{Entry, Table};
 
@@ -120,7 +121,7 @@ pub(super) fn read(files: &[Place], set: Option<&PolicySet>, report: &Report) ->
             items.into_iter().filter_map(Entry::table)
         };
         tests.cases.extend(tables("test").filter_map(Case::read));
-        let read = |table| Invariant::read(table, set.map(|set| &*set.settings));
+        let read = |table| Invariant::read(table, set.map(|set| &*set.whole));
         let room = (MAX_INVARIANTS + 1).saturating_sub(tests.invariants.len());
         tests
             .invariants
@@ -132,6 +133,10 @@ pub(super) fn read(files: &[Place], set: Option<&PolicySet>, report: &Report) ->
         let problem = Invalid::new(message, "merge them, with sets of resources");
         report.error(&excess.place, problem);
     }
+    limit_teams(&tests.invariants, report);
+    tests
+        .cases
+        .retain(|case| set.is_none_or(|set| case.concerns(set)));
     tests.cases.retain(|case| {
         set.is_none_or(|set| {
             report
@@ -188,6 +193,18 @@ impl Case {
             ),
             action => (action, task, resource?),
         };
+        let team = team_of_file(place.file_name());
+        if let Some(team) = team {
+            let task = task.as_deref().unwrap_or(PolicySet::DEFAULT_TASK);
+            for task in context
+                .get("origin")
+                .map(String::as_str)
+                .into_iter()
+                .chain([task])
+            {
+                report.accept(&place, check_own_task(team, task))?;
+            }
+        }
         Some(Self {
             question: report.accept(&place, Question::parse(action, &resource, &context))?,
             title: name.unwrap_or_else(|| format!("{action} {resource}")),
@@ -199,6 +216,19 @@ impl Case {
             node,
             policy,
         })
+    }
+
+    /// False if `set` is cut down to teams that the test's task does not belong to.
+    fn concerns(&self, set: &PolicySet) -> bool {
+        let team = self.task.as_deref().and_then(team_in_name);
+        let teams = set.only_teams.as_ref();
+        teams.is_none_or(|teams| teams.iter().any(|kept| team == Some(kept)))
+    }
+
+    /// Whether `written` names the policy `id`. A team may leave its own name out.
+    fn means(&self, written: &str, id: &str) -> bool {
+        let team = team_of_file(self.place.file_name());
+        written == id || team.is_some_and(|team| qualified(team, written) == id)
     }
 
     /// All that it checks, to compare it with another.
@@ -227,7 +257,7 @@ impl Case {
             (Expect::Allow, ..) if decision.is_err() || approval.is_some() => "allow".into(),
             (Expect::Approval, ..) if approval.is_none() => "approval".into(),
             (Expect::Deny, Ok(_), _) => "deny".into(),
-            (_, _, Some(policy)) if !policies.contains(policy) => {
+            (_, _, Some(policy)) if !policies.iter().any(|id| self.means(policy, id)) => {
                 format!("the policy {} to decide", quote(policy))
             }
             _ => return Ok(()),

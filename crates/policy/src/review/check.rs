@@ -101,10 +101,9 @@ impl PolicySet {
             }
             view.add_effective(&mut effective);
         }
-        let idle = self
-            .rules
-            .iter()
-            .filter(|rule| rule.is_permit() && !effective.contains(&rule.id));
+        // The top's permits may be meant for teams whose files are kept elsewhere.
+        let idle = self.rules.iter().filter(|_| !self.is_a_bare_top());
+        let idle = idle.filter(|rule| rule.is_permit() && !effective.contains(&rule.id));
         for place in idle.filter_map(|rule| rule.place.as_ref()) {
             let hint = "it fits no task, or a forbid covers all of it, or it gives `write` or `execute` where nothing gives `read`";
             warnings.add(
@@ -114,10 +113,14 @@ impl PolicySet {
             );
         }
         let now = Timestamp::now();
-        (self.rules.iter()).for_each(|rule| warn_of_expiry(rule, now, &mut warnings));
+        let boundaries = self.parts.of_top().iter();
+        let written = boundaries
+            .filter(|rule| rule.marks.boundary.is_some())
+            .chain(&self.rules);
+        (written.clone()).for_each(|rule| warn_of_expiry(rule, now, &mut warnings));
         let tests = cases::read(&self.tests, None, &Report::default());
         self.warn_of_misspellings(&tests.cases, &mut warnings);
-        let rules = self.rules.iter().filter_map(|rule| rule.place.as_ref());
+        let rules = written.filter_map(|rule| rule.place.as_ref());
         let found = warnings.finish(rules.chain(self.tasks().map(|task| &task.place)));
         let mut warnings = [self.remarks.clone(), found].concat();
         warnings.sort_by_cached_key(|warning| (warning.file.clone(), warning.line));

@@ -34,11 +34,12 @@ pub struct Difference {
 impl PolicySet {
     /// The tasks of either set whose grant may differ in `new`, for some caller or node.
     pub fn changed_tasks(&self, new: &Self) -> BTreeSet<String> {
-        let changed: Option<_> = self
+        let changed: Option<BTreeSet<_>> = self
             .changes(new)
             .into_iter()
             .map(|change| change.task)
             .collect();
+        let changed = changed.map(|changed| self.with_probed_tasks(new, changed));
         changed.unwrap_or_else(|| {
             self.tasks()
                 .chain(new.tasks())
@@ -74,6 +75,7 @@ impl PolicySet {
             &after.image_secrets,
             Less,
         ));
+        changes.extend(self.team_changes(new));
         if before.private_var_tmp != after.private_var_tmp {
             let direction = if after.private_var_tmp {
                 Direction::More
@@ -91,6 +93,7 @@ impl PolicySet {
             .tasks
             .keys()
             .chain(after.tasks.keys())
+            .filter(|name| !self.shares_task(new, name))
             .collect::<BTreeSet<_>>()
         {
             let slices =
@@ -112,7 +115,7 @@ impl PolicySet {
 }
 
 /// A new or changed entry cannot be settled. A removed one goes as `removal` says.
-fn table_changes<K: Ord + Display, V: PartialEq + Display>(
+pub(super) fn table_changes<K: Ord + Display, V: PartialEq + Display>(
     noun: &str,
     old: &BTreeMap<K, V>,
     new: &BTreeMap<K, V>,

@@ -3,14 +3,16 @@
 use std::sync::Arc;
 
 use crate::cedar::{Rule, load_invariant, statements, with_deep_stack};
-use crate::consistency;
 use crate::invalid::{Invalid, printable};
+use crate::name::{team_in_name, team_of_file};
 use crate::report::Report;
 use crate::settings::{Edition, Settings, Task};
 use crate::source::Place;
 use crate::table::{Entry, Table};
+use crate::{consistency, teams};
 
 const MAX_NAME_BYTES: usize = 200;
+const MAX_OF_A_TEAM: usize = 20;
 
 /// Requests that must all be denied.
 pub(super) struct Invariant {
@@ -40,7 +42,14 @@ impl Invariant {
         let edition = settings.map_or(Edition::Second, |settings| settings.edition);
         let text = text_of(&cedar?)?;
         let rule = with_deep_stack(|| read_rule(&text, &place, edition, report))?;
-        consistency::check(std::slice::from_ref(&rule), settings, &[], report);
+        let team = team_of_file(place.file_name());
+        let of_top = settings.filter(|_| team.is_none());
+        consistency::check(std::slice::from_ref(&rule), of_top, &[], report);
+        if let Some(settings) = settings
+            && let Some(team) = team.and_then(|team| settings.teams.get(team))
+        {
+            teams::check_names(&rule, team, settings, report);
+        }
         Some(Self {
             name: name?,
             place,
@@ -49,17 +58,26 @@ impl Invariant {
         })
     }
 
-    /// The folder `teams/NAME/` that it stands in; empty for one at the top.
-    pub(super) fn folder(&self) -> &str {
-        let file = self.place.file_name();
-        let team = file.strip_prefix("teams/").and_then(|rest| rest.find('/'));
-        let folder = team.and_then(|end| file.get(..="teams/".len() + end));
-        folder.unwrap_or_default()
+    /// The team in whose folder it stands.
+    pub(super) fn team(&self) -> Option<&str> {
+        team_of_file(self.place.file_name())
     }
 
     /// A team's invariant is about its own tasks alone, or it could hold up everyone's pushes.
     pub(super) fn covers(&self, task: &Task) -> bool {
-        task.place.file_name().starts_with(self.folder())
+        self.team()
+            .is_none_or(|team| team_in_name(&task.name) == Some(team))
+    }
+}
+
+/// Reports each team that has too many, since the server proves them all at its push.
+pub(super) fn limit_teams(invariants: &[Invariant], report: &Report) {
+    let of_teams = invariants.chunk_by(|one, other| one.team() == other.team());
+    let excess = of_teams.filter_map(|own| own.get(MAX_OF_A_TEAM));
+    for invariant in excess.filter(|invariant| invariant.team().is_some()) {
+        let message = format!("a team can have at most {MAX_OF_A_TEAM} invariants");
+        let problem = Invalid::new(message, "merge them, with sets of resources");
+        report.error(&invariant.place, problem);
     }
 }
 

@@ -19,6 +19,7 @@ mod prove;
 mod removed;
 mod sarif;
 mod suggest;
+mod teams;
 mod view;
 
 pub use cases::TestReport;

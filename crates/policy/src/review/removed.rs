@@ -63,7 +63,7 @@ impl PolicySet {
         let tests = cases::read(&self.tests, Some(self), &Report::default());
         let invariants = tests.invariants.iter().map(|it| {
             let (actions, condition) = (&it.rule.actions, &it.rule.condition);
-            let what = format!("{:?} {} {actions:?} {condition}", it.folder(), it.host_only);
+            let what = format!("{:?} {} {actions:?} {condition}", it.team(), it.host_only);
             (INVARIANT, it.name.clone(), what)
         });
         let cases = (tests.cases.iter()).map(|case| ("test", case.title.clone(), case.content()));

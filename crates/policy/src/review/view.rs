@@ -141,7 +141,7 @@ impl<'a> View<'a> {
                     let unnamed = self.query(action, &Cell::unnamed());
                     EntityRules::new(self.slice.rules(action), &unnamed)
                 };
-                index.get_or_init(arrange).at(resource_kind(action), id)
+                index.get_or_init(arrange).at(Kind::resource_of(action), id)
             }
             _ => self.slice.rules(action),
         };
@@ -206,7 +206,7 @@ impl<'a> View<'a> {
         match cell {
             Cell::Task => query,
             Cell::Path(path) => query.on(Kind::Path, path.as_str()),
-            Cell::Entity(id) => query.on(resource_kind(action), id),
+            Cell::Entity(id) => query.on(Kind::resource_of(action), id),
         }
     }
 }
@@ -215,7 +215,7 @@ impl<'a> View<'a> {
 pub(super) fn cells_of(action: Action, rules: &[&Rule]) -> BTreeSet<Cell> {
     let named = rules
         .iter()
-        .flat_map(|rule| rule.named(resource_kind(action)));
+        .flat_map(|rule| rule.named(Kind::resource_of(action)));
     let named = named.map(|named| id_of(&named.uid).to_owned());
     let ids: Vec<_> = match action {
         Action::Run => return [Cell::Task].into(),
@@ -252,17 +252,6 @@ fn image_cells(action: Action, name: String) -> Vec<String> {
         vec![format!("{name}/"), name]
     } else {
         vec![format!("{name}/")]
-    }
-}
-
-/// The type of a [`Cell::Entity`] of `action`.
-fn resource_kind(action: Action) -> Kind {
-    match action {
-        Action::UseSecret => Kind::Secret,
-        Action::Install => Kind::Package,
-        Action::Release => Kind::Finding,
-        _ if action.is_on_image() => Kind::Image,
-        _ => Kind::Host,
     }
 }
 

@@ -4,6 +4,8 @@ mod companion;
 mod images;
 mod probe;
 mod task;
+mod team;
+mod team_files;
 mod time_zone;
 
 use std::collections::{BTreeMap, btree_map};
@@ -17,12 +19,15 @@ use serde::Deserialize;
 use serde::de::IntoDeserializer;
 pub use task::Task;
 pub(crate) use task::check_mount;
-use toml::de::DeTable;
+pub use team::Team;
+pub(crate) use team_files::check_own_task;
+use toml::de::{DeTable, DeValue};
 use url::Url;
 
 use crate::invalid::{Invalid, quote};
 use crate::name::{
     HostName, ImageDigest, ImageRef, Registry, SandboxPath, check_variable_name, composed,
+    team_of_file,
 };
 use crate::report::Report;
 use crate::source::Place;
@@ -86,13 +91,14 @@ pub(crate) enum Edition {
     Second,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Settings {
     pub edition: Edition,
     pub tasks: BTreeMap<String, Arc<Task>>,
     pub registries: BTreeMap<Registry, Upstream>,
     pub hosts: BTreeMap<HostName, IpAddr>,
     pub probes: BTreeMap<String, Probe>,
+    pub teams: BTreeMap<String, Team>,
     /// The name of the secret for each registry of images.
     pub image_secrets: BTreeMap<String, String>,
     pub image_pins: BTreeMap<ImageRef, ImageDigest>,
@@ -108,28 +114,39 @@ pub(crate) struct Settings {
 
 impl Settings {
     /// The tables that a file may have at its top.
-    pub(crate) const TABLES: [&str; 4] = ["tasks", "registries", "hosts", "probes"];
+    pub(crate) const TABLES: [&str; 5] = ["tasks", "registries", "hosts", "probes", "teams"];
 
     pub(crate) fn load(files: &[Place], report: &Report) -> Self {
         let mut settings = Self::default();
-        for file in files {
+        let (top, of_teams): (Vec<_>, Vec<_>) = files
+            .iter()
+            .partition(|file| team_of_file(file.file_name()).is_none());
+        for file in top {
+            settings.add(file, report);
+        }
+        settings.check_top(report);
+        settings.resolve_teams(report);
+        for file in of_teams {
             settings.add(file, report);
         }
         settings.apply_image_pins();
         for probe in settings.probes.values() {
-            probe.check(&settings.tasks, report);
+            probe.check(&settings, report);
         }
         settings
     }
 
     /// Adds what one file defines.
     pub(crate) fn add(&mut self, file: &Place, report: &Report) {
+        if let Some(team) = team_of_file(file.file_name()) {
+            return self.add_of_team(team, file, report);
+        }
         let Some(mut top) = Table::parse(file, report) else {
             return;
         };
         self.has_new_keys |=
             top.has_any(&["edition", "image_registries", "image_pins", "time_zone"]);
-        let [tasks, registries, hosts, probes] = Self::TABLES.map(|key| top.named(key));
+        let [tasks, registries, hosts, probes, teams] = Self::TABLES.map(|key| top.named(key));
         for entry in tasks {
             let (name, place) = (composed(&entry.key), entry.key_place.clone());
             let task = entry
@@ -160,22 +177,43 @@ impl Settings {
                 .and_then(|table| Probe::read(name.clone(), table));
             define(&mut self.probes, Some(name).zip(probe), &place, report);
         }
+        for entry in teams {
+            let (name, place) = (entry.key.clone(), entry.key_place.clone());
+            let team = entry.table().map(|table| Team::read(name.clone(), table));
+            define(&mut self.teams, Some(name).zip(team), &place, report);
+        }
         self.add_image_tables(&mut top);
         self.add_time_zone(&mut top);
-        let edition = top.entry("edition");
-        if edition.is_some() {
+        if read_edition(&mut top, report) {
             (self.edition, self.private_var_tmp) = (Edition::Second, true);
         }
-        if let Some(entry) = edition
-            && entry.value::<i64>().is_some_and(|edition| edition != 2)
-        {
-            let hint = "write `edition = 2`, or leave the key out for the first edition";
-            report.error(
-                &entry.place,
-                Invalid::new("this edition is not known", hint),
-            );
-        }
         top.finish();
+    }
+}
+
+/// Whether a file has the key `edition`. Any value but 2 is reported.
+fn read_edition(top: &mut Table<'_>, report: &Report) -> bool {
+    let Some(entry) = top.entry("edition") else {
+        return false;
+    };
+    if entry.value::<i64>().is_some_and(|edition| edition != 2) {
+        let hint = "write `edition = 2`, or leave the key out for the first edition";
+        let problem = Invalid::new("this edition is not known", hint);
+        report.error(&entry.place, problem);
+    }
+    true
+}
+
+/// The teams that a settings file defines, whatever mistakes it has elsewhere.
+pub(crate) fn defined_teams(file: &Place) -> Vec<String> {
+    let (top, _) = DeTable::parse_recoverable(file.text());
+    match top
+        .into_inner()
+        .remove("teams")
+        .map(|teams| teams.into_inner())
+    {
+        Some(DeValue::Table(teams)) => teams.keys().map(|key| key.get_ref().to_string()).collect(),
+        _ => Vec::new(),
     }
 }
 

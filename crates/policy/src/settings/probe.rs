@@ -1,9 +1,6 @@
 //! An operator's own probe for the adversarial suite.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
-
-use super::Task;
+use super::Settings;
 use crate::invalid::{Invalid, choices, quote};
 use crate::name::composed;
 use crate::report::Report;
@@ -11,7 +8,7 @@ use crate::source::Place;
 use crate::table::Table;
 
 /// A `[probes.NAME]` table: a command that must fail as one task, and succeed as another.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Probe {
     /// Its name in reports.
     pub name: String,
@@ -23,7 +20,7 @@ pub struct Probe {
     pub control: String,
     /// The command. It is never empty.
     pub command: Vec<String>,
-    place: Place,
+    pub(super) place: Place,
 }
 
 impl Probe {
@@ -49,12 +46,13 @@ impl Probe {
         })
     }
 
-    pub(super) fn check(&self, tasks: &BTreeMap<String, Arc<Task>>, report: &Report) {
+    pub(super) fn check(&self, settings: &Settings, report: &Report) {
+        let tasks = &settings.tasks;
         for name in [&self.task, &self.control]
             .into_iter()
             .filter(|name| !tasks.contains_key(*name))
         {
-            let hint = choices(name, "tasks", tasks.keys().map(String::as_str));
+            let hint = choices(name, "tasks", settings.tasks_known_in(&self.place));
             report.error(
                 &self.place,
                 Invalid::new(format!("the task {} is not defined", quote(name)), hint),

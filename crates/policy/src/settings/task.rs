@@ -43,6 +43,8 @@ pub struct Task {
     /// Whether it has a key that version 0.1 does not know.
     pub(crate) has_new_keys: bool,
     pub(crate) place: Place,
+    /// Where each of the `groups` that its table lists is written.
+    pub(super) group_places: Vec<Place>,
 }
 
 impl Task {
@@ -57,8 +59,12 @@ impl Task {
         let groups = table.entry("groups").map(Entry::items).unwrap_or_default();
         let groups = groups.iter().filter_map(|entry| {
             let group = composed(&entry.value::<String>()?);
-            report.accept(&entry.place, check_name(&group).map(|()| group))
+            report.accept(
+                &entry.place,
+                check_name(&group).map(|()| (group, entry.place.clone())),
+            )
         });
+        let (groups, group_places) = groups.unzip();
         let env = table.named("env").into_iter().filter_map(|entry| {
             let value = entry.text()?;
             report.accept(&entry.key_place, check_variable(&entry.key, &value))?;
@@ -68,7 +74,8 @@ impl Task {
         let task = Self {
             has_new_keys: table.has_any(&["image", "mounts", "user", "storage"]),
             name,
-            groups: groups.collect(),
+            groups,
+            group_places,
             env: env.collect(),
             description: table.take("description"),
             limits: table

@@ -12,6 +12,7 @@ mod ports;
 mod proofs;
 mod registries;
 mod review;
+mod teams;
 mod time;
 mod versions;
 mod warnings;

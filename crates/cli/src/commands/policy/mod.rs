@@ -1,8 +1,9 @@
 //! `stockade policy`.
 
 mod author;
-mod folder;
+pub(super) mod folder;
 mod inspect;
+mod preview;
 mod replay;
 mod review;
 
@@ -29,6 +30,8 @@ pub(crate) enum Command {
     Suggest(review::Suggest),
     /// List the audit log's past decisions that a folder would change; exits 1 if there are any
     Replay(replay::Replay),
+    /// Have the server check, test and compare a folder as a push would; exits 1 for an error
+    Review(preview::Review),
     #[command(flatten)]
     Rollout(super::rollout::Command),
 }
@@ -44,6 +47,7 @@ pub(crate) fn main(command: Command) -> miette::Result<ExitCode> {
         Command::Diff(args) => args.main(),
         Command::Suggest(args) => args.main(),
         Command::Replay(args) => args.main(),
+        Command::Review(args) => args.main(),
         Command::Rollout(command) => super::rollout::main(command),
     }
 }

@@ -4,7 +4,9 @@ use std::{path::PathBuf, process::ExitCode};
 
 use jiff::Timestamp;
 use stockade_client::{Change, ReplayReport, Shadowed, Unknown, wire::AuditQuery};
+use stockade_policy::{PolicyFolder, PolicySet};
 
+use super::folder::compile_over;
 use crate::{
     commands::audit::time,
     print,
@@ -46,7 +48,13 @@ impl Replay {
             caller,
             format,
         } = self;
-        let candidate = super::folder::compile(&folder)?;
+        let folder = PolicyFolder::read(&folder)?;
+        // Teams' files may be kept elsewhere, so only a folder without teams can be judged alone.
+        let alone = folder
+            .defined_teams()
+            .is_empty()
+            .then(|| PolicySet::compile(&folder));
+        let alone = alone.transpose()?;
         let filter = AuditQuery {
             since: Some(since),
             until,
@@ -55,6 +63,10 @@ impl Replay {
             ..AuditQuery::default()
         };
         with_client(async |client| {
+            let candidate = match alone {
+                Some(candidate) => candidate,
+                None => compile_over(&folder, &client.pull(client.live_revision().await?).await?)?,
+            };
             let report = client.replay_report(&candidate, filter).await?;
             if format.json {
                 print::json(&report)?;

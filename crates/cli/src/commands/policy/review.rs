@@ -8,9 +8,9 @@ use std::process::ExitCode;
 use miette::{IntoDiagnostic, WrapErr, miette};
 use serde::Deserialize;
 use stockade_client::Client;
-use stockade_policy::{Denial, Direction, PolicySet, Removal, suggest};
+use stockade_policy::{Denial, Difference, Direction, PolicyFolder, PolicySet, Removal, suggest};
 
-use super::folder::compile;
+use super::folder::compile_over;
 use crate::print;
 use crate::print::exit_code;
 use crate::remote::block_on;
@@ -40,47 +40,72 @@ pub(crate) struct Suggest {
 
 impl Diff {
     pub(super) fn main(self) -> miette::Result<ExitCode> {
-        let difference = folder_or_revision(&self.old)?.diff(&folder_or_revision(&self.new)?);
-        let loses_an_invariant = difference.removed.iter().any(Removal::is_invariant);
-        let code = exit_code(difference.grants_more || loses_an_invariant);
-        if self.json {
-            return print::json(&difference).map(|()| code);
-        }
-        for changes in difference.changes.chunk_by(|a, b| a.task == b.task) {
-            let task = changes.first().and_then(|change| change.task.as_ref());
-            print::text(task.map_or("all tasks".into(), |task| format!("task {task}")))?;
-            changes
-                .iter()
-                .try_for_each(|change| print::text(format_args!("  {change}")))?;
-        }
-        difference.removed.iter().try_for_each(print::text)?;
-        let any = |direction| {
-            difference
-                .changes
-                .iter()
-                .any(|change| change.direction == direction)
+        let (old, new) = (Side::read(&self.old)?, Side::read(&self.new)?);
+        let after = match (&old, &new) {
+            (Side::Revision(live), Side::Folder(folder)) => compile_over(folder, live)?,
+            _ => new.compile()?,
         };
-        print::text(match (any(Direction::More), any(Direction::Unsettled)) {
-            (true, _) => "The new policy grants more.",
-            (_, true) => "The new policy may grant more: what is marked ? cannot be settled.",
-            _ if loses_an_invariant => "The new policy grants no more, but has lost an invariant.",
-            _ => "The new policy grants no more.",
-        })?;
-        Ok(code)
+        let difference = old.compile()?.diff(&after);
+        match self.json {
+            true => print::json(&difference)?,
+            false => show_difference(&difference)?,
+        }
+        Ok(exit_code(is_looser(&difference)))
     }
 }
 
-/// A number means a revision, unless a folder has that name.
-fn folder_or_revision(name: &Path) -> miette::Result<PolicySet> {
-    let Some(revision) = name
-        .to_str()
-        .and_then(|name| name.parse().ok())
-        .filter(|_| !name.exists())
-    else {
-        return compile(name);
+/// Whether the new policy may grant more, or has lost an invariant.
+pub(super) fn is_looser(difference: &Difference) -> bool {
+    difference.grants_more || difference.removed.iter().any(Removal::is_invariant)
+}
+
+pub(super) fn show_difference(difference: &Difference) -> miette::Result<()> {
+    for changes in difference.changes.chunk_by(|a, b| a.task == b.task) {
+        let task = changes.first().and_then(|change| change.task.as_ref());
+        print::text(task.map_or("all tasks".into(), |task| format!("task {task}")))?;
+        changes
+            .iter()
+            .try_for_each(|change| print::text(format_args!("  {change}")))?;
+    }
+    difference.removed.iter().try_for_each(print::text)?;
+    let any = |direction| {
+        difference
+            .changes
+            .iter()
+            .any(|change| change.direction == direction)
     };
-    let folder = block_on(async { Client::required()?.pull(revision).await })??;
-    Ok(PolicySet::compile_stored(&folder)?)
+    print::text(match (any(Direction::More), any(Direction::Unsettled)) {
+        (true, _) => "The new policy grants more.",
+        (_, true) => "The new policy may grant more: what is marked ? cannot be settled.",
+        _ if is_looser(difference) => "The new policy grants no more, but has lost an invariant.",
+        _ => "The new policy grants no more.",
+    })
+}
+
+/// One side of a comparison.
+enum Side {
+    Folder(PolicyFolder),
+    Revision(PolicyFolder),
+}
+
+impl Side {
+    /// A number means a revision, unless a folder has that name.
+    fn read(name: &Path) -> miette::Result<Self> {
+        let number = name.to_str().and_then(|name| name.parse().ok());
+        Ok(match number.filter(|_| !name.exists()) {
+            Some(number) => {
+                Self::Revision(block_on(async { Client::required()?.pull(number).await })??)
+            }
+            None => Self::Folder(PolicyFolder::read(name)?),
+        })
+    }
+
+    fn compile(&self) -> miette::Result<PolicySet> {
+        Ok(match self {
+            Self::Folder(folder) => PolicySet::compile(folder)?,
+            Self::Revision(folder) => PolicySet::compile_stored(folder)?,
+        })
+    }
 }
 
 /// The parts of a run's result that matter here. The streams are skipped, not held.

@@ -7,3 +7,4 @@ mod guards;
 mod journey;
 mod scale;
 mod shadows;
+mod teams;

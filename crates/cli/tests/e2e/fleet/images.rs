@@ -322,6 +322,9 @@ fn a_node_without_features_is_named_at_a_push_and_gets_no_run_that_needs_one() {
         .finish()
         .ok();
     let cedar = permit_images("upload");
+    let second_edition = folder(&fleet.files, "", "edition = 2\n[tasks.shell]");
+    let review = ["policy", "review", &second_edition, "--deny-warnings"];
+    fleet.admin.call(&review).fails(1, &["too old", &old]);
     push(&fleet, &cedar, "[tasks.shell]").fails(125, &["too old", &old]);
 
     let node = fleet.add_node("new", &[]);

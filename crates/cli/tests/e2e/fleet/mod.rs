@@ -28,5 +28,6 @@ pub mod rig;
 mod runs;
 mod stalls;
 mod streams;
+pub mod teams;
 mod unsafe_templates;
 mod verdicts;

@@ -53,8 +53,8 @@ fn in_edition_2_nested_tests_guard_a_push_and_a_misplaced_file_stops_it() {
     );
     assert_eq!(push().ok(), "revision 3 is released");
 
-    files.file("policies/teams/web/tasks.toml", "[tasks.web]");
-    push().fails(125, &["`teams/web/tasks.toml` is ignored"]);
+    files.file("policies/web/tasks.toml", "[tasks.web]");
+    push().fails(125, &["`web/tasks.toml` is ignored"]);
 }
 
 #[test]

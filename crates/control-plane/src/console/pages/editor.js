@@ -1,7 +1,7 @@
 // Edits the policy folder. The server reviews the draft at each pause, and it can then be pushed.
 
 import { get, post } from "../api.js";
-import { fill, h } from "../dom.js";
+import { fill, h, link } from "../dom.js";
 import { plural } from "../format.js";
 import { changes } from "../parts/changes.js";
 import { codeEditor } from "../parts/code.js";
@@ -16,7 +16,11 @@ let draft = null;
 addEventListener("beforeunload", (event) => draft?.edits && event.preventDefault());
 
 export default async function editor(root, page) {
-  if (!draft?.edits) draft = await newDraft();
+  // Without the role `author`, the draft is one team's files.
+  const teams = page.may("author") ? [] : page.caller.author_of;
+  const team = teams.find((each) => each === page.query.team) ?? teams[0];
+  if (!draft?.edits) draft = await newDraft(team);
+  const routes = draft.team ? `teams/${draft.team}` : "drafts";
   const discard = () => {
     if (draft.edits > 0 && !confirm("Discard your changes?")) return;
     draft = null;
@@ -24,7 +28,7 @@ export default async function editor(root, page) {
   };
   const [findings, explain, push] = [
     h("div.stack.review"),
-    explainer(draft.folder, page.caller),
+    explainer(`${routes}/explain`, draft.folder, page.caller),
     pushForm(draft),
   ];
   const files = filePane(draft, edited);
@@ -41,7 +45,7 @@ export default async function editor(root, page) {
   async function check() {
     if (page.signal.aborted) return;
     const { folder, base, edits } = draft;
-    const review = await post("drafts/review", { folder, base }).catch((error) => ({ error }));
+    const review = await post(`${routes}/review`, { folder, base }).catch((error) => ({ error }));
     if (page.signal.aborted || edits !== draft.edits) return;
     findings.classList.remove("stale");
     if (review.error)
@@ -57,6 +61,7 @@ export default async function editor(root, page) {
     heading(
       "Editor",
       h("span.muted", `from revision ${draft.base}`, draft.remark),
+      teams.length > 1 && !draft.edits && teams.map((each) => link(`editor?team=${each}`, each)),
       h("button", { onclick: discard }, "Start again"),
     ),
     h(
@@ -77,14 +82,22 @@ export default async function editor(root, page) {
  * The newest revision's files, even while it is on its canaries: they are what a push replaces.
  * `base` makes the push fail if another revision comes first, as one does when a canary fails.
  */
-async function newDraft() {
+async function newDraft(team) {
   const [{ revision, stage, author }] = await get("revisions", { limit: 1 });
+  const folder = await get(`revisions/${revision}/folder`);
   return {
+    team,
     base: revision,
     remark: stage === "canary" && `, which ${author} had on its canaries when this draft began`,
-    folder: await get(`revisions/${revision}/folder`),
+    folder: team ? filesOf(team, folder) : folder,
     edits: 0,
   };
+}
+
+/** A team's files, or an empty one to begin with. */
+function filesOf(team, folder) {
+  const own = Object.entries(folder).filter(([name]) => name.startsWith(`teams/${team}/`));
+  return Object.fromEntries(own.length > 0 ? own : [[`teams/${team}/tasks.toml`, ""]]);
 }
 
 const isError = (mistake) => mistake.severity === "error";
@@ -162,20 +175,20 @@ function filePane({ folder }, edited) {
   };
 }
 
-function pushForm({ folder, base }) {
+function pushForm({ folder, base, team }) {
   const message = h("input", {
     name: "message",
     required: true,
     maxlength: 1000,
     placeholder: "Why",
   });
-  const shares = [10, 25, 50].map((percent) =>
+  const shares = (team ? [10, 25] : [10, 25, 50]).map((percent) =>
     h("option", { value: percent }, `${percent}% of nodes`),
   );
   const canary = h("select", { name: "canary" }, shares, h("option", { value: "" }, "None"));
   const [button, outcome] = [h("button.primary", { disabled: true }, "Push"), h("div")];
   const onsubmit = attempt(outcome, async () => {
-    const pushed = await post("revisions", {
+    const pushed = await post(team ? `teams/${team}/revisions` : "revisions", {
       folder,
       base,
       message: message.value,

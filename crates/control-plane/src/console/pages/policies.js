@@ -12,7 +12,7 @@ const COLUMNS = {
   Revision: (entry) => link(`policies/${entry.revision}`, `Revision ${entry.revision}`),
   Stage: stage,
   Message: (entry) => [entry.message, entry.failure && h("div.muted", entry.failure)],
-  Author: (entry) => entry.author,
+  Author: (entry) => [entry.author, entry.team && h("div.muted", `for the team ${entry.team}`)],
   "Pushed (UTC)": (entry) => time(entry.time),
   Commit: (entry) => entry.commit && h("code", { title: entry.commit }, entry.commit.slice(0, 12)),
 };

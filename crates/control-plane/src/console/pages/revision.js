@@ -67,6 +67,7 @@ function rollout({ revision, done, waiting_for: waiting }) {
     facts({
       Stage: stage(revision),
       Author: revision.author,
+      Team: revision.team,
       "Pushed (UTC)": time(revision.time),
       Commit: revision.commit,
       Message: revision.message || null,
@@ -87,6 +88,7 @@ function comparison(answer, id) {
 }
 
 function files(folder, rule) {
+  if (Object.keys(folder).length === 0) return nothing("It has no file that you may see.");
   const element = h("section.card.files");
   const open = (name) => {
     const text = listing(decode(folder[name]), name === rule?.file ? [rule.line] : []);

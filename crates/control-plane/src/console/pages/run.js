@@ -26,16 +26,19 @@ const MOST_CHARACTERS = 100_000;
 export default function run(root, { id, caller, may, signal }) {
   // These two cannot change, so each is asked for once.
   let granted, streams;
+  const views = ({ task }) => caller.viewer_of?.some((team) => task.startsWith(`${team}/`));
   const load = async () => {
-    const log = may("view", "admin")
-      ? get("audit", { run: id, order: "oldest", limit: TIMELINE_LENGTH })
-      : {};
-    const [run, { records, next }] = await Promise.all([get(`runs/${id}`), log]);
+    const run = await get(`runs/${id}`);
+    const { records, next } =
+      may("view", "admin") || views(run)
+        ? await get("audit", { run: id, order: "oldest", limit: TIMELINE_LENGTH })
+        : {};
     return { run, records, next };
   };
   const render = ({ run, records, next }) => {
     const start = records?.find((record) => record.request);
-    const revision = may("view", "author") && (start?.request.revision ?? run.result?.revision);
+    const revision =
+      (may("view", "author") || views(run)) && (start?.request.revision ?? run.result?.revision);
     const isOwn = may("run", "delegate") && (run.caller.via ?? run.caller.name) === caller.name;
     if (revision && start?.grant) granted ??= grantOf(start);
     if (isOwn && run.result) streams ??= later(get(`runs/${id}/result`), printed);

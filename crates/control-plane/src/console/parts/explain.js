@@ -23,7 +23,7 @@ const ACTIONS = {
   run: [],
 };
 
-export function explainer(folder, caller) {
+export function explainer(route, folder, caller) {
   const input = (name, attributes) => h("input", { name, ...attributes });
   const [task, resource, context] = [
     h("select", { name: "task" }),
@@ -47,7 +47,7 @@ export function explainer(folder, caller) {
   }
   const onsubmit = attempt(answer, async () =>
     verdict(
-      await post("drafts/explain", {
+      await post(route, {
         folder,
         task: task.value,
         action: action.value,

@@ -24,10 +24,15 @@ export const fileTabs = (folder, current, open) =>
 
 /** The file and line of the policy with this id. One without `@id` is named after its place. */
 export function findRule(folder, id) {
-  for (const [file, content] of Object.entries(folder)) {
+  // A team may leave its own name out of its ids.
+  const [, team, short] = id.match(/^([^/]+)\/(.+)$/) ?? [];
+  const topFirst = ([a], [b]) => a.startsWith("teams/") - b.startsWith("teams/");
+  for (const [file, content] of Object.entries(folder).sort(topFirst)) {
+    const owner = file.match(/^teams\/([^/]+)\//)?.[1];
+    const ids = owner && owner === team ? [id, short] : [id];
     const index = decode(content)
       .split("\n")
-      .findIndex((line) => line.includes(`@id("${id}")`));
+      .findIndex((line) => ids.some((each) => line.includes(`@id("${each}")`)));
     if (index >= 0) return { file, line: index + 1 };
   }
   const [, file, line] = id.match(/^(.+):(\d+)$/) ?? [];

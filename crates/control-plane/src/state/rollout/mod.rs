@@ -57,6 +57,12 @@ pub(crate) struct Canary {
     entry: Revision,
 }
 
+impl Canary {
+    pub(crate) fn is_a_teams(&self) -> bool {
+        self.entry.team.is_some()
+    }
+}
+
 /// Where a revision is tried, and with which tasks' grants.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub(crate) struct CanaryPlan {
@@ -71,6 +77,8 @@ pub(crate) struct Origin {
     pub(crate) time: Timestamp,
     pub(crate) message: String,
     pub(crate) commit: Option<String>,
+    /// The team whose files alone it replaces.
+    pub(crate) team: Option<String>,
 }
 
 impl Origin {
@@ -81,6 +89,7 @@ impl Origin {
             time,
             message: message.into(),
             commit: None,
+            team: None,
         }
     }
 
@@ -92,6 +101,7 @@ impl Origin {
             time: self.time,
             message: self.message,
             commit: self.commit,
+            team: self.team,
             stage,
             failure: None,
             too_old: Vec::new(),
