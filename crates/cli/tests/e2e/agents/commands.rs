@@ -293,3 +293,20 @@ fn code_keeps_its_variables_and_its_rich_results_are_scanned() {
     python(&open, &[], "1 / 0").fails(1, &["ZeroDivisionError", "<cell 5>"]);
     python(&open, &["--context", "../x"], "1").fails(125, &["an interpreter's name"]);
 }
+
+#[test]
+fn a_revision_that_does_not_allow_its_extended_time_ends_a_sandbox() {
+    let place = Place::fleet("");
+    let [extended, other] = [(); 2].map(|()| Open::at(&place, &["--wall-time", "4m"]));
+    extended.call("extend", &["5m"]).ok();
+    let ceiling = r#"forbid (principal, action == Action::"run", resource) when { context.limits.wall_ms > 300000 };"#;
+    let push = ["policy", "push", "--wait", &place.decoys.policies(ceiling)];
+    place.stockade().args(push).finish().ok();
+    wait_until("it has ended", || {
+        extended
+            .bash("true")
+            .stderr
+            .contains("no longer allows its wall_time of 9m")
+    });
+    other.bash("true").ok();
+}

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use stockade_policy::{Grant, LimitOverrides, TimeSpan};
+use stockade_policy::{Grant, TimeSpan};
 use stockade_protocol::Problem;
 use stockade_protocol::open::{self, SandboxStatus};
 use stockade_protocol::run::{Limit, RunEvent, RunResult};
@@ -11,6 +11,7 @@ use tokio::sync::mpsc;
 use super::sandbox::OpenSandbox;
 use crate::isolation::COLLECTION_TIME;
 use crate::job::Job;
+use crate::run::in_force::InForce;
 use crate::run::outcome;
 
 impl OpenSandbox {
@@ -72,45 +73,30 @@ impl OpenSandbox {
         self.status(events).await
     }
 
-    /// Waits for a revision that no longer allows the time to which the sandbox was extended.
+    /// Waits until the policy no longer allows the time to which the sandbox was extended.
     pub(super) async fn extension_lost(&self) -> String {
-        if let Some(mut revisions) = self.run.job.revisions.clone() {
-            while revisions.changed().await.is_ok() {
-                let wall_ms = self.clock.wall_ms();
-                if wall_ms > self.run.grant.limits.wall_ms && self.allow_wall_time(wall_ms).is_err()
-                {
-                    return format!(
-                        "the policy no longer allows its wall_time of {}",
-                        TimeSpan(wall_ms)
-                    );
-                }
+        let mut in_force = InForce::new(&self.run.job);
+        loop {
+            in_force.changed().await;
+            let wall_ms = self.clock.wall_ms();
+            if wall_ms > self.run.grant.limits.wall_ms && self.allow_wall_time(wall_ms).is_err() {
+                return format!(
+                    "the policy no longer allows its wall_time of {}",
+                    TimeSpan(wall_ms)
+                );
             }
         }
-        std::future::pending().await
     }
 
+    /// An approval of the run does not count, since its approver agreed to the limits that it had.
     fn allow_wall_time(&self, wall_ms: u64) -> Result<(), Box<RunResult>> {
-        let Job {
-            request,
-            caller,
-            node,
-            revisions,
-            policies,
-            limit_rule,
-            ..
-        } = &self.run.job;
-        let newest = revisions
-            .as_ref()
-            .map_or(policies.clone(), |revisions| revisions.borrow().clone());
-        let mut request = request.task_request(*limit_rule);
-        request.limits = LimitOverrides {
-            wall_time: Some(TimeSpan(wall_ms)),
-            ..request.limits
-        };
-        let granted = newest.grant(&request, caller, node);
-        granted
-            .map(drop)
-            .map_err(|refusal| self.run.job.refused(refusal))
+        let job = &self.run.job;
+        let mut request = job.request.task_request(job.limit_rule);
+        request.limits.wall_time = Some(TimeSpan(wall_ms));
+        let granted = InForce::new(job)
+            .policies
+            .grant(&request, &job.caller, &job.node);
+        granted.map(drop).map_err(|refusal| job.refused(refusal))
     }
 
     /// Refuses a command once the sandbox has expired.
