@@ -104,6 +104,16 @@ impl Job {
         Ok(self.approvals.for_run(decider))
     }
 
+    /// The decisions for its task under the newest revision.
+    pub(crate) fn newest_decider(&self) -> Result<Decider, stockade_policy::Invalid> {
+        let newest = self
+            .revisions
+            .as_ref()
+            .map(|newest| newest.borrow().clone());
+        let policies = newest.as_ref().unwrap_or(&self.policies);
+        policies.decider(self.request.task.as_deref(), &self.caller, &self.node)
+    }
+
     /// What policy gives the request, or else its result.
     pub(crate) fn grant(&self) -> Result<Grant, Box<RunResult>> {
         let request = self.request.task_request(self.limit_rule);

@@ -82,7 +82,7 @@ impl Prepared {
         let mut watching = pin!(self.network.watching(&self.job, &self.sandbox, running));
         let (ending, expired) = tokio::select! {
             biased;
-            denial = InForce::new(&self.job).expired(&self.grant) => {
+            denial = InForce::new(&self.job).expired(&self.grant), if self.was_decided => {
                 self.sandbox.kill();
                 (watching.await, Some(denial))
             }

@@ -2,7 +2,7 @@
 
 use std::io::{self, ErrorKind};
 
-use stockade_policy::{Grant, LimitRule};
+use stockade_policy::{ByteSize, Grant, LimitRule};
 use stockade_protocol::run::{Limit, RunResult, Status, Usage};
 use stockade_protocol::{Code, Problem};
 
@@ -179,6 +179,14 @@ fn cannot_run(error: &io::Error) -> (i32, Problem) {
 
 /// Says "the task `verb` its ... limit", and how to raise that.
 pub(super) fn at_limit(verb: &str, limit: Limit, job: &Job, grant: &Grant) -> Problem {
+    let disk = ByteSize(super::spec::limits(grant, job).disk_bytes);
+    if limit == Limit::Disk && disk.0 < grant.limits.disk_bytes {
+        return Code::Limit
+            .problem(format!(
+                "the task {verb} the {disk} that its memory limit leaves for files"
+            ))
+            .hint("Raise its memory limit, or keep its files on disk with --storage disk.");
+    }
     let name = limit.to_string();
     let value = grant
         .limits

@@ -29,16 +29,23 @@ impl Allowance {
 
     /// Takes up to `wanted` bytes, and says how many there were.
     pub(super) fn take(&self, wanted: u64) -> u64 {
-        let less = |left: u64| left.saturating_sub(wanted);
-        wanted.min(self.0.update(Ordering::Relaxed, Ordering::Relaxed, less))
+        self.take_above(0, wanted)
+    }
+
+    /// The same, leaving at least `reserve`.
+    fn take_above(&self, reserve: u64, wanted: u64) -> u64 {
+        let taken = |left: u64| wanted.min(left.saturating_sub(reserve));
+        taken(self.0.update(Ordering::Relaxed, Ordering::Relaxed, |left| {
+            left - taken(left)
+        }))
     }
 }
 
 pub(super) struct Outflow<'a> {
     from: &'a Endpoint,
     allowance: &'a Allowance,
-    /// The part of the allowance that this stream's command may use.
-    share: Option<&'a Allowance>,
+    /// What this stream's command may use of the allowance, and what it must leave of that.
+    share: Option<(&'a Allowance, u64)>,
     /// `None` once the stream has ended or been cut.
     redactor: Option<Redactor>,
     is_cut: bool,
@@ -55,7 +62,7 @@ impl<'a> Outflow<'a> {
         }
     }
 
-    pub(super) fn within(self, share: Option<&'a Allowance>) -> Self {
+    pub(super) fn within(self, share: Option<(&'a Allowance, u64)>) -> Self {
         Self { share, ..self }
     }
 
@@ -68,8 +75,10 @@ impl<'a> Outflow<'a> {
             return Ok(self.redactor.take().map(|mut last| last.finish().into()));
         };
         let wanted = chunk.len() as u64;
-        let shared = self.share.map_or(wanted, |share| share.take(wanted));
-        let allowed = self.allowance.take(shared) as usize;
+        let allowed = match self.share {
+            Some((share, reserve)) => self.allowance.take_above(reserve, share.take(wanted)),
+            None => self.allowance.take(wanted),
+        } as usize;
         self.is_cut = allowed < chunk.len();
         chunk.truncate(allowed);
         let redacted = match redactor.push(&chunk) {

@@ -14,6 +14,8 @@ pub(super) struct Prepared {
     pub(super) grant: Grant,
     pub(super) sandbox: Sandbox,
     pub(super) network: Network,
+    /// Whether policy made its grant, and so may take it away. The suite makes its own.
+    pub(super) was_decided: bool,
 }
 
 impl Prepared {
@@ -39,6 +41,7 @@ impl Prepared {
             grant,
             sandbox,
             network,
+            was_decided: true,
         })
     }
 }

@@ -43,7 +43,7 @@ pub(super) fn for_grant(grant: &policy::Grant, job: &Job) -> Spec {
 
 /// Files in memory stay when their writer is killed. So those of an open sandbox must leave room
 /// for the command that removes them.
-fn limits(grant: &policy::Grant, job: &Job) -> Limits {
+pub(super) fn limits(grant: &policy::Grant, job: &Job) -> Limits {
     const ROOM_BYTES: u64 = 64 << 20;
     let mut limits = sandbox_limits(&grant.limits);
     if job.request.open.is_some() && grant.storage != policy::Storage::Disk {

@@ -35,7 +35,7 @@ impl Runner {
         mut input: mpsc::Receiver<RunInput>,
         events: mpsc::Sender<RunEvent>,
     ) -> Result<RunResult, Error> {
-        let prepared = Prepared::new(&self.isolation, job, grant, &staging.regions).await?;
+        let prepared = self.prepare_staged(job, grant, &staging).await?;
         let command = staging.command(&prepared);
         let descriptors: Vec<_> = staging.descriptor.iter().map(AsFd::as_fd).collect();
         let executed = prepared
@@ -53,7 +53,7 @@ impl Runner {
         staging: Staging,
         events: mpsc::Sender<RunEvent>,
     ) -> Result<(), Error> {
-        let prepared = Prepared::new(&self.isolation, job, grant, &staging.regions).await?;
+        let prepared = self.prepare_staged(job, grant, &staging).await?;
         let command = Command {
             ends_sandbox: false,
             ..staging.command(&prepared)
@@ -74,6 +74,18 @@ impl Runner {
         let mut inbox = self.open_sandboxes.register(job.id);
         let (_, mut input) = mpsc::channel(1);
         open.serve(&mut inbox, &mut input, &events).await.map(drop)
+    }
+
+    async fn prepare_staged(
+        &self,
+        job: &Job,
+        grant: Grant,
+        staging: &Staging,
+    ) -> Result<Prepared, Error> {
+        Ok(Prepared {
+            was_decided: false,
+            ..Prepared::new(&self.isolation, job, grant, &staging.regions).await?
+        })
     }
 }
 

@@ -23,12 +23,8 @@ impl Starting {
             }
             received => received.step(Cause::Launcher, "start the command")?,
         };
-        match message {
-            FromProcess::Started => {}
-            FromProcess::Failed(error) => return Err(error),
-            FromProcess::Exited(_) => {
-                return Err(Cause::Launcher.error("the command was killed before it started"));
-            }
+        if let FromProcess::Failed(error) = message {
+            return Err(error);
         }
         let streams = match <[OwnedFd; 3]>::try_from(descriptors) {
             Ok([stdin, stdout, stderr]) => Streams::Pipes {
@@ -81,7 +77,7 @@ impl Process {
         let _ = self.0.send(&ToProcess::Signal(signal), &[]);
     }
 
-    /// Waits until the process has ended. Call it once.
+    /// Waits until the process has ended. In an open sandbox, a second call waits for all that it started.
     pub fn wait(&self) -> Result<Exit> {
         match self.0.receive() {
             Ok((FromProcess::Exited(exit), _)) => Ok(exit),

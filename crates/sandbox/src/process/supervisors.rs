@@ -13,7 +13,7 @@ use super::messages::{FromProcess, FromSupervisor};
 use super::supervisor;
 use crate::channel::Channel;
 use crate::error::{Cause, Result, Step};
-use crate::spec::{Command, Config, Exit};
+use crate::spec::{Command, Config};
 use crate::sys;
 
 /// The out-of-memory score of every process of a task, and the highest that there is.
@@ -115,7 +115,10 @@ impl Supervisors {
             match (supervisor.command, supervisor.caller.take()) {
                 (Some(command), Some(caller)) => orphans.push((command, caller)),
                 (None, Some(caller)) => {
-                    let _ = caller.send(&FromProcess::Exited(Exit::Signal(libc::SIGKILL)), &[]);
+                    let error = Cause::Launcher
+                        .error("the command's supervisor was killed as it started, and the command may still run")
+                        .hint("`stockade sandbox kill ID --all` ends every process.");
+                    let _ = caller.send(&FromProcess::Failed(error), &[]);
                 }
                 (_, None) => {}
             }

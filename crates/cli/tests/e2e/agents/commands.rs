@@ -33,6 +33,27 @@ fn a_flood_of_output_ends_only_its_command() {
             .ok();
         open.bash("echo >/tmp/go; cat /tmp/done").ok();
         assert_eq!(open.bash("yes | head -c 100K").ok().len(), (100 << 10) - 1);
+        // Nor do many floods together leave the diff without room.
+        let floods = [(); 8].map(|()| {
+            open.call(
+                "exec",
+                &[
+                    "--background",
+                    "sh",
+                    "-c",
+                    "until [ -e /tmp/now ]; do sleep 0.1; done; yes | head -c 2M",
+                ],
+            )
+        });
+        open.bash("touch /tmp/now").ok();
+        for flood in floods {
+            open.call("wait", &[flood.ok()]).fails(137, &["still open"]);
+        }
+        open.bash("echo one more").fails(137, &["still open"]);
+        assert_eq!(
+            open.call("status", &["--json"]).json()["output_left_bytes"],
+            128 << 10
+        );
         assert!(open.call("diff", &[]).ok().ends_with("+edit"));
         assert_ne!(processes_marked(&mark), []);
     });
@@ -42,11 +63,21 @@ fn a_flood_of_output_ends_only_its_command() {
 fn a_sandbox_outlives_what_a_command_does_to_its_processes() {
     let place = Place::builtin();
     let open = Open::at(&place, &["--processes", "20"]);
-    assert_eq!(open.bash("sleep 0.1; kill -9 -1; echo alone").ok(), "alone");
-    assert_eq!(
-        open.bash("sleep 0.1; kill -STOP -1; echo alone").ok(),
-        "alone"
+    // It waits for a line, which comes only once PID 1 could know of it.
+    let killer = open.call(
+        "exec",
+        &[
+            "--background",
+            "--keep-stdin",
+            "sh",
+            "-c",
+            "read _; kill -9 -1; echo alone",
+        ],
     );
+    wait_until("another command has run", || open.bash("true").code == 0);
+    open.call("send", &[killer.ok(), "--close"]).ok();
+    assert_eq!(open.call("wait", &[killer.ok()]).ok(), "alone");
+    assert_eq!(open.bash("kill -STOP -1; echo alone").ok(), "alone");
     open.bash("printf 'echo no first line' >script; chmod +x script")
         .ok();
     assert_eq!(open.call("exec", &["./script"]).ok(), "no first line");
@@ -309,4 +340,46 @@ fn a_revision_that_does_not_allow_its_extended_time_ends_a_sandbox() {
             .contains("no longer allows its wall_time of 9m")
     });
     other.bash("true").ok();
+}
+
+#[test]
+fn what_commands_leave_behind_can_be_killed_and_holds_up_nothing() {
+    let place = Place::builtin();
+    let open = Open::at(&place, &["--memory", "512MiB"]);
+    let mark = format!("daemon-of-{}", open.id);
+    let script = format!("setsid bash -c 'exec -a {mark} sleep 600' &>/dev/null &");
+    let started = open.call("exec", &["--background", "bash", "-c", &script]);
+    open.call("wait", &[started.ok()]).ok();
+    wait_until("it runs", || !processes_marked(&mark).is_empty());
+    for _ in 0..130 {
+        open.call("exec", &["sh", "-c", "sleep 600 &"]).ok();
+    }
+    open.call("kill", &[started.ok()]).ok();
+    wait_until("it is dead", || processes_marked(&mark).is_empty());
+}
+
+#[test]
+fn neither_a_busy_watch_nor_a_link_nor_a_full_memory_spoils_the_diff() {
+    let place = Place::builtin();
+    let open = Open::at(&place, &["--output", "64KiB", "--memory", "64MiB"]);
+    open.bash("echo edit >kept; mkdir /tmp/busy; ln -s /tmp/busy link")
+        .ok();
+    place.decoys.file("in/a", "a");
+    open.call("upload", &[&place.path("in"), "link"])
+        .fails(22, &["a link leads there"]);
+    open.call("upload", &[&place.path("in"), "link", "--as-change"])
+        .ok();
+    let (watch, _) = open.command("watch", &["/tmp/busy"]).start();
+    open.bash("cd /tmp/busy; for name in {1..2000}; do : >$name; done")
+        .ok();
+    assert_eq!(watch.wait_with_output().unwrap().status.code(), Some(137));
+    assert!(
+        open.call("diff", &["--exclude", "link"])
+            .ok()
+            .ends_with("+edit")
+    );
+    open.bash("head -c 100M /dev/zero >/tmp/large")
+        .fails(1, &["No space left"]);
+    open.call("close", &[])
+        .fails(0, &["48MiB that its memory limit leaves", "--storage disk"]);
 }

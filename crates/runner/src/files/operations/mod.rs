@@ -50,8 +50,10 @@ pub(crate) enum Verb {
         name: PathBuf,
         exclude: Vec<String>,
     },
-    /// Put a transfer in a folder.
-    Unpack,
+    /// Put a transfer in a folder. If it joins the baseline, no link may lead there.
+    Unpack {
+        is_baseline: bool,
+    },
     /// The same for a download, in the sandbox where it will be scanned.
     UnpackCopy,
     /// The same for the baseline of `diff`. The path is relative to the workspace.
@@ -72,7 +74,7 @@ impl Verb {
             Self::MakeFolder => "make the folder",
             Self::Watch { .. } => "watch",
             Self::Pack { .. } => "download",
-            Self::Unpack | Self::AddToBaseline => "upload to",
+            Self::Unpack { .. } | Self::AddToBaseline => "upload to",
         }
     }
 
@@ -111,7 +113,10 @@ fn run(Call { args, descriptors }: Call) -> io::Result<()> {
         Verb::MakeFolder => fs::create_dir_all(path),
         Verb::Watch { recursive, timeout } => watch::watch(&path, recursive, timeout),
         Verb::Pack { name, exclude } => transfer::pack(&path, &name, &exclude),
-        Verb::Unpack | Verb::UnpackCopy => transfer::unpack(&path),
+        Verb::Unpack { is_baseline: true } if path.ancestors().any(Path::is_symlink) => Err(
+            io::Error::other("a link leads there, so `diff` would look for the files elsewhere"),
+        ),
+        Verb::Unpack { .. } | Verb::UnpackCopy => transfer::unpack(&path),
         Verb::AddToBaseline => {
             let added = Folders::from_descriptors(descriptors).and_then(|folders| folders.added);
             rustix::process::fchdir(added.ok_or(Errno::BADF)?)?;

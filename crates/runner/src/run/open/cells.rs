@@ -34,7 +34,7 @@ impl OpenSandbox {
         let id = code.id.unwrap_or_else(RunId::generate);
         let name = code.context.as_deref().unwrap_or(DEFAULT_CONTEXT);
         let line = ["code".to_owned(), code.source.clone()];
-        let (record, signals) = Record::new(id, false, &line, self.allowance.left());
+        let (record, signals) = Record::new(id, false, &line, self.output_share());
         let context = match self
             .context(name)
             .and_then(|context| Ok((context, self.enter(&record)?)))

@@ -33,8 +33,7 @@ impl OpenSandbox {
     /// With `announces`, a caller in the foreground gets the event `opened` with the command's id.
     pub(super) async fn exec(&self, start: Start, announces: bool, caller: Caller) {
         let id = start.id.unwrap_or_else(RunId::generate);
-        let (record, signals) =
-            Record::new(id, start.background, &start.argv, self.allowance.left());
+        let (record, signals) = Record::new(id, start.background, &start.argv, self.output_share());
         match self.enter(&record) {
             Ok(true) => {}
             Ok(false) if start.background => return caller.answer(Some(self.success(id))),
@@ -60,9 +59,9 @@ impl OpenSandbox {
             drop(events.send(RunEvent::Opened(id)).await);
         }
         let owner = events.filter(|_| start.id.is_none());
-        let steering = Steering::new(&record, signals, start.timeout, owner);
+        let mut steering = Steering::new(&record, signals, start.timeout, owner);
         let result = match self
-            .supervise(&start, &mut child, &record, steering, events)
+            .supervise(&start, &mut child, &record, &mut steering, events)
             .await
         {
             Ok((exit, cut)) => {
@@ -72,17 +71,9 @@ impl OpenSandbox {
             }
             Err(error) => Some(outcome::not_started(&decided.job, &error)),
         };
+        let signals = steering.into_signals();
         self.finish(&record, caller, result);
-        // What the command left running may still write, and must not die of a closed pipe.
-        tokio::join!(
-            discard(&child.stdout, &self.dead),
-            OptionFuture::from(
-                child
-                    .stderr
-                    .as_ref()
-                    .map(|stderr| discard(stderr, &self.dead))
-            ),
-        );
+        tokio::spawn(outlast(child, signals, self.dead.clone()));
     }
 
     /// Says whether the record's id is new.
@@ -138,7 +129,7 @@ impl OpenSandbox {
         start: &Start,
         child: &mut Child,
         record: &Record,
-        mut steering: Steering<'_>,
+        steering: &mut Steering<'_>,
         events: Option<&mpsc::Sender<RunEvent>>,
     ) -> Result<(Exit, Option<Cut>), Error> {
         let has_terminal = start.terminal.is_some();
@@ -200,6 +191,7 @@ impl OpenSandbox {
 
     /// Passes one stream to a record and a caller, until it is empty and `over` has fired.
     /// A record has a share of the sandbox's output, and what goes beyond that is dropped.
+    /// Says whether any was.
     pub(super) async fn pass_on(
         &self,
         from: &Endpoint,
@@ -207,14 +199,16 @@ impl OpenSandbox {
         event: fn(Bytes) -> RunEvent,
         record: Option<&Record>,
         events: Option<&mpsc::Sender<RunEvent>>,
-    ) -> Result<(), Error> {
+    ) -> Result<bool, Error> {
+        let reserve = self.output_reserve();
         let mut outflow = Outflow::new(from, &self.allowance, &self.secrets)
-            .within(record.map(|record| &record.share));
+            .within(record.map(|record| (&record.share, reserve.unwrap_or_default())));
         while let Some(bytes) = outflow.next(over).await.map_err(failed)? {
             match record {
                 _ if !outflow.is_cut() => {}
-                Some(record) if self.allowance.left() > 0 => record.flooded.cancel(),
-                _ => self.kill(End::Stopped(Stop::OutputLimit)),
+                _ if reserve.is_none() => self.kill(End::Stopped(Stop::OutputLimit)),
+                Some(record) => record.flooded.cancel(),
+                None => {}
             }
             if !bytes.is_empty() {
                 let event = event(bytes);
@@ -222,10 +216,34 @@ impl OpenSandbox {
                 drop(OptionFuture::from(events.map(|events| events.send(event))).await);
             }
         }
-        if outflow.is_cut() && !self.was_killed() {
+        if outflow.is_cut() && record.is_some() && !self.was_killed() {
             discard(from, over).await;
         }
-        Ok(())
+        Ok(outflow.is_cut())
+    }
+}
+
+/// Stays with what a command has left running. That may still write, and must not die of a closed
+/// pipe. It may also be killed.
+async fn outlast(child: Child, mut signals: mpsc::Receiver<u8>, dead: CancellationToken) {
+    let kill = async {
+        while let Some(signal) = signals.recv().await {
+            child.process.signal(signal.into());
+        }
+        pending::<Infallible>().await
+    };
+    let stderr = child.stderr.as_ref().map(|stderr| discard(stderr, &dead));
+    // Its supervisor hangs up once nothing of it is left.
+    let gone = async {
+        tokio::join!(
+            discard(&child.stdout, &dead),
+            OptionFuture::from(stderr),
+            child.process.exit()
+        )
+    };
+    tokio::select! {
+        _ = gone => {}
+        never = kill => match never {},
     }
 }
 

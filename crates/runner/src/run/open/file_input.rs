@@ -106,10 +106,13 @@ impl OpenSandbox {
             ),
             _ => (None, None),
         };
-        let writer = spawn(&self.run.sandbox, &Verb::Unpack, &target).await?;
+        let unpack = Verb::Unpack {
+            is_baseline: copy.is_some(),
+        };
+        let writer = spawn(&self.run.sandbox, &unpack, &target).await?;
         let copier = copy.as_ref().map(|copy| &copy.writer);
         let passed = self.pass_transfer(&mut input, &writer, copier).await;
-        let unpacked = self.await_end(writer, &Verb::Unpack, path).await;
+        let unpacked = self.await_end(writer, &unpack, path).await;
         if let (Passed::Whole(bytes), Ok(_), Some(copier)) = (&passed, &unpacked, copier) {
             self.baseline_room.take(*bytes);
             drop(send_piece(copier, Piece::End).await);

@@ -17,6 +17,7 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use super::file_call::{Failure, Outcome, feed, spawn, without_dots};
+use super::record::Record;
 use super::sandbox::OpenSandbox;
 use crate::files::excluded::Excluded;
 use crate::files::operations::Verb;
@@ -106,16 +107,26 @@ impl OpenSandbox {
     /// An operation whose standard output is its answer.
     async fn plain(&self, verb: &Verb, path: &str, events: &mpsc::Sender<RunEvent>) -> Outcome {
         let child = spawn(&self.run.sandbox, verb, &self.resolve(path)?).await?;
-        self.pass_on(
+        // How much a watch says is up to the task, so it gets a share as a command does.
+        let (watch, _) = Record::new(self.run.job.id, false, &[], self.output_share());
+        let share = matches!(verb, Verb::Watch { .. }).then_some(&*watch);
+        let passing = self.pass_on(
             &child.stdout,
             &self.dead,
             RunEvent::Stdout,
-            None,
+            share,
             Some(events),
-        )
-        .await?;
+        );
+        let is_cut = watch
+            .flooded
+            .run_until_cancelled(passing)
+            .await
+            .unwrap_or(Ok(true))?;
         if self.was_killed() {
             return Err(Failure::SandboxEnded);
+        }
+        if is_cut {
+            return Ok(self.over_limit(self.success(self.run.job.id)));
         }
         self.await_end(child, verb, path).await
     }

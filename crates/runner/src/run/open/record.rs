@@ -17,8 +17,6 @@ use crate::run::transcript::Transcript;
 
 /// The end of each command's output that is kept.
 const TAIL_BYTES: usize = 256 << 10;
-/// A command may print a quarter of what is left of the sandbox's `output`, or this if it is more.
-const SMALLEST_SHARE: u64 = 16 << 10;
 const LISTED_CHARACTERS: usize = 200;
 
 pub(super) struct Record {
@@ -35,6 +33,8 @@ pub(super) struct Record {
     pub(super) inlet: OnceLock<Weak<Inlet>>,
     /// Fires when it has started or failed to.
     pub(super) begun: CancellationToken,
+    /// Fires when it has ended.
+    pub(super) over: CancellationToken,
     pub(super) entered: Instant,
     line: String,
     /// Those who get all of its output. `None` once it is over.
@@ -65,10 +65,9 @@ impl Record {
         id: RunId,
         background: bool,
         argv: &[String],
-        output_left: u64,
+        share_bytes: u64,
     ) -> (Arc<Self>, mpsc::Receiver<u8>) {
         let (signals, unsent) = mpsc::channel(16);
-        let share_bytes = (output_left / 4).max(SMALLEST_SHARE);
         let line = argv
             .iter()
             .flat_map(|argument| [' '].into_iter().chain(argument.chars()));
@@ -82,6 +81,7 @@ impl Record {
             flooded: CancellationToken::new(),
             inlet: OnceLock::new(),
             begun: CancellationToken::new(),
+            over: CancellationToken::new(),
             entered: Instant::now(),
             line: line.skip(1).take(LISTED_CHARACTERS).collect(),
             attached: Mutex::new(Some(Vec::new())),
@@ -113,6 +113,7 @@ impl Record {
     pub(super) fn finish(&self, result: Option<&RunResult>) {
         result.inspect(|result| self.transcript.finish((*result).clone()));
         self.begun.cancel();
+        self.over.cancel();
         self.attached.lock().take();
     }
 
@@ -144,6 +145,11 @@ impl<'a> Steering<'a> {
             owner,
             has_flooded: false,
         }
+    }
+
+    /// The signals that come after the command's end.
+    pub(super) fn into_signals(self) -> mpsc::Receiver<u8> {
+        self.signals
     }
 
     /// Each cause but a signal comes once.

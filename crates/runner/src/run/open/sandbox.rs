@@ -21,6 +21,9 @@ use crate::run::prepare::Prepared;
 use crate::run::supervise::Stop;
 use crate::run::transfer;
 
+/// A command may print a quarter of what is left of the sandbox's `output`, or this if it is more.
+const SMALLEST_SHARE: u64 = 16 << 10;
+
 /// A sandbox that outlives its commands. It borrows nothing, and dropping it kills all inside.
 pub(crate) struct OpenSandbox {
     /// Its job, grant, sandbox and network.
@@ -90,6 +93,21 @@ impl OpenSandbox {
         if self.end.set(reason).is_ok() {
             self.run.sandbox.kill();
         }
+    }
+
+    /// The most that a command which starts now may print.
+    pub(super) fn output_share(&self) -> u64 {
+        let left = self.allowance.left();
+        let share = (left / 4).max(SMALLEST_SHARE);
+        self.output_reserve()
+            .map_or(share, |reserve| share.min(left.saturating_sub(reserve)))
+    }
+
+    /// The part of the `output` limit that no command can use, so that files can still be collected.
+    /// A limit that one share covers has none, and the sandbox ends when it is used up.
+    pub(super) fn output_reserve(&self) -> Option<u64> {
+        let limit = self.run.grant.limits.output_bytes;
+        (limit > SMALLEST_SHARE).then_some(limit / 8)
     }
 
     pub(super) fn was_killed(&self) -> bool {

@@ -76,7 +76,7 @@ impl OpenSandbox {
                 self.refuse(Code::Invalid.problem(format!("there is no signal {signal}")))
             }
             Ok(record) => {
-                // A command that is over stays as it is.
+                // Once nothing of the command is left, nobody listens.
                 let _ = record.signals.try_send(signal);
                 self.success(command)
             }
@@ -98,11 +98,10 @@ impl OpenSandbox {
         let write = async {
             let bytes = input.bytes().map_err(|problem| self.refuse(problem))?;
             let (record, inlet) = self.inlet(input.command).await?;
-            // Signals are taken for as long as the command runs.
             let is_written = tokio::select! {
                 biased;
                 written = inlet.write(input.id, &bytes, input.close) => written.is_ok(),
-                () = record.signals.closed() => false,
+                () = record.over.cancelled() => false,
             };
             is_written
                 .then_some(())
