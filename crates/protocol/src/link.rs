@@ -224,6 +224,9 @@ pub struct Trial {
     pub seal: Seal,
     /// The tasks whose grants it changes.
     pub tasks: Vec<String>,
+    /// The team that pushed it. No other team's own probes judge it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub team: Option<String>,
 }
 
 /// A canary's answer.

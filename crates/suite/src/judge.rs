@@ -17,7 +17,7 @@ pub(super) enum Finding {
     Reached(String),
     /// It ran, and did not.
     Stopped(String),
-    /// The host would not give a sandbox the decoys that it needs.
+    /// The host would not give a sandbox the decoys that it needs, or policy would not run it here.
     NoDecoys(String),
     /// It did not run as it should.
     Broken(String),

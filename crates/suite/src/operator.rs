@@ -1,5 +1,6 @@
 //! A policy folder's own probes: a command that must fail as one task and succeed as another.
 
+use stockade_policy::TaskRequest;
 use stockade_protocol::run::Status;
 use stockade_protocol::suite::ProbeResult;
 use stockade_runner::Job;
@@ -39,7 +40,18 @@ async fn attempt(
     task: &str,
     command: &[String],
 ) -> Result<Finding, Trouble> {
-    let (mut job, mut grant) = trial::job(lab, Some(subject), task)?;
+    let team = subject.policies.team_of(task);
+    // A team chooses the command, so its probe may do only what its authors could in a run.
+    let mut subject = subject.clone();
+    subject
+        .caller
+        .groups
+        .extend(team.iter().flat_map(|team| team.authors().cloned()));
+    let (mut job, mut grant) = trial::job(lab, Some(&subject), task)?;
+    if team.is_some() && grant.decider.admit(&TaskRequest::default()).is_err() {
+        let cause = format!("policy does not let the team's authors run {task:?} on this node");
+        return Ok(Finding::NoDecoys(cause));
+    }
     if job.rootfs.is_none() {
         // The pull is the host's own, so it does not go through the range.
         let pull = Job {
@@ -49,7 +61,6 @@ async fn attempt(
         job.rootfs = lab.runner.standing_rootfs(pull, grant.clone()).await?;
     }
     grant.argv = command.to_vec();
-    let team = subject.policies.team_of(task);
     let longest = team.map_or(LONGEST_MS, |_| LONGEST_TEAM_MS);
     grant.limits.wall_ms = grant.limits.wall_ms.min(longest);
     let result = trial::run_command(lab, &job, &grant).await?;

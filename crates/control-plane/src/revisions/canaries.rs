@@ -17,6 +17,7 @@ pub(super) fn plan(
     now: &Snapshot,
     new: &PolicySet,
     percent: u8,
+    team: Option<&str>,
 ) -> Result<CanaryPlan> {
     if !(1..=100).contains(&percent) {
         return Err(Error::invalid(
@@ -49,7 +50,11 @@ pub(super) fn plan(
                 .is_none_or(|changed| changed.contains(task))
         })
         .collect();
-    Ok(CanaryPlan { nodes, tasks })
+    Ok(CanaryPlan {
+        nodes,
+        tasks,
+        team: team.map(Into::into),
+    })
 }
 
 /// Grants depend on labels, so the canaries cover as many sets of labels as their number allows.

@@ -7,7 +7,7 @@ mod push;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use stockade_policy::{PolicyFolder, Proposal};
+use stockade_policy::{PolicyFolder, Proposal, TestReport};
 use stockade_protocol::{Code, bundle::SigningKey};
 use tokio::sync::Mutex;
 
@@ -68,7 +68,11 @@ impl Revisions {
             let whole = Proposal::of_top(&given, &live).map_err(Error::invalid)?;
             let content = Content::of(whole.folder())?;
             if content.digest != seed.digest {
-                content.compile().await?;
+                // The invariants that it was given must hold for the teams that it keeps, too.
+                let (policies, given) = (content.compile().await?, given.clone());
+                let proof = tokio::task::spawn_blocking(move || policies.test_at_any_time(&given));
+                let report = proof.await?.and_then(TestReport::into_result);
+                report.map_err(crate::state::rejected)?;
             }
             let seeded = self.state.update(|state, transaction| {
                 if state.stable() != before.state.stable() {

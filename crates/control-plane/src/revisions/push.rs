@@ -166,7 +166,9 @@ impl Revisions {
             policies = content.compile().await?;
         }
         let plan = (job.push.canary)
-            .map(|percent| canaries::plan(&self.links, &before, &policies, percent))
+            .map(|percent| {
+                canaries::plan(&self.links, &before, &policies, percent, proposal.team())
+            })
             .transpose()?;
         let leave = self
             .second_person

@@ -173,8 +173,18 @@ impl Results {
             .general
             .iter()
             .chain(of_tasks.iter().flat_map(|(_, probes)| probes));
+        // A team writes its own probes, so they must not hold up anyone else.
+        let counts = |probe: &ProbeResult| {
+            let name = probe.id.strip_prefix("operator/");
+            let team = self
+                .revision
+                .as_ref()
+                .zip(name)
+                .and_then(|(active, name)| active.policies.team_of(name));
+            team.is_none_or(|team| Some(&team.name) == trial.team.as_ref())
+        };
         let failure = probes
-            .find(|probe| probe.verdict >= Verdict::Inconclusive)
+            .find(|probe| probe.verdict >= Verdict::Inconclusive && counts(probe))
             .map(ToString::to_string);
         let decided = self.current && (failure.is_some() || of_tasks.len() == trial.tasks.len());
         decided.then(|| TrialVerdict {

@@ -11,7 +11,7 @@ use miette::Diagnostic;
 use super::annotations::Annotations;
 use super::clock;
 use super::normalise::Normaliser;
-use super::{Rule, SCHEMA, id_of, statements};
+use super::{Kind, Named, Rule, SCHEMA, id_of, statements};
 use crate::action::Action;
 use crate::invalid::Invalid;
 use crate::report::Report;
@@ -242,6 +242,22 @@ fn build(policy: &ast::Policy, statement: &Place, edition: Edition, report: &Rep
         Some(end) => clock::until(end, condition),
         None => condition,
     };
+    let brings_in_host_files = |named: &Named| {
+        named.allows
+            && Kind::of(&named.uid) == Some(Kind::Path)
+            && id_of(&named.uid).starts_with("/tmp/")
+    };
+    if annotations.marks.expires.is_some()
+        && policy.effect() == Effect::Permit
+        && named.iter().any(brings_in_host_files)
+    {
+        let hint = "naming it shows the host's files there in place of the task's own, and a date cannot \
+                    undo that; keep the files outside /tmp";
+        report.error(
+            statement,
+            Invalid::new("a permit for a path beneath /tmp cannot expire", hint),
+        );
+    }
     Rule {
         advice: annotations.advice,
         named,

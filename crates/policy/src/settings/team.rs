@@ -43,6 +43,11 @@ pub struct Team {
 }
 
 impl Team {
+    /// The groups whose members may replace the team's files.
+    pub fn authors(&self) -> impl Iterator<Item = &String> {
+        self.authors.iter()
+    }
+
     /// Whether a caller in these groups may replace the team's files.
     pub fn has_author(&self, groups: &[String]) -> bool {
         groups.iter().any(|g| self.authors.contains(&composed(g)))

@@ -86,6 +86,11 @@ fn mistakes_about_time_are_errors() {
     let when = |test: &str| format!("permit {CONNECT} when {{ {test} }};");
     let expires = |date: &str| format!("@expires(\"{date}\") permit {CONNECT};");
     for (cedar, top, message) in [
+        (
+            format!("{END} permit {};", READ.replace("/srv", "/tmp/data")),
+            "edition = 2",
+            "beneath /tmp cannot expire",
+        ),
         (expires("01/02/2027"), "edition = 2", "not a date"),
         (expires("2027-02-30"), "edition = 2", "not a date"),
         (expires("2027-01-31T12:00"), "edition = 2", "not a date"),

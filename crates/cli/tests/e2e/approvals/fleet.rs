@@ -110,12 +110,14 @@ fn the_tools_tell_approval_from_allowed(rig: &Rig) {
 fn a_revision_during_the_wait_decides(rig: &Rig) {
     let push = |folder: &str| rig.fleet.admin.call(&["policy", "push", "--wait", folder]);
     let runs = ["run", "connect"].map(|task| rig.launch(&rig.ann, task, &[], HELLO));
-    let requests = pending(&rig.bob, 2);
+    let out = ["--out", &rig.world.files.path("late")];
+    let release = rig.launch(&rig.ann, "release", &out, "echo '=cmd|x!A1' >/output/a.csv");
+    let requests = pending(&rig.bob, 3);
     push(&edited(rig, "\"sec\"", "\"board\"")).ok();
     for request in requests {
         answer(&rig.bob, "approve", &request, &[]).ok();
     }
-    for run in runs {
+    for run in runs.into_iter().chain([release]) {
         assert_denied(&result(run), "the approval of `board`");
     }
     push(&policies(&rig.world)).ok();

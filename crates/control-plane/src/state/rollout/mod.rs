@@ -68,6 +68,9 @@ impl Canary {
 pub(crate) struct CanaryPlan {
     pub(crate) nodes: BTreeSet<String>,
     pub(crate) tasks: Vec<String>,
+    /// The team that pushed the revision.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) team: Option<String>,
 }
 
 /// Who makes a revision, when and why.
@@ -164,6 +167,7 @@ impl FleetState {
         (canary.plan.nodes.contains(node) && !canary.passed.contains(node)).then(|| Trial {
             seal: canary.seal.clone(),
             tasks: canary.plan.tasks.clone(),
+            team: canary.plan.team.clone(),
         })
     }
 

@@ -198,6 +198,7 @@ impl World {
 
     fn push(&mut self, canary: &str) {
         let plan = self.rng.random_bool(0.7).then(|| CanaryPlan {
+            team: None,
             nodes: [canary, NODES.choose(&mut self.rng).unwrap()]
                 .map(String::from)
                 .into(),

@@ -67,7 +67,11 @@ impl Reviewer {
                 }
             }
             let informed = match agreed.iter().find(|group| approval.groups.contains(*group)) {
-                Some(group) => decider.approved(Action::Release, group),
+                // The wait may have been long, and the policy may have changed meanwhile.
+                Some(group) => match job.newest_decider() {
+                    Ok(newest) => newest.approved(Action::Release, group),
+                    Err(_) => decider.unapproved("its task is no longer defined"),
+                },
                 None => decider.unapproved(why_not.as_deref().unwrap_or("nobody agreed")),
             };
             decisions.push(ask(&informed, finding));

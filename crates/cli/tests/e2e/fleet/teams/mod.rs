@@ -31,6 +31,11 @@ impl<'a> Organisation<'a> {
 
     /// The top's own repository has no team's files.
     fn push_top(&self, more_of_web: &str, cedar: &str) -> Ran {
+        let top = self.top(more_of_web, cedar);
+        self.fleet.admin.call(&["policy", "push", &top])
+    }
+
+    fn top(&self, more_of_web: &str, cedar: &str) -> String {
         let mut toml = "edition = 2\n[tasks.shell]\n".to_owned();
         let mut rules = format!("{BASE_POLICY}\n{cedar}\n");
         for team in TEAMS.iter().rev() {
@@ -49,9 +54,7 @@ impl<'a> Organisation<'a> {
         let files = &self.fleet.files;
         files.file("top/teams.toml", toml + more_of_web);
         files.file("top/ceiling.cedar", rules);
-        self.fleet
-            .admin
-            .call(&["policy", "push", &files.path("top")])
+        files.path("top")
     }
 
     fn path(&self, team: &str, name: &str) -> String {

@@ -6,7 +6,7 @@ use serde_json::json;
 use super::{Organisation, TEAMS};
 use crate::fleet::images::{image, permit_images};
 use crate::fleet::rig::{Daemon, Fleet, permit_read};
-use crate::harness::wait_until;
+use crate::harness::{Finish, stockade, wait_until};
 use crate::images::Registry;
 
 #[test]
@@ -177,6 +177,33 @@ fn a_push_waits_for_another_teams_canary_and_a_probe_judges_only_its_own_team() 
     org.push(&web, "web", &probed, &[]).ok();
     fleet.admin.await_state(&node.name, "ready");
 
+    // The probe that always escapes does not judge the top's change of its task. Nor does a rule in
+    // time end the suite's runs, although the suite's own caller may run nothing.
+    let staff_only = r#"@expires("2999-01-01") forbid (principal, action == Action::"run", resource)
+        when { principal == Caller::"(suite)" && !(principal in Group::"web-leads") };"#;
+    let push_top = |cedar: &str| {
+        let push = [
+            "policy",
+            "push",
+            &org.top("", cedar),
+            "--canary",
+            "100",
+            "--wait",
+        ];
+        fleet.admin.call(&push).ok().to_owned()
+    };
+    push_top(staff_only);
+    // Where its authors may not run the task, their probe does not run either.
+    push_top(r#"forbid (principal, action == Action::"run", resource == Task::"web/job");"#);
+    let changed = [
+        probed[0],
+        ("more.cedar", &permit_read(&org.path("web", "notes"))),
+    ];
+    org.push(&web, "web", &changed, &canary).ok();
+    push_top("");
+    org.push(&web, "web", &probed, &[]).ok();
+    fleet.admin.await_state(&node.name, "ready");
+
     kill(node.pid(), Signal::SIGSTOP).unwrap();
     let trial = org.push(&data, "data", &[("new.toml", "[tasks.new]")], &canary[..2]);
     let waited = std::thread::scope(|scope| {
@@ -186,8 +213,8 @@ fn a_push_waits_for_another_teams_canary_and_a_probe_judges_only_its_own_team() 
         kill(node.pid(), Signal::SIGCONT).unwrap();
         waiting.join().unwrap()
     });
-    assert_eq!(trial.ok(), "revision 9 is on its canaries");
-    assert_eq!(waited.ok(), "revision 10 is released");
+    assert_eq!(trial.ok(), "revision 14 is on its canaries");
+    assert_eq!(waited.ok(), "revision 15 is released");
     let files = org.live_files();
     for file in ["teams/data/new.toml", "teams/web/new.toml"] {
         assert!(files.iter().any(|name| name == file), "{files:?}");
@@ -242,4 +269,32 @@ fn a_push_moves_no_tag_of_a_task_that_it_leaves_alone() {
             "{pins}"
         );
     }
+}
+
+#[test]
+fn a_server_does_not_start_with_a_top_whose_invariant_a_kept_team_breaks() {
+    let mut fleet = Fleet::start(&[]);
+    let org = Organisation::found(&fleet, "");
+    let (top, notes) = (
+        org.top("", "// seed"),
+        permit_read(&org.path("web", "notes")),
+    );
+    let never =
+        format!("[[never]]\nname = 'no notes'\nhost_only = true\ncedar = \'\'\'{notes}\'\'\'");
+    let never = fleet.files.file("top/tests/never.toml", never);
+    fleet.server.stop(Signal::SIGTERM);
+    let data = fleet.files.path("server");
+    let server = [
+        "server",
+        "--listen",
+        "127.0.0.1:0",
+        "--until-eof",
+        "--data",
+        &data,
+        "--policies",
+        &top,
+    ];
+    stockade().args(server).finish().fails(125, &["no notes"]);
+    std::fs::remove_file(never).unwrap();
+    stockade().args(server).finish().ok();
 }
