@@ -68,18 +68,16 @@ fn root_cannot_look_into_a_built_in_and_a_diff_sees_every_users_files() {
         .unwrap()
         .write_all(&[b'x'; 1 << 20])
         .unwrap();
-    // Signal 0 finds a process even if /proc hides it. This shell is the only other one.
-    let search =
-        "for p in {1..200}; do kill -0 $p 2>/dev/null && [ $p != $$ ] && echo $p; done; true";
-    let mut found = String::new();
+    // Signal 0 finds a process even if /proc hides it.
+    let look = "for p in {1..2000}; do kill -0 $p 2>/dev/null || continue; [ $p = $$ ] && printf 'own '
+        (: </proc/$p/mem || : </proc/$p/environ || cd /proc/$p/fd) 2>/dev/null && echo open || echo shut; done";
+    let mut seen = String::new();
+    // PID 1, the built-in, this shell and its supervisor.
     wait_until("the built-in runs", || {
-        found = open.bash(search).ok().replace('\n', " ");
-        found.split(' ').count() == 2
+        seen = open.bash(look).ok().to_owned();
+        seen.lines().count() == 4
     });
-    let look = format!(
-        "for p in {found} $$; do (: </proc/$p/mem || : </proc/$p/environ || cd /proc/$p/fd) 2>/dev/null && echo y || echo n; done"
-    );
-    assert_eq!(open.bash(&look).ok(), "n\nn\ny");
+    assert_eq!(seen, "shut\nshut\nshut\nown open");
     drop(writer.stdin.take());
     assert!(writer.wait().unwrap().success());
 
