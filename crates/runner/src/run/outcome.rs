@@ -195,7 +195,7 @@ pub(super) fn at_limit(verb: &str, limit: Limit, job: &Job, grant: &Grant) -> Pr
         .find(|(known, ..)| *known == name);
     let value = value.map(|(.., text)| text).unwrap_or_default();
     let flag = format!("--{}", name.replace('_', "-"));
-    let key = format!("`limits.{name}` of [tasks.{}]", job.request.task_name());
+    let key = format!("`limits.{name}` of {}", table_of(job.request.task_name()));
     let hint = match job.limit_rule {
         LimitRule::Set => format!("Raise it with {flag}, or with {key} in a policy folder."),
         LimitRule::LowerOnly => {
@@ -207,6 +207,14 @@ pub(super) fn at_limit(verb: &str, limit: Limit, job: &Job, grant: &Grant) -> Pr
         .hint(hint)
 }
 
+/// The table that defines a task. A team writes it without the team's name.
+fn table_of(task: &str) -> String {
+    match task.split_once('/') {
+        Some((team, task)) => format!("the team {team}'s [tasks.{task}]"),
+        None => format!("[tasks.{task}]"),
+    }
+}
+
 pub(super) fn limit(limit: isolation::Limit) -> Limit {
     match limit {
         isolation::Limit::Memory => Limit::Memory,
@@ -215,5 +223,14 @@ pub(super) fn limit(limit: isolation::Limit) -> Limit {
         isolation::Limit::WallTime => Limit::WallTime,
         isolation::Limit::CpuTime => Limit::CpuTime,
         isolation::Limit::Disk => Limit::Disk,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_hint_names_a_tasks_table_as_its_author_wrote_it() {
+        assert_eq!(super::table_of("build"), "[tasks.build]");
+        assert_eq!(super::table_of("web/build"), "the team web's [tasks.build]");
     }
 }
