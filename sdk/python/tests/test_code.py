@@ -74,6 +74,22 @@ def test_an_interrupt_a_timeout_and_a_flood_keep_the_variables(run, shared, kern
     assert run("kept").text == "1"
 
 
+@pytest.mark.parametrize(("handler", "error"), [("raise Twice", "KeyboardInterrupt"), ("", None)])
+def test_an_interrupted_cell_fails_unless_it_recovers(shared, handler, error):
+    interrupt = threading.Thread(target=shared.interrupt, kwargs={"context": "jupyter"})
+    # `Twice` stands for an interrupt that comes while the kernel writes a traceback.
+    source = f"""import signal, time
+class Twice(Exception):
+    def _render_traceback_(self): raise KeyboardInterrupt
+try: print(end='.', flush=True); time.sleep(600)
+except KeyboardInterrupt: signal.signal(2, signal.SIG_IGN); {handler}"""
+    cell = shared.run_code(
+        source, context="jupyter", on_stdout=lambda _: interrupt.ident or interrupt.start()
+    )
+    interrupt.join()
+    assert (cell.error and cell.error.name) == error
+
+
 def test_an_interpreter_that_ends_says_so_and_is_replaced(run, shared):
     shared.files.write("edit", "kept")
     with pytest.raises(stockade.LimitError, match=r"variables are lost.*memory limit"):

@@ -183,13 +183,13 @@ class Jupyter:
         self._client = self._manager.client()
         self._client.start_channels(hb=False, stdin=False)
         self._client.wait_for_ready()
-        self._is_interrupted = False
+        self._is_interrupted = self._was_interrupted = False
 
     def interrupt(self) -> None:
-        self._is_interrupted = True
+        self._is_interrupted = self._was_interrupted = True
 
     def run(self, source: str, cell: Cell) -> None:
-        self._is_interrupted = False
+        self._is_interrupted = self._was_interrupted = False
         own = self._client.execute(source, allow_stdin=False, stop_on_error=False)
         while True:
             message = self._next_message()
@@ -206,9 +206,19 @@ class Jupyter:
                 cell.fail(content["ename"], content["evalue"], "\n".join(content["traceback"]))
             elif content.get("execution_state") == "idle":
                 break
+        # A kernel that is interrupted while it writes a traceback publishes no error.
+        is_in_doubt = self._was_interrupted and cell.error is None
+        if not self._has_succeeded(own, patience=2 if is_in_doubt else 0) and is_in_doubt:
+            cell.fail("KeyboardInterrupt", "", "KeyboardInterrupt")
+
+    def _has_succeeded(self, request: str, patience: float) -> bool:
+        """Takes the kernel's replies, up to the one to this request."""
         with contextlib.suppress(queue.Empty):
             while True:
-                self._client.get_shell_msg(timeout=0)
+                reply = self._client.get_shell_msg(timeout=patience)
+                if reply["parent_header"].get("msg_id") == request:
+                    return bool(reply["content"]["status"] == "ok")
+        return False
 
     def _next_message(self) -> Any:
         while True:
