@@ -267,6 +267,8 @@ fn forwarded_bytes_count_against_the_network_limit() {
             ended.code != 0 && ended.stderr.contains("network"),
             "{ended:?}"
         );
+        // The forward did not wait for the end of the time to collect files.
+        assert_eq!(sandbox.call("read", &["page"]).ok(), "hello");
     }
 }
 

@@ -81,7 +81,7 @@ impl OpenSandbox {
         self.refuse(Code::Busy.problem(message).hint("Close one."))
     }
 
-    /// Starts `work` if the policy exposes the port, and drops it once that ends.
+    /// Starts `work` if the policy exposes the port, and drops it once that ends or the sandbox expires.
     /// There is no result if the caller or the sandbox has gone.
     async fn while_permitted(
         &self,
@@ -108,7 +108,10 @@ impl OpenSandbox {
         tokio::select! {
             biased;
             denial = withdrawal => Some(denial),
-            () = self.dead.cancelled() => None,
+            expiry = self.expiry() => expiry.map(|(limit, problem)| RunResult {
+                limits_hit: vec![limit],
+                ..self.failure(Status::Limit, problem)
+            }),
             () = events.closed() => None,
             result = work => Some(result),
         }
