@@ -45,7 +45,7 @@ impl Runner {
             let result = sandboxes
                 .operate(sandbox, operation, None, input, events)
                 .await;
-            result.unwrap_or_else(|| open::not_open(sandbox, node, None))
+            result.unwrap_or_else(|| sandboxes.not_open(sandbox, node))
         })
         .await
     }

@@ -1,6 +1,6 @@
 //! Finds an open sandbox by its id, and carries a caller's operation to it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -12,7 +12,16 @@ use tokio::sync::{mpsc, oneshot, watch};
 
 /// The open sandboxes of a runner.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct OpenSandboxes(Arc<Mutex<HashMap<RunId, Handle>>>);
+pub(crate) struct OpenSandboxes(Arc<Mutex<Known>>);
+
+#[derive(Debug, Default)]
+struct Known {
+    open: HashMap<RunId, Handle>,
+    /// What to say of those that ended last. A server may ask before it has stored their results.
+    ended: VecDeque<RunResult>,
+}
+
+const MOST_ENDINGS: usize = 1024;
 
 /// The callers' end of an [`Inbox`].
 #[derive(Clone, Debug)]
@@ -63,7 +72,7 @@ impl OpenSandboxes {
             requests,
             callers,
             mut ended,
-        } = self.lock().get(&sandbox)?.clone();
+        } = self.lock().open.get(&sandbox)?.clone();
         let _waiting = Waiting::begin(callers);
         let is_close = matches!(operation, Operation::Close);
         let (result, answered) = oneshot::channel();
@@ -91,7 +100,7 @@ impl OpenSandboxes {
         let (requests, unread) = mpsc::channel(16);
         let (callers, counted) = watch::channel(0);
         let (end, ended) = watch::channel(None);
-        self.lock().insert(
+        self.lock().open.insert(
             id,
             Handle {
                 requests,
@@ -108,7 +117,14 @@ impl OpenSandboxes {
         }
     }
 
-    fn lock(&self) -> MutexGuard<'_, HashMap<RunId, Handle>> {
+    /// Says that `sandbox` is not open, and why if it ended lately.
+    pub(crate) fn not_open(&self, sandbox: RunId, node: &str) -> RunResult {
+        let known = self.lock();
+        let ending = known.ended.iter().rfind(|ending| ending.id == sandbox);
+        ending.map_or_else(|| open::not_open(sandbox, node, None), Clone::clone)
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Known> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -135,13 +151,19 @@ impl Inbox {
 
     /// Tells all who still wait how the run ended.
     pub(crate) fn finish(self, result: &RunResult) {
+        let mut known = self.sandboxes.lock();
+        if known.ended.len() == MOST_ENDINGS {
+            known.ended.pop_front();
+        }
+        known.ended.push_back(open::not_open_after(result));
+        drop(known);
         self.ended.send_replace(Some(result.clone()));
     }
 }
 
 impl Drop for Inbox {
     fn drop(&mut self) {
-        self.sandboxes.lock().remove(&self.id);
+        self.sandboxes.lock().open.remove(&self.id);
     }
 }
 
@@ -177,5 +199,20 @@ fn cut_short(mut whole: RunResult) -> RunResult {
         exit_code: None,
         outputs: Vec::new(),
         ..whole
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sandbox_that_has_just_ended_says_why() {
+        let (sandboxes, id) = (OpenSandboxes::default(), RunId::generate());
+        let message = || sandboxes.not_open(id, "node").message.unwrap();
+        assert!(!message().contains("it was closed"));
+        let closed = RunResult::new(id, "shell", "node", 0, Status::Exited);
+        sandboxes.register(id).finish(&closed);
+        assert!(message().contains("it was closed"));
     }
 }
