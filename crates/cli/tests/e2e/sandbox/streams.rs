@@ -130,7 +130,8 @@ fn the_callers_terminal_lends_its_size_and_keys_and_is_restored() {
     };
     let pty = nix::pty::openpty(&size, None).unwrap();
     let before = nix::sys::termios::tcgetattr(&pty.slave).unwrap();
-    let mut command = bash(&["-t"], "echo $(stty size); exec sleep 300");
+    // The program that waits also prints, since a shell can lose a Ctrl-C just before its `exec`.
+    let mut command = bash(&["-t"], "stty size >size; exec cat size -");
     let (child, first) = command.stdin(pty.slave.try_clone().unwrap()).start();
     assert_eq!(first, "31 97");
     nix::unistd::write(&pty.master, b"\x03").unwrap();
