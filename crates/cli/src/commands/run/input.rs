@@ -57,7 +57,7 @@ fn is_under_nohup() -> bool {
 }
 
 fn is_in_background() -> bool {
-    rustix::termios::tcgetpgrp(io::stdin()).is_ok_and(|group| group != rustix::process::getpgrp())
+    super::terminal::is_in_front(io::stdin()) == Some(false)
 }
 
 fn on_signal(

@@ -10,12 +10,11 @@ use std::time::Duration;
 
 use nix::sys::signal::{SigSet, Signal, raise};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use rustix::{process::getpgrp, termios::tcgetpgrp};
 use stockade_protocol::run::RunInput;
 use tokio::io::{Interest, unix::AsyncFd};
 use tokio::sync::mpsc;
 
-use super::terminal::RawMode;
+use super::terminal::{RawMode, is_in_front};
 
 /// Nothing acknowledges a signal, so it gets this long to leave for the task.
 const TIME_TO_LEAVE: Duration = Duration::from_millis(200);
@@ -61,8 +60,8 @@ fn stop_until_continued() -> io::Result<()> {
     // The kernel drops SIGTSTP where no shell could undo it. That is right for a key. With no
     // terminal a program sent it, and that can send SIGCONT too.
     let was_continued = watch(Signal::SIGCONT)?.read_signal()?.is_some();
-    let foreground = File::open("/dev/tty").map(tcgetpgrp);
-    if !was_continued && foreground.ok() != Some(Ok(getpgrp())) {
+    let foreground = File::open("/dev/tty").ok().and_then(is_in_front);
+    if !was_continued && foreground != Some(true) {
         raise(Signal::SIGSTOP)?;
     }
     Ok(())

@@ -10,8 +10,7 @@ use std::os::fd::AsFd;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::process::getpgrp;
-use rustix::termios::{LocalModes, QueueSelector, tcflush, tcgetattr, tcgetpgrp};
+use rustix::termios::{LocalModes, QueueSelector, tcflush, tcgetattr};
 use stockade_protocol::approval::{Extent, Pending, Ruling};
 use tokio::sync::mpsc::UnboundedReceiver;
 
@@ -144,7 +143,7 @@ fn keyboard() -> MutexGuard<'static, ()> {
 }
 
 fn is_in_front(terminal: impl AsFd) -> bool {
-    tcgetpgrp(terminal) == Ok(getpgrp())
+    super::terminal::is_in_front(terminal) == Some(true)
 }
 
 fn has_input(terminal: impl AsFd, within: &Timespec) -> bool {

@@ -1,7 +1,9 @@
 //! The caller's own terminal, while a task has one.
 
 use std::io;
+use std::os::fd::AsFd;
 
+use nix::unistd::{getpgrp, tcgetpgrp};
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr};
 use stockade_protocol::run::TerminalSize;
 
@@ -14,6 +16,12 @@ pub(crate) fn size() -> TerminalSize {
         },
         _ => TerminalSize { rows: 24, cols: 80 },
     }
+}
+
+/// Whether this process is in the terminal's foreground. `None` if the terminal is not its own.
+pub(super) fn is_in_front(terminal: impl AsFd) -> Option<bool> {
+    // A group whose leader is outside this PID namespace has the number 0, which rustix cannot hold.
+    Some(tcgetpgrp(terminal).ok()? == getpgrp())
 }
 
 /// Passes every key through to the task's terminal, until it or a clone is dropped.

@@ -145,6 +145,21 @@ fn the_callers_terminal_lends_its_size_and_keys_and_is_restored() {
 }
 
 #[test]
+fn keys_arrive_when_the_callers_process_group_is_outside_its_pid_namespace() {
+    if !crate::harness::is_root() {
+        return;
+    }
+    let pty = nix::pty::openpty(None, None).unwrap();
+    let mut command = std::process::Command::new("unshare");
+    command.args(["--pid", "--fork", "--mount-proc"]);
+    command.arg(crate::harness::binary());
+    command.args(["run", "--wall-time", "60s", "--", "head", "-n1"]);
+    nix::unistd::write(&pty.master, b"typed\n").unwrap();
+    let ran = Ran::from(command.stdin(pty.slave).output().unwrap());
+    assert_eq!(ran.ok(), "typed");
+}
+
+#[test]
 fn under_nohup_a_hangup_is_not_passed_on() {
     let mut command = std::process::Command::new("nohup");
     command.arg(crate::harness::binary()).args([
