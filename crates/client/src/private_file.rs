@@ -39,16 +39,18 @@ impl Draft {
         self.file.as_file().try_clone().context(writing(&self.path))
     }
 
-    /// Syncs the file and gives it its name.
+    /// Gives the file its name, and puts both on the disk.
     pub fn publish(self) -> Result<()> {
         self.file
             .as_file()
             .sync_all()
             .context(writing(&self.path))?;
-        self.file
-            .persist(&self.path)
-            .map(drop)
-            .context(writing(&self.path))
+        let file = self.file.persist(&self.path);
+        let file = file.context(writing(&self.path))?;
+        // A folder that may be written to but not listed cannot be opened.
+        let folder = self.path.parent().and_then(|it| File::open(it).ok());
+        let synced = folder.unwrap_or(file).sync_all();
+        synced.context(writing(&self.path))
     }
 }
 

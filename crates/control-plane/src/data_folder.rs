@@ -1,6 +1,6 @@
 //! The server's data folder, which holds secrets.
 
-use std::{fs::DirBuilder, os::unix::fs::DirBuilderExt, path::Path};
+use std::path::Path;
 
 pub(crate) use stockade_client::private_file::{Draft, write};
 
@@ -8,6 +8,6 @@ use crate::error::{Context, Result};
 
 /// Makes a folder that only its owner can enter, unless it exists.
 pub(crate) fn create(folder: &Path) -> Result<()> {
-    let made = DirBuilder::new().recursive(true).mode(0o700).create(folder);
+    let made = stockade_durable::create_folder(folder);
     made.context(format_args!("cannot create {}", folder.display()))
 }

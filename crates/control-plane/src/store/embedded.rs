@@ -1,175 +1,197 @@
 //! The store in sled, for a single replica.
 
 use std::{
+    io,
+    ops::ControlFlow,
     path::Path,
-    sync::{Arc, OnceLock},
-    time::{Duration, Instant},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
 };
 
-use tokio::sync::{RwLock, mpsc};
-
-use super::{Changes, Range, utf8};
-use crate::{
-    data_folder,
-    error::{Context, Error, Result},
+use parking_lot::Mutex;
+use stockade_durable::{Group, Map, Sizes};
+use tokio::{
+    sync::{mpsc, oneshot},
+    task::spawn_blocking,
 };
 
-const CACHE_BYTES: u64 = 16 << 20;
-/// A server that was just stopped may hold the store for a moment more.
-const LOCK_PATIENCE: Duration = Duration::from_secs(5);
-const FLUSH_PATIENCE: Duration = Duration::from_secs(60);
-/// Each batch gives sled's seven threads two writes. If writes occupy them all, sled can wait for
-/// ever for a truncation of its file that is queued behind them. So this many batches get a flush.
-const MOST_BATCHES_IN_FLIGHT: u8 = 3;
+use super::{Changes, Range};
+use crate::error::{Context, Error, Result};
+
+const SIZES: Sizes = Sizes {
+    journal: 4 << 20,
+    ahead: 256 << 10,
+};
+/// How long a lazy commit waits for a durable one to take it to the disk.
+const LAZY_DELAY: Duration = Duration::from_millis(200);
+const WRITE_PATIENCE: Duration = Duration::from_secs(60);
 const WRITING: &str = "cannot write to the store";
 const READING: &str = "cannot read the store";
 
 pub(crate) struct Embedded {
-    /// A commit holds the lock until it is on disk, so nobody acts on what a crash could undo.
-    database: Arc<RwLock<Database>>,
-    /// After a failed write sled's memory and disk differ, and only reopening it mends that.
+    shared: Arc<Shared>,
+    /// After a failed write memory and disk may differ, and only reopening the store mends that.
     failure: OnceLock<Error>,
 }
 
-struct Database {
-    sled: sled::Db,
-    /// The batches since the last flush.
-    in_flight: u8,
+struct Shared {
+    map: Map,
+    /// The commits that will go to the disk together, with one sync.
+    waiting: Mutex<Vec<(Changes, oneshot::Sender<Result<bool>>)>>,
+    sync_is_planned: AtomicBool,
 }
 
 impl Embedded {
     pub(super) async fn open(folder: &Path) -> Result<Self> {
-        // The store holds keys, and the data folder may be one that anybody can enter.
         let path = folder.join("store");
-        data_folder::create(&path)?;
-        let open = || {
-            sled::Config::new()
-                .path(&path)
-                .cache_capacity(CACHE_BYTES)
-                .open()
+        let open = move || {
+            Map::open(&path, SIZES).map_err(|error| {
+                let hint = match error.kind() {
+                    io::ErrorKind::InvalidData => "restore a backup into a new data folder",
+                    _ => {
+                        "one process at a time can use a data folder, and its disk needs free space"
+                    }
+                };
+                let message = format!("cannot open the store in {}: {error}", path.display());
+                Error::unavailable(message).hint(hint)
+            })
         };
-        let deadline = Instant::now() + LOCK_PATIENCE;
-        let mut database = open();
-        while database.is_err() && Instant::now() < deadline {
-            tokio::time::sleep(LOCK_PATIENCE / 100).await;
-            database = open();
-        }
-        let sled = database.map_err(|error| {
-            let message = format!("cannot open the store in {}: {error}", path.display());
-            Error::unavailable(message)
-                .hint("one process at a time can use a data folder, and its disk needs free space")
-        })?;
         Ok(Self {
-            database: Arc::new(RwLock::new(Database { sled, in_flight: 0 })),
+            shared: Arc::new(Shared {
+                map: spawn_blocking(open).await??,
+                waiting: Mutex::default(),
+                sync_is_planned: AtomicBool::new(false),
+            }),
             failure: OnceLock::new(),
         })
     }
 
     pub(super) fn failure(&self) -> Option<Error> {
-        self.failure.get().cloned()
+        match self.shared.map.check().context(WRITING) {
+            Ok(()) => self.failure.get().cloned(),
+            Err(error) => Some(self.fail(error)),
+        }
     }
 
     fn check(&self) -> Result<()> {
         self.failure().map_or(Ok(()), Err)
     }
 
+    fn fail(&self, error: Error) -> Error {
+        let hinted = || error.hint("free space on its disk, then start the server again");
+        self.failure.get_or_init(hinted).clone()
+    }
+
     pub(super) async fn get(&self, key: &str) -> Result<Option<String>> {
-        let database = self.database.read().await;
+        // A loop of reads never waits, and must still let other tasks run.
+        tokio::task::consume_budget().await;
         self.check()?;
-        // A write that failed in sled's background shows only as the failure of later reads.
-        let stored = database
-            .sled
-            .get(key)
-            .context(READING)
-            .map_err(|error| self.fail(error))?;
-        stored.map(|value| utf8(&value)).transpose()
+        self.shared.map.get(key).context(READING)
     }
 
     pub(super) async fn scan(&self, range: &Range) -> Result<Vec<(String, String)>> {
-        let database = self.database.read().await;
+        tokio::task::consume_budget().await;
         self.check()?;
-        let entries = database
-            .sled
-            .range(range.start.as_str()..range.end.as_str());
-        match range.descending {
-            true => entries.rev().take(range.limit).map(entry).collect(),
-            false => entries.take(range.limit).map(entry).collect(),
-        }
+        let keys = range.start.as_str()..range.end.as_str();
+        let found = self.shared.map.scan(keys, range.descending, range.limit);
+        found.context(READING)
     }
 
+    /// Sends every document as of one moment. Commits go on meanwhile.
     pub(super) async fn dump(&self, sink: mpsc::Sender<(String, String)>) -> Result<()> {
-        let database = Arc::clone(&self.database).read_owned().await;
         self.check()?;
-        let dump = move || {
-            for stored in database.sled.iter() {
-                if sink.blocking_send(entry(stored)?).is_err() {
-                    break;
-                }
-            }
-            Ok(())
+        let shared = Arc::clone(&self.shared);
+        let send = move |key, text| match sink.blocking_send((key, text)) {
+            Ok(()) => ControlFlow::Continue(()),
+            Err(_) => ControlFlow::Break(()),
         };
-        tokio::task::spawn_blocking(dump).await?
+        spawn_blocking(move || shared.map.dump(send).context(READING)).await?
     }
 
     pub(super) async fn commit(&self, changes: Changes) -> Result<bool> {
-        // Also before the lock, which a write that is stuck never gives back.
+        tokio::task::consume_budget().await;
         self.check()?;
-        let mut database = Arc::clone(&self.database).write_owned().await;
-        self.check()?;
-        let flush = changes.durable || database.in_flight + 1 >= MOST_BATCHES_IN_FLIGHT;
-        let commit = move || apply(&mut database, changes, flush).context(WRITING);
-        let outcome = match flush {
-            true => {
-                let flushing = tokio::task::spawn_blocking(commit);
-                match tokio::time::timeout(FLUSH_PATIENCE, flushing)
-                    .await
-                    .context(WRITING)
-                {
-                    Ok(flushed) => flushed?,
-                    Err(stuck) => Err(stuck),
-                }
+        let durable = changes.durable;
+        let outcome = match self.shared.commit_at_once(changes) {
+            ControlFlow::Break(outcome) => outcome.context(WRITING),
+            ControlFlow::Continue(changes) => self.commit_in_turn(changes).await,
+        };
+        if !durable {
+            self.plan_sync();
+        }
+        outcome.map_err(|error| self.failure().unwrap_or(error))
+    }
+
+    async fn commit_in_turn(&self, changes: Changes) -> Result<bool> {
+        let (done, outcome) = oneshot::channel();
+        let is_first = {
+            let mut waiting = self.shared.waiting.lock();
+            waiting.push((changes, done));
+            waiting.len() == 1
+        };
+        if is_first {
+            let shared = Arc::clone(&self.shared);
+            spawn_blocking(move || shared.commit_waiting());
+        }
+        let outcome = tokio::time::timeout(WRITE_PATIENCE, outcome).await;
+        let outcome = outcome.context(WRITING).map_err(|stuck| self.fail(stuck))?;
+        outcome.context("the server is stopping")?
+    }
+
+    fn plan_sync(&self) {
+        if self.shared.sync_is_planned.swap(true, Ordering::SeqCst) {
+            return;
+        }
+        let shared = Arc::downgrade(&self.shared);
+        tokio::spawn(async move {
+            tokio::time::sleep(LAZY_DELAY).await;
+            if let Some(shared) = shared.upgrade() {
+                shared.sync_is_planned.store(false, Ordering::SeqCst);
+                // The map keeps a failure, and gives it to whoever uses it next.
+                spawn_blocking(move || shared.map.sync().ok());
             }
-            false => commit(),
-        };
-        outcome.map_err(|error| self.fail(error))
-    }
-
-    /// Gives the store up. It is never closed, since sled can hang doing that after a failed write.
-    fn fail(&self, error: Error) -> Error {
-        let give_up = || {
-            std::mem::forget(Arc::clone(&self.database));
-            error.hint("free space on its disk, then start the server again")
-        };
-        self.failure.get_or_init(give_up).clone()
+        });
     }
 }
 
-fn entry(stored: sled::Result<(sled::IVec, sled::IVec)>) -> Result<(String, String)> {
-    let (key, value) = stored.context(READING)?;
-    Ok((utf8(&key)?, utf8(&value)?))
+impl Shared {
+    /// Commits on this thread if nothing need be waited for, and otherwise hands the changes back.
+    fn commit_at_once(&self, changes: Changes) -> ControlFlow<io::Result<bool>, Changes> {
+        let group = (!changes.durable).then(|| self.map.try_begin()).flatten();
+        let Some(mut group) = group else {
+            return ControlFlow::Continue(changes);
+        };
+        let staged = stage(&mut group, changes);
+        ControlFlow::Break(group.commit(false).and(staged))
+    }
+
+    fn commit_waiting(&self) {
+        let mut group = self.map.begin();
+        let waiting = std::mem::take(&mut *self.waiting.lock());
+        let durable = waiting.iter().any(|(changes, _)| changes.durable);
+        let staged = waiting
+            .into_iter()
+            .map(|(changes, done)| (stage(&mut group, changes).context(READING), done));
+        let staged = Vec::from_iter(staged);
+        let committed = group.commit(durable).context(WRITING);
+        for (outcome, done) in staged {
+            done.send(committed.clone().and(outcome)).ok();
+        }
+    }
 }
 
-fn apply(database: &mut Database, changes: Changes, flush: bool) -> sled::Result<bool> {
-    let Database { sled, in_flight } = database;
-    // Fails at once after a failure in the background, where a write could wait for ever.
-    sled.get([])?;
+/// Adds the writes to the group, unless something that they depend on has changed.
+fn stage(group: &mut Group<'_>, changes: Changes) -> io::Result<bool> {
     for (key, expected) in &changes.expected {
-        if sled.get(key)?.as_deref() != expected.as_ref().map(String::as_bytes) {
+        if group.get(key)? != *expected {
             return Ok(false);
         }
     }
-    let mut batch = sled::Batch::default();
     for (key, value) in changes.writes {
-        match value {
-            Some(value) => batch.insert(key.into_bytes(), value.into_bytes()),
-            None => batch.remove(key.into_bytes()),
-        }
-    }
-    sled.apply_batch(batch)?;
-    *in_flight += 1;
-    if flush {
-        sled.flush()?;
-        *in_flight = 0;
+        group.set(key, value);
     }
     Ok(true)
 }
@@ -179,20 +201,19 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn a_burst_of_lazy_commits_never_piles_up_in_sled() {
+    async fn of_commits_that_share_a_sync_and_a_key_only_the_first_applies() {
         let folder = tempfile::tempdir().unwrap();
-        let store = Embedded::open(folder.path()).await.unwrap();
-        for round in 0..20 {
-            for _ in 0..MOST_BATCHES_IN_FLIGHT {
-                let changes = Changes {
-                    expected: Vec::new(),
-                    writes: [("key".into(), Some(round.to_string()))].into(),
-                    durable: false,
-                };
-                assert!(store.commit(changes).await.unwrap());
-            }
-            let unwritten = store.database.read().await.sled.flush().unwrap();
-            assert_eq!(unwritten, 0);
+        let store = crate::store::Store::Embedded(Embedded::open(folder.path()).await.unwrap());
+        let mut claims = Vec::new();
+        for claimant in 0..20 {
+            let mut claim = store.begin();
+            assert_eq!(claim.get::<usize>("key").await.unwrap(), None);
+            claim.put("key", &claimant).unwrap();
+            claims.push(claim.commit());
         }
+        let won = futures_util::future::try_join_all(claims).await.unwrap();
+        assert_eq!(won.iter().filter(|won| **won).count(), 1);
+        let winner = won.iter().position(|won| *won);
+        assert_eq!(store.get("key").await.unwrap(), winner);
     }
 }

@@ -1,6 +1,7 @@
 //! A node's audit events: a [`Journal`] makes those of one run, and the [`Spool`] keeps them until
 //! a replica has them.
 
+mod backlog;
 mod journal;
 mod spool;
 mod tally;

@@ -1,35 +1,32 @@
-//! A node's audit events, in sled until a replica has them on disk.
+//! A node's audit events, on its disk until a replica has them.
 //!
-//! | Key | Holds |
-//! |---|---|
-//! | `e` and a rising number | an event |
-//! | `r` and a run's id | the event that ends the run, should the node die first |
-//!
-//! The node's store has the format's version.
+//! Every command waits for its event to reach the disk, so that path is one write and one sync on
+//! the command's own thread. All else happens once per [`LINGER`], and only if there are events.
 
 use std::convert::Infallible;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use stockade_protocol::audit::{Act, Batch, Event, Spooled, Stored, Suite, What, clipped};
+use stockade_durable::Position;
+use stockade_protocol::audit::{Act, Event, Stored, Suite, What, clipped};
 use stockade_protocol::frame::FrameError;
 use stockade_protocol::quic::Channel;
 use stockade_protocol::suite::Verdict;
 use stockade_runner::Disk;
 use stockade_telemetry::{Gauge, meter};
-use tokio::sync::watch;
+use tokio::sync::{Notify, SetOnce, watch};
 
-const CACHE_BYTES: u64 = 2 << 20;
-const BATCH_EVENTS: usize = 256;
-const BATCH_BYTES: u64 = 512 << 10;
-/// Each batch gives sled's seven threads two writes. If writes occupy them all, sled can wait for
-/// ever for a truncation of its file that is queued behind them. So this many batches get a flush.
-const MOST_BATCHES_IN_FLIGHT: u8 = 3;
-/// Lets the events of a short run travel, and reach the replica's disk, together.
+use super::backlog::{Backlog, Step};
+
+/// Lets the events of a short run travel, and reach the replica's disk, together. It is also the
+/// longest that an event which nobody waits for stays off the node's own disk.
 const LINGER: Duration = Duration::from_millis(100);
+/// While syncs take less than this, they block a thread of the runtime instead of waking another.
+const QUICK_SYNC: Duration = Duration::from_millis(2);
 
 static SPOOLED_BYTES: LazyLock<Gauge<u64>> = LazyLock::new(|| {
     meter()
@@ -40,76 +37,49 @@ static SPOOLED_BYTES: LazyLock<Gauge<u64>> = LazyLock::new(|| {
 });
 
 pub(crate) struct Spool {
-    database: sled::Db,
+    backlog: Backlog,
     folder: PathBuf,
-    boot: u64,
     capacity: u64,
-    progress: watch::Sender<Progress>,
+    /// What its disk had free when [`Spool::keep_flushing`] last looked.
+    free_bytes: AtomicU64,
+    /// Held by the one task that syncs for all who wait. It says whether the last sync was quick.
+    syncing: Mutex<bool>,
+    sync_ended: Notify,
+    /// Whether [`Spool::keep_flushing`] has work that it has not yet begun.
+    changed: AtomicBool,
+    first_change: Notify,
+    /// The events before this are on the disk, and have lingered. Only those are sent: a run's end
+    /// that was sent and then forgotten would be made up anew.
+    ready: watch::Sender<Position>,
+    forgotten: Notify,
     full: watch::Sender<bool>,
+    /// After a failed write memory and disk may differ, and only reopening the spool mends that.
+    failure: SetOnce<String>,
     latest_verdict: Mutex<Option<Verdict>>,
     /// Held by the one replica that is being sent events. The others wait for it to fail.
     turn: tokio::sync::Mutex<()>,
 }
 
-/// Each number is that of the first event that has not got so far.
-#[derive(Default)]
-struct Progress {
-    written: u64,
-    on_disk: u64,
-    delivered: u64,
-    bytes: u64,
-    /// The batches since [`Spool::apply`] last flushed.
-    in_flight: u8,
-    /// What its disk had free when events were last put on it.
-    free_bytes: u64,
-    /// After a failed write sled's memory and disk differ, and only reopening it mends that.
-    failure: Option<String>,
-}
-
-impl Progress {
-    /// On a disk that is too small for `capacity`, the backlog stops while there is still room
-    /// for the events of the tasks that run.
-    fn is_full(&self, capacity: u64) -> bool {
-        self.bytes >= capacity || self.bytes > self.free_bytes
-    }
-}
-
 impl Spool {
     /// Opens the spool, and ends the runs that the last process left open.
     pub(crate) fn open(path: &Path, capacity: u64) -> io::Result<Self> {
-        let database = sled::Config::new()
-            .path(path)
-            .cache_capacity(CACHE_BYTES)
-            .open()?;
-        let mut progress = Progress {
-            free_bytes: Disk::of(path)?.free.bytes,
-            ..Progress::default()
-        };
-        for stored in database.scan_prefix("e") {
-            let (key, value) = stored?;
-            if progress.bytes == 0 {
-                progress.delivered = number_of(&key);
-            }
-            progress.written = number_of(&key) + 1;
-            progress.bytes += value.len() as u64;
-        }
         let spool = Self {
-            database,
+            backlog: Backlog::open(path)?,
             folder: path.to_owned(),
-            boot: rand::random(),
             capacity,
-            full: watch::Sender::new(progress.is_full(capacity)),
-            progress: watch::Sender::new(progress),
+            free_bytes: Disk::of(path)?.free.bytes.into(),
+            syncing: Mutex::default(),
+            sync_ended: Notify::new(),
+            changed: AtomicBool::new(false),
+            first_change: Notify::new(),
+            ready: watch::Sender::default(),
+            forgotten: Notify::new(),
+            full: watch::Sender::default(),
+            failure: SetOnce::new(),
             latest_verdict: Mutex::default(),
             turn: tokio::sync::Mutex::default(),
         };
-        for ending in spool.database.scan_prefix("r").values() {
-            let ending: Event = serde_json::from_slice(&ending?)?;
-            spool.end(Event {
-                time: jiff::Timestamp::now(),
-                ..ending
-            });
-        }
+        spool.note_change();
         Ok(spool)
     }
 
@@ -139,182 +109,155 @@ impl Spool {
     }
 
     pub(super) fn add(&self, event: Event) {
-        self.write(event, |_| Ok(()));
+        self.write(event, Step::Other);
     }
 
     /// Adds a run's first event. Unless [`Spool::end`] follows, the next start adds `otherwise`.
     pub(super) fn begin(&self, event: Event, otherwise: &Event) {
-        self.write(event, |batch| {
-            batch.insert(run_key(otherwise), serde_json::to_vec(otherwise)?);
-            Ok(())
-        });
+        self.write(event, Step::Begin(otherwise));
     }
 
     /// Adds a run's last event.
     pub(super) fn end(&self, event: Event) {
-        let key = run_key(&event);
-        self.write(event, |batch| {
-            batch.remove(key);
-            Ok(())
-        });
+        self.write(event, Step::End);
     }
 
-    fn write(&self, event: Event, also: impl FnOnce(&mut sled::Batch) -> io::Result<()>) {
-        self.advance(|progress| {
-            let (boot, number, mut batch) = (self.boot, progress.written, sled::Batch::default());
-            let json = serde_json::to_vec(&Spooled {
-                boot,
-                number,
-                event,
-            })?;
-            progress.written += 1;
-            progress.bytes += json.len() as u64;
-            batch.insert(event_key(number), json);
-            also(&mut batch)?;
-            self.apply(batch, progress)
-        });
-    }
-
-    fn apply(&self, batch: sled::Batch, progress: &mut Progress) -> io::Result<()> {
-        self.database.apply_batch(batch)?;
-        progress.in_flight += 1;
-        if progress.in_flight >= MOST_BATCHES_IN_FLIGHT {
-            self.database.flush()?;
-            progress.in_flight = 0;
-        }
-        Ok(())
-    }
-
-    fn advance(&self, step: impl FnOnce(&mut Progress) -> io::Result<()>) {
-        self.progress.send_modify(|progress| {
-            if progress.failure.is_none() {
-                let failure = step(progress).err();
-                progress.failure =
-                    failure.map(|error| format!("the audit spool has failed: {error}"));
-            }
-            SPOOLED_BYTES.record(progress.bytes, &[]);
-            let full = progress.is_full(self.capacity);
-            self.full
-                .send_if_modified(|was| std::mem::replace(was, full) != full);
-        });
-    }
-
-    /// Waits until `reached` holds or the spool fails, and gives a number of that moment.
-    async fn until(&self, reached: impl Fn(&Progress) -> Option<u64>) -> Result<u64, String> {
-        let mut changes = self.progress.subscribe();
-        loop {
-            let outcome = {
-                let progress = changes.borrow_and_update();
-                progress
-                    .failure
-                    .clone()
-                    .map(Err)
-                    .or_else(|| reached(&progress).map(Ok))
-            };
-            match outcome {
-                Some(outcome) => return outcome,
-                None => drop(changes.changed().await),
-            }
+    fn write(&self, event: Event, step: Step<'_>) {
+        if self.attempt(|| self.backlog.add(event, step)).is_ok() {
+            self.note_change();
         }
     }
 
-    /// Waits until every event added so far would survive a crash.
+    fn check(&self) -> Result<(), String> {
+        self.failure.get().cloned().map_or(Ok(()), Err)
+    }
+
+    /// Takes a step unless the spool has failed, and fails the spool if the step fails.
+    fn attempt<T>(&self, step: impl FnOnce() -> io::Result<T>) -> Result<T, String> {
+        self.check()?;
+        step().map_err(|error| {
+            let failure = format!("the audit spool has failed: {error}");
+            self.failure.set(failure.clone()).ok();
+            failure
+        })
+    }
+
+    fn note_change(&self) {
+        self.judge_fullness();
+        if !self.changed.swap(true, Ordering::SeqCst) {
+            self.first_change.notify_one();
+        }
+    }
+
+    /// On a disk that is too small for the capacity, the backlog stops while there is still room
+    /// for the events of the tasks that run.
+    fn judge_fullness(&self) {
+        self.full.send_if_modified(|was| {
+            let bytes = self.backlog.bytes();
+            let full = bytes >= self.capacity || bytes > self.free_bytes.load(Ordering::Relaxed);
+            SPOOLED_BYTES.record(bytes, &[]);
+            std::mem::replace(was, full) != full
+        });
+    }
+
+    /// Waits until every event added so far would survive a power cut.
     pub(super) async fn on_disk(&self) -> Result<(), String> {
-        let written = self.progress.borrow().written;
-        self.until(|progress| (progress.on_disk >= written).then_some(written))
-            .await
-            .map(drop)
-    }
-
-    /// Waits until a replica has every event.
-    pub(crate) async fn emptied(&self) {
-        self.until(|progress| (progress.bytes == 0).then_some(0))
-            .await
-            .ok();
-    }
-
-    /// Puts events on disk as they are added, many at a time. Returns once the spool has failed.
-    pub(crate) async fn keep_flushing(self: Arc<Self>) {
+        let wanted = self.backlog.after_last_event();
         loop {
-            let unflushed = self.until(|progress| {
-                (progress.written > progress.on_disk).then_some(progress.written)
-            });
-            let Ok(written) = unflushed.await else { return };
-            let spool = Arc::clone(&self);
-            let flushed = tokio::task::spawn_blocking(move || {
-                spool.database.flush()?;
-                Disk::of(&spool.folder)
-            })
-            .await;
-            self.advance(|progress| {
-                progress.free_bytes = flushed??.free.bytes;
-                progress.on_disk = written;
-                Ok(())
-            });
+            let sync_ended = self.sync_ended.notified();
+            self.check()?;
+            if self.backlog.log().synced() >= wanted {
+                return Ok(());
+            }
+            if !self.sync_unless_busy(wanted) {
+                sync_ended.await;
+            }
         }
+    }
+
+    /// False if another task is syncing.
+    fn sync_unless_busy(&self, wanted: Position) -> bool {
+        let Some(mut was_quick) = self.syncing.try_lock() else {
+            return false;
+        };
+        let (started, sync) = (Instant::now(), || self.backlog.log().sync(wanted));
+        let synced = self.attempt(|| match *was_quick {
+            true => sync(),
+            false => tokio::task::block_in_place(sync),
+        });
+        *was_quick = synced.is_ok() && started.elapsed() < QUICK_SYNC;
+        drop(was_quick);
+        self.sync_ended.notify_waiters();
+        true
+    }
+
+    /// Waits until a replica has every event, or the spool fails.
+    pub(crate) async fn emptied(&self) {
+        loop {
+            let forgotten = self.forgotten.notified();
+            if self.backlog.bytes() == 0 {
+                return;
+            }
+            tokio::select! {
+                () = forgotten => {}
+                _ = self.failure.wait() => return,
+            }
+        }
+    }
+
+    /// Syncs the events that nobody waited for, offers all for delivery, and frees the space of
+    /// those that were delivered. Returns once the spool has failed.
+    pub(crate) async fn keep_flushing(self: Arc<Self>) {
+        while self.check().is_ok() {
+            self.first_change.notified().await;
+            tokio::time::sleep(LINGER).await;
+            self.changed.store(false, Ordering::SeqCst);
+            let spool = Arc::clone(&self);
+            let flush = move || spool.attempt(|| spool.flush());
+            if let Err(error) = tokio::task::spawn_blocking(flush).await {
+                self.attempt::<()>(|| Err(error.into())).ok();
+            }
+        }
+    }
+
+    fn flush(&self) -> io::Result<()> {
+        let end = self.backlog.after_last_event();
+        self.backlog.log().sync(end)?;
+        self.ready
+            .send_if_modified(|was| std::mem::replace(was, end) != end);
+        self.backlog.tidy()?;
+        let free = Disk::of(&self.folder)?.free.bytes;
+        self.free_bytes.store(free, Ordering::Relaxed);
+        self.judge_fullness();
+        Ok(())
     }
 
     /// Waits until the spool fails, and says why.
     pub(crate) async fn failed(&self) -> String {
-        self.until(|_| None).await.err().unwrap_or_default()
+        self.failure.wait().await.clone()
     }
 
     /// Sends events to a replica for as long as it takes them.
     pub(crate) async fn deliver(&self, mut channel: Channel) -> Result<Infallible, FrameError> {
         let _turn = unless_closed(&mut channel, self.turn.lock()).await?;
+        let mut ready = self.ready.subscribe();
         loop {
-            let waiting = self.until(|progress| {
-                progress
-                    .on_disk
-                    .checked_sub(progress.delivered)
-                    .filter(|count| *count > 0)
-            });
-            if unless_closed(&mut channel, waiting)
-                .await?
-                .map_err(io::Error::other)?
-                < BATCH_EVENTS as u64
-            {
-                tokio::time::sleep(LINGER).await;
+            let end = *ready.borrow_and_update();
+            if end <= self.backlog.delivered() {
+                unless_closed(&mut channel, ready.changed()).await?.ok();
+                continue;
             }
-            let (batch, bytes) = self
-                .oldest()
-                .inspect_err(|error| self.advance(|_| Err(io::Error::other(error.to_string()))))?;
-            let numbers: Vec<u64> = batch.0.iter().map(|spooled| spooled.number).collect();
-            channel.send(batch).await?;
-            let Stored = channel.reader.expect().await?;
-            self.forget(&numbers, bytes);
-        }
-    }
-
-    /// Only what is on disk: a run's end that was sent and then forgotten would be made up anew.
-    fn oldest(&self) -> io::Result<(Batch, u64)> {
-        let keys = {
-            let progress = self.progress.borrow();
-            event_key(progress.delivered)..event_key(progress.on_disk)
-        };
-        let (mut events, mut bytes) = (Vec::new(), 0);
-        for json in self.database.range(keys).values().take(BATCH_EVENTS) {
-            let json = json?;
-            events.push(serde_json::from_slice(&json)?);
-            bytes += json.len() as u64;
-            if bytes >= BATCH_BYTES {
-                break;
+            let oldest = self.attempt(|| self.backlog.oldest(end));
+            let (batch, parcel) = oldest.map_err(io::Error::other)?;
+            if !batch.0.is_empty() {
+                channel.send(batch).await?;
+                let Stored = channel.reader.expect().await?;
             }
+            self.attempt(|| self.backlog.forget(parcel))
+                .map_err(io::Error::other)?;
+            self.note_change();
+            self.forgotten.notify_waiters();
         }
-        Ok((Batch(events), bytes))
-    }
-
-    /// A crash may undo this. The events then go again, and the replica knows them.
-    fn forget(&self, numbers: &[u64], bytes: u64) {
-        self.advance(|progress| {
-            let mut batch = sled::Batch::default();
-            numbers
-                .iter()
-                .for_each(|number| batch.remove(event_key(*number)));
-            progress.delivered = numbers.last().map_or(progress.delivered, |last| last + 1);
-            progress.bytes -= bytes;
-            self.apply(batch, progress)
-        });
     }
 }
 
@@ -330,29 +273,38 @@ async fn unless_closed<T>(
     }
 }
 
-fn event_key(number: u64) -> Vec<u8> {
-    [&b"e"[..], &number.to_be_bytes()].concat()
-}
-
-fn number_of(key: &[u8]) -> u64 {
-    key.last_chunk().copied().map_or(0, u64::from_be_bytes)
-}
-
-fn run_key(event: &Event) -> Vec<u8> {
-    format!("r{}", event.run.map(String::from).unwrap_or_default()).into()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    #[test]
-    fn a_burst_of_events_never_piles_up_in_sled() {
+    #[tokio::test(flavor = "multi_thread")]
+    async fn each_of_many_waiters_returns_only_once_its_event_is_synced() {
         let folder = tempfile::tempdir().unwrap();
-        let spool = Spool::open(folder.path(), 1 << 20).unwrap();
-        for _ in 0..20 {
-            (0..MOST_BATCHES_IN_FLIGHT).for_each(|_| spool.add_refusal("run", "no"));
-            assert_eq!(spool.database.flush().unwrap(), 0);
+        let spool = Arc::new(Spool::open(folder.path(), 1 << 20).unwrap());
+        let waiter = async |spool: Arc<Spool>| {
+            for _ in 0..10 {
+                spool.add_refusal("run", "no");
+                let written = spool.backlog.after_last_event();
+                spool.on_disk().await.unwrap();
+                assert!(spool.backlog.log().synced() >= written);
+            }
+        };
+        let waiters = (0..20).map(|_| tokio::spawn(waiter(Arc::clone(&spool))));
+        futures_util::future::try_join_all(waiters).await.unwrap();
+    }
+
+    #[tokio::test]
+    async fn an_event_that_nobody_waits_for_is_synced_before_it_is_offered() {
+        let folder = tempfile::tempdir().unwrap();
+        let spool = Arc::new(Spool::open(folder.path(), 1 << 20).unwrap());
+        tokio::spawn(Arc::clone(&spool).keep_flushing());
+        for _ in 0..2 {
+            spool.add_refusal("run", "no");
+            let written = spool.backlog.after_last_event();
+            assert!(spool.backlog.log().synced() < written);
+            let mut ready = spool.ready.subscribe();
+            drop(ready.wait_for(|end| *end >= written).await.unwrap());
+            assert!(spool.backlog.log().synced() >= written);
         }
     }
 }

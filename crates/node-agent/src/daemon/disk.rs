@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rustix::fs::FallocateFlags;
+use stockade_durable::Folder;
 use stockade_runner::{Claim, Disk, Runner, Space, Upload};
 
 use super::{
@@ -20,15 +21,13 @@ const BALLAST_RETRY: Duration = Duration::from_secs(60);
 const EXPIRY_PAUSE: Duration = Duration::from_secs(60);
 /// The new files that a start may need.
 const START_ENTRIES: u64 = 16;
-/// The file that sled keeps locked while the store is open.
-const STORE_LOCK: &str = "store/db";
-/// A node that was just stopped may hold the store for a moment more.
-const LOCK_ATTEMPTS: u32 = 50;
+/// The folder, within the agent's, of the store.
+pub(super) const STORE: &str = "store";
 
 /// If the disk is full, removes as few of these as will do: the uploads of runs that died with the
 /// last node, the package cache, the images, the ballast, the oldest withheld files. Call it before
 /// the store is opened.
-pub(super) async fn make_room_to_start() -> io::Result<()> {
+pub(super) fn make_room_to_start() -> io::Result<()> {
     let disk = || Disk::of(Path::new(AGENT_HOME));
     let is_full = || -> io::Result<bool> {
         let disk = disk()?;
@@ -37,8 +36,8 @@ pub(super) async fn make_room_to_start() -> io::Result<()> {
     if !is_full()? {
         return Ok(());
     }
-    // Opening the store will say why there is no lock.
-    let Some(_lock) = lock_store().await else {
+    // The lock shows that no other node uses this folder. Opening the store will say why there is none.
+    let Ok(_lock) = Folder::lock(&in_home(STORE)) else {
         return Ok(());
     };
     tracing::warn!("the data folder's disk is full; making room to start");
@@ -102,18 +101,6 @@ fn make_ballast() -> io::Result<()> {
 
 fn ballast_bytes(disk: &Disk) -> u64 {
     BALLAST_BYTES.min(disk.reserve().bytes / 2)
-}
-
-/// Shows that no other node uses this folder, and writes nothing.
-async fn lock_store() -> Option<File> {
-    let file = File::open(in_home(STORE_LOCK)).ok()?;
-    for _ in 0..LOCK_ATTEMPTS {
-        if file.try_lock().is_ok() {
-            return Some(file);
-        }
-        tokio::time::sleep(Duration::from_millis(100)).await;
-    }
-    None
 }
 
 fn in_home(name: &str) -> PathBuf {

@@ -1,8 +1,7 @@
 //! The process that speaks QUIC and HTTP runs as a user who owns one folder and nothing else.
 
 use std::{
-    fs::DirBuilder,
-    os::unix::fs::{DirBuilderExt, MetadataExt},
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
@@ -32,7 +31,7 @@ const FALLBACK_ID: u32 = 0x6fff_0000;
 
 /// Makes a folder that only its owner can enter, unless it exists, and resolves its path.
 pub(super) fn make_private_folder(path: &Path) -> Result<PathBuf> {
-    let made = DirBuilder::new().recursive(true).mode(0o700).create(path);
+    let made = stockade_durable::create_folder(path);
     made.and_then(|()| path.canonicalize())
         .context(format_args!("cannot create {}", path.display()))
 }

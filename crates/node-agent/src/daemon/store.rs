@@ -1,10 +1,11 @@
 //! The node's sled store: a few JSON documents, each on disk before it is acted on.
 
-use std::{path::Path, time::Duration};
+use std::{io::ErrorKind, path::Path};
 
 use serde::{Serialize, de::DeserializeOwned};
+use stockade_durable::{Map, Sizes};
 use stockade_protocol::{Code, Problem};
-use tokio::sync::SetOnce;
+use tokio::{sync::SetOnce, task::block_in_place};
 
 use super::{
     disk,
@@ -13,43 +14,32 @@ use super::{
 };
 
 const FORMAT: u32 = 1;
-const CACHE_BYTES: u64 = 1 << 20;
-/// A node that was just stopped may hold the store for a moment more.
-const OPEN_ATTEMPTS: u32 = 50;
+/// It is seldom written to, so it takes no space ahead.
+const SIZES: Sizes = Sizes {
+    journal: 512 << 10,
+    ahead: 0,
+};
 
 pub(super) struct Store {
-    database: sled::Db,
+    map: Map,
     failure: SetOnce<Problem>,
 }
 
 impl Store {
     pub(super) async fn open() -> Result<Self> {
-        disk::make_room_to_start()
-            .await
-            .context("cannot make room in the data folder")?;
-        let path = Path::new(AGENT_HOME).join("store");
-        let open = || {
-            sled::Config::new()
-                .path(&path)
-                .cache_capacity(CACHE_BYTES)
-                .flush_every_ms(None)
-                .open()
-        };
-        let mut database = open();
-        for _ in 1..OPEN_ATTEMPTS {
-            if database.is_err() {
-                tokio::time::sleep(Duration::from_millis(100)).await;
-                database = open();
-            }
-        }
+        block_in_place(disk::make_room_to_start).context("cannot make room in the data folder")?;
+        let path = Path::new(AGENT_HOME).join(disk::STORE);
+        let map = block_in_place(|| Map::open(&path, SIZES)).map_err(|error| {
+            let hint = match error.kind() {
+                ErrorKind::InvalidData => "enrol the node again, with a new data folder",
+                _ => "one node at a time can use a data folder, and its disk needs free space",
+            };
+            Code::Unavailable
+                .problem(format_args!("cannot open the node's store: {error}"))
+                .hint(hint)
+        })?;
         let store = Self {
-            database: database.map_err(|error| {
-                let hint =
-                    "one node at a time can use a data folder, and its disk needs free space";
-                Code::Unavailable
-                    .problem(format_args!("cannot open the node's store: {error}"))
-                    .hint(hint)
-            })?,
+            map,
             failure: SetOnce::new(),
         };
         disk::keep_ballast();
@@ -65,9 +55,9 @@ impl Store {
 
     pub(super) fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
         let reading = format!("cannot read `{key}` from the node's store");
-        let stored = self.database.get(key).context(&reading)?;
+        let stored = self.map.get(key).context(&reading)?;
         stored
-            .map(|json| serde_json::from_slice(&json).context(&reading))
+            .map(|json| serde_json::from_str(&json).context(&reading))
             .transpose()
     }
 
@@ -84,12 +74,10 @@ impl Store {
 
     /// Blocks until the document is on disk.
     pub(super) fn put(&self, key: &str, value: &impl Serialize) -> Result<()> {
-        let json = serde_json::to_vec(value).context("cannot encode a document")?;
-        let written = self
-            .database
-            .insert(key, json)
-            .and_then(|_| self.database.flush());
-        written.map(drop).map_err(|error| {
+        let json = serde_json::to_string(value).context("cannot encode a document")?;
+        let mut group = self.map.begin();
+        group.set(key.to_owned(), Some(json));
+        group.commit(true).map_err(|error| {
             let hint = "free space on its disk, then start the node again";
             let failure = Code::Unavailable
                 .problem(format_args!("cannot write to the node's store: {error}"))
