@@ -24,6 +24,7 @@ const PACKAGES: &[&str] = &[
     "golang-go",
     "gpg",
     "gpg-agent",
+    "pgbouncer",
     "postgresql",
     "python3-h2",
     "python3-httpx",

@@ -28,7 +28,7 @@ pub(crate) async fn run(plane: &Plane) -> Error {
         // The other jobs may be waiting for the very write that has failed.
         failure = every(plane, POLL, || async { Ok(()) }) => failure,
         failure = every(plane, POLL, || follow_state(plane)) => failure,
-        failure = every(plane, SWEEP, || plane.runs.sweep(started)) => failure,
+        failure = every(plane, SWEEP, || sweep_runs(plane, started)) => failure,
         failure = every(plane, SWEEP, || plane.approvals.sweep()) => failure,
         failure = every(plane, POLL, || plane.webhook.send_due()) => failure,
         failure = every(plane, PRUNE, || prune(plane)) => failure,
@@ -69,6 +69,13 @@ async fn follow_state(plane: &Plane) -> Result<()> {
             .await?;
     }
     Ok(())
+}
+
+/// While the store is out, other replicas cannot note that they hear their nodes. So a node's
+/// silence counts only from the end of the outage.
+async fn sweep_runs(plane: &Plane, started: Timestamp) -> Result<()> {
+    let since = plane.store.last_outage().unwrap_or(started);
+    plane.runs.sweep(since).await
 }
 
 async fn prune(plane: &Plane) -> Result<()> {

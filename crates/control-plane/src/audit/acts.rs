@@ -90,10 +90,11 @@ impl Log {
         self.write_down(events.collect()).await;
     }
 
-    /// What has happened cannot be undone, so a store that fails leaves only the server's own log.
+    /// What has happened cannot be undone, so its events wait for a store that fails.
     async fn write_down(&self, events: Vec<Event>) {
-        if let Err(error) = self.append(events).await {
-            tracing::error!(%error, "an audit event was not stored");
+        if let Err(error) = self.append(events.clone()).await {
+            tracing::error!(%error, "an audit event was not stored, and will be tried again");
+            self.append_later(events);
         }
     }
 }

@@ -68,6 +68,11 @@ impl Log {
         self.submit(entries.collect()).await
     }
 
+    /// Keeps trying in the background to append the control plane's own events.
+    pub(super) fn append_later(&self, events: Vec<Event>) {
+        tokio::spawn(super::backlog::offer(self.submissions.downgrade(), events));
+    }
+
     pub(super) async fn submit(&self, entries: Vec<Entry>) -> Result<()> {
         let (done, outcome) = oneshot::channel();
         // If the writer has gone, so has `done`.

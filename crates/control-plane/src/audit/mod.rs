@@ -11,6 +11,7 @@
 mod action;
 mod acts;
 mod append;
+mod backlog;
 mod direction;
 mod export;
 mod index;

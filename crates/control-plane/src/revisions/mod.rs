@@ -19,7 +19,7 @@ use crate::{
     error::{Error, Result},
     fleet::Links,
     state::{Content, Origin, REVISION, SharedState, Snapshot, revision_key},
-    store::{Range, Store},
+    store::{Range, Store, persist},
     wire::{Page, Progress, Revision, Stage},
 };
 
@@ -167,7 +167,10 @@ impl Revisions {
     }
 
     async fn announce(&self, action: Action, number: u64) -> Result<Revision> {
-        let entry = self.revision(number).await?;
+        // The revision is stored, so an outage at this moment must not be reported as its failure.
+        let key = revision_key(number);
+        let entry: Option<Revision> = persist("reading a revision", || self.store.get(&key)).await;
+        let entry = entry.ok_or_else(|| Error::unavailable("the store has lost the revision"))?;
         let detail = match &entry.team {
             Some(team) => format!("revision {number}, of the team {team}"),
             None => format!("revision {number}"),

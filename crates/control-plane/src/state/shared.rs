@@ -109,7 +109,8 @@ impl SharedState {
                         .record(Action::PolicyWentLive, AUTOMATIC, detail)
                         .await;
                 }
-                self.refresh().await?;
+                // The change has been made, so it must not be reported as failed. Upkeep reads it too.
+                self.refresh().await.ok();
                 return Ok(value);
             }
         }

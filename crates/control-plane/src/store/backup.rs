@@ -39,7 +39,7 @@ pub async fn backup(location: &Location, file: &Path) -> Result<()> {
     if matches!(location, Location::Folder(folder) if !folder.join("store").exists()) {
         return Err(missing());
     }
-    let store = Store::connect(location).await?;
+    let store = Store::connect_to_read(location).await?;
     check_format(store.get(FORMAT_KEY).await?.ok_or_else(missing)?, "store")?;
     let draft = data_folder::Draft::new(file)?;
     store.write_backup(draft.file()?).await?;

@@ -61,6 +61,22 @@ impl Store {
         })
     }
 
+    /// The same, without changing a database.
+    async fn connect_to_read(location: &Location) -> Result<Self> {
+        match location {
+            Location::Folder(_) => Self::connect(location).await,
+            Location::Database(url) => Ok(Self::Postgres(Postgres::open_to_read(url).await?)),
+        }
+    }
+
+    /// When the store last failed this replica. Other replicas may have stored nothing until then.
+    pub(crate) fn last_outage(&self) -> Option<jiff::Timestamp> {
+        match self {
+            Self::Embedded(_) => None,
+            Self::Postgres(store) => store.last_failure(),
+        }
+    }
+
     /// The error after which this process can no longer use the store.
     pub(crate) fn failure(&self) -> Option<Error> {
         match self {

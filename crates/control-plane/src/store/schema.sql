@@ -1,12 +1,16 @@
--- Replicas that start together would otherwise race to create the same objects.
-SELECT pg_advisory_xact_lock(hashtextextended('stockade schema', 0));
-
 CREATE TABLE IF NOT EXISTS stockade_documents (
     key bytea PRIMARY KEY,
     value bytea NOT NULL
 );
 
--- A transaction is one statement, so a replica that dies or stalls holds no lock.
+-- The receipts by which a commit is settled: the number of each connection's last one.
+CREATE TABLE IF NOT EXISTS stockade_commits (
+    connection bytea PRIMARY KEY,
+    number bigint NOT NULL,
+    at timestamptz NOT NULL
+) WITH (fillfactor = 20);
+
+-- Writes documents, unless one that was read has changed. Replicas of version 0.1.0 call it too.
 -- A null stands for an absent key. The name ends in the version of this definition.
 CREATE OR REPLACE FUNCTION stockade_commit_1(
     expected_keys bytea[], expected_values bytea[],

@@ -7,6 +7,7 @@ mod claims;
 mod confirmations;
 #[path = "../../../../control-plane/src/store/test_database.rs"]
 pub mod database;
+mod database_faults;
 mod declined;
 mod durability;
 mod enrolment;

@@ -51,7 +51,7 @@ fn a_lost_run_is_running_again_when_its_node_returns_with_it() {
 }
 
 /// Eight tasks that echo their input, and one that ends when the test says so.
-struct Workload {
+pub struct Workload {
     echoes: [Child; 8],
     brief: Child,
     gate: String,
@@ -59,7 +59,7 @@ struct Workload {
 }
 
 impl Workload {
-    fn start(fleet: &Fleet) -> Self {
+    pub fn start(fleet: &Fleet) -> Self {
         let gate = fleet.files.file("gate", "shut");
         fleet.push(&permit_read(&gate));
         let node = fleet.add_node("a", &[]);
@@ -75,20 +75,20 @@ impl Workload {
     }
 
     /// Makes the node report a result, which the server then has to store.
-    fn end_one(&self) {
+    pub fn end_one(&self) {
         let is_gone = || processes_marked(&format!("{}-marker", self.gate)).is_empty();
         wait_until("the task waits", || !is_gone());
         fs::write(&self.gate, "open").unwrap();
         wait_until("the task has ended", is_gone);
     }
 
-    fn send_input(&mut self) {
+    pub fn send_input(&mut self) {
         for echo in &mut self.echoes {
             echo.stdin.take().unwrap().write_all(b"echoed").unwrap();
         }
     }
 
-    fn assert_unharmed(self, fleet: &Fleet) {
+    pub fn assert_unharmed(self, fleet: &Fleet) {
         outcome(self.brief).ok();
         for echo in self.echoes {
             assert_eq!(Ran::from(echo.wait_with_output().unwrap()).ok(), "echoed");
