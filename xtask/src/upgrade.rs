@@ -128,7 +128,7 @@ impl Upgrade {
         run(cargo_in(&copy).args(["check", "--quiet", "--package=stockade"]))
     }
 
-    /// What the release writes now opens today.
+    /// What the release writes now opens today, and is migrated once the release has gone.
     fn stored(&self) -> Result {
         let archive = self.scratch.0.join("stored.tar.xz");
         output(
@@ -137,7 +137,8 @@ impl Upgrade {
                 .arg(&archive),
         )?;
         run(Command::new(self.scratch.0.join("e2e"))
-            .arg("upgrade::")
+            .args(["upgrade::", "--include-ignored"])
+            .env("STOCKADE_TEST_RELEASED", self.release.join("stockade"))
             .env("STOCKADE_TEST_BINARY", self.today())
             .env("STOCKADE_TEST_STORED", archive))
     }

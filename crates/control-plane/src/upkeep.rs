@@ -33,6 +33,7 @@ pub(crate) async fn run(plane: &Plane) -> Error {
         failure = every(plane, POLL, || plane.webhook.send_due()) => failure,
         failure = every(plane, PRUNE, || prune(plane)) => failure,
         failure = sleep(RECONNECT).then(|()| every(plane, PRUNE, || forget_nodes(plane))) => failure,
+        failure = every(plane, SWEEP, || plane.store.migrate()) => failure,
         failure = every(plane, SWEEP, || plane.audit.extend_index()) => failure,
         failure = every(plane, expiry, || plane.audit.expire(ago(plane.config.audit_retention))) => failure,
         failure = every(plane, COUNT, || plane.snapshots.sweep()) => failure,

@@ -1,5 +1,6 @@
 //! `cargo xtask bench`: Stockade and its peers, measured in turn within one run.
 
+mod audit;
 mod commands;
 mod fleet;
 mod images;
@@ -35,6 +36,7 @@ const BENCHMARKS: &[Benchmark] = &[
     ("fleet", true, fleet::push_and_return),
     ("teams", true, teams::one_push),
     ("soak", false, node::soak),
+    ("audit", false, audit::on_postgresql),
 ];
 
 struct Bench {

@@ -3,7 +3,10 @@
 //! The transaction holds the records, the new end of the chain, and how far each node has got.
 //! That makes an event that is sent twice, to one replica or to two, count once.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -14,8 +17,8 @@ use stockade_protocol::audit::{
 use tokio::sync::{Notify, mpsc, oneshot};
 
 use super::{
-    keys::{BLOCK, CHECKPOINT, END, RECORD, damaged, numbered},
-    tally,
+    keys::{BLOCK, CHECKPOINT, END, damaged, numbered},
+    records, tally,
 };
 use crate::{
     error::Result,
@@ -25,7 +28,10 @@ use crate::{
 
 pub(super) const SOURCE: &str = "audit-source";
 /// A transaction takes no further submission once it has this many events.
-const FULL: usize = 256;
+const FULL: usize = 2048;
+/// The same where each record is a document, and for submissions, which each have one. PostgreSQL
+/// has a fixed number of locks, and a transaction takes one for each key.
+const MOST_KEYS: usize = 256;
 
 /// What the writer shares with the readers.
 pub(super) struct Chain {
@@ -56,7 +62,9 @@ pub(super) struct Source {
 pub(super) async fn write(chain: Arc<Chain>, mut submissions: mpsc::Receiver<Submission>) {
     while let Some(Submission { mut entries, done }) = submissions.recv().await {
         let mut waiting = vec![done];
-        while entries.len() < FULL
+        let full = chain.store.known_tables().map_or(MOST_KEYS, |_| FULL);
+        while entries.len() < full
+            && waiting.len() < MOST_KEYS
             && let Ok(next) = submissions.try_recv()
         {
             entries.extend(next.entries);
@@ -88,15 +96,17 @@ async fn commit(chain: &Chain, entries: &[Entry]) -> Result<()> {
         };
         let mut position = end.filter(genuine).ok_or_else(damaged)?.at;
         let now = Timestamp::now();
+        let mut lines = Vec::new();
         for event in &events {
             let line = position.append((*event).clone(), now)?;
-            transaction.put_text(&numbered(RECORD, position.seq), line);
+            lines.push((position.seq, line));
             if position.seq % BLOCK == 0 {
                 let checkpoint = chain.key.sign(Claim::Inner, position.clone());
                 transaction.put(&numbered(CHECKPOINT, position.seq), &checkpoint)?;
             }
         }
         transaction.put(END, &chain.key.sign(Claim::End, position))?;
+        records::add(&mut transaction, lines).await?;
         tally::add(&mut transaction, &events).await?;
         if transaction.commit().await? {
             events.into_iter().for_each(metrics::count);
@@ -110,15 +120,15 @@ async fn unseen<'e>(
     transaction: &mut Transaction<'_>,
     entries: &'e [Entry],
 ) -> Result<Vec<&'e Event>> {
+    let origins = entries.iter().filter_map(|entry| entry.origin.as_ref());
+    let keys = BTreeSet::from_iter(origins.map(|(source, _)| source.as_str()));
+    let known = transaction.get_many::<Source>(&keys).await?;
     let (mut sources, mut events) = (BTreeMap::<&str, u64>::new(), Vec::new());
     for Entry { origin, event } in entries {
         if let Some((source, number)) = origin {
             let next = match sources.get(source.as_str()) {
                 Some(next) => *next,
-                None => transaction
-                    .get::<Source>(source)
-                    .await?
-                    .map_or(0, |known| known.next),
+                None => known.get(source).map_or(0, |known| known.next),
             };
             sources.insert(source, next.max(number.saturating_add(1)));
             if *number < next {

@@ -6,14 +6,13 @@ use futures_util::{Stream, StreamExt, stream};
 use stockade_protocol::audit::chain::{Checkpoint, safe_json};
 
 use super::{
-    direction::Direction,
-    keys::{BLOCK, CHECKPOINT, RECORD, START, number_of, numbered},
+    keys::{BLOCK, CHECKPOINT, START, numbered},
     log::Log,
+    records,
 };
 use crate::{
     error::{Error, Result},
     store::Store,
-    wire::Order,
 };
 
 const AT_ONCE: usize = 256;
@@ -44,16 +43,13 @@ async fn next_lines(store: &Store, numbers: &mut Span<u64>) -> Result<String> {
     if numbers.is_empty() {
         return Ok(lines);
     }
-    let records = store
-        .scan_text(&Order::Oldest.range(RECORD, numbers, AT_ONCE))
-        .await?;
+    let records = records::oldest(store, numbers.clone(), AT_ONCE).await?;
     // Without this, what retention has just removed would look like tampering.
     let start = store.get::<Checkpoint>(START).await?;
     if start.is_some_and(|start| start.at.seq >= numbers.start) {
         return Err(Error::conflict("retention overtook the export").hint("try again"));
     }
-    for (key, line) in records {
-        let seq = number_of(&key)?;
+    for (seq, line) in records {
         let checkpoint = match seq % BLOCK {
             0 => store.get_text(&numbered(CHECKPOINT, seq)).await?,
             _ => None,

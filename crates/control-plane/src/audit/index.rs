@@ -1,4 +1,5 @@
 //! An inverted index over blocks of [`BLOCK`] records, written once when a block is full.
+//! It serves records that are documents; a table has its own indexes.
 //!
 //! A *term* is one field with one value, such as `task=build`.
 //!
@@ -29,21 +30,17 @@ use super::{
 };
 use crate::{
     error::Result,
-    store::{Range, Store},
+    store::{AUDIT_INDEXED as INDEXED, AuditFilter, Range, Store},
     wire::Order,
 };
 
 const POSTINGS: &str = "audit-index";
 const TIMES: &str = "audit-block";
 const TERMS: &str = "audit-terms";
-const INDEXED: &str = "audit-indexed";
 /// PostgreSQL has a fixed number of locks, and a transaction takes one for each key.
 const KEYS_AT_ONCE: usize = 256;
 const FIRST_READ_AHEAD: usize = 4;
 const MOST_READ_AHEAD: usize = 256;
-
-/// As a `kind` in a query, the decisions that a shadow forbid would have denied.
-pub(super) const SHADOW: &str = "shadow";
 
 /// The fields of a record that a query can ask for.
 #[derive(Deserialize)]
@@ -79,7 +76,7 @@ impl Heading {
             .filter_map(|(field, value)| Some((field, value.as_deref()?)));
         let team = task.as_deref().and_then(team_in_name);
         let present = present.chain(team.map(|team| ("team", team)));
-        let shadow = self.shadowed.map(|_| ("kind", SHADOW));
+        let shadow = self.shadowed.map(|_| ("kind", AuditFilter::SHADOW));
         present.chain([("kind", kind.as_str())]).chain(shadow)
     }
 }
@@ -103,9 +100,15 @@ impl Log {
 
     /// Indexes the full blocks. Replicas that do so at once write the same.
     pub(crate) async fn extend_index(&self) -> Result<()> {
+        if self.store().known_tables().is_some() {
+            return Ok(());
+        }
         let full = (self.end().await?.at.seq + 1) / BLOCK;
         for block in self.indexed().await?..full {
             let mut finish = self.store().begin().lazily();
+            if !finish.layout().await?.has_documents() {
+                break;
+            }
             if finish.get(INDEXED).await?.unwrap_or(0) == block {
                 index_block(self.store(), block).await?;
                 finish.put(INDEXED, &(block + 1))?;

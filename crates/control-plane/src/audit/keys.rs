@@ -1,8 +1,11 @@
 //! Where the log's documents are in the store.
 
-use crate::error::{Context, Error, Result};
+use crate::{
+    error::{Context, Error, Result},
+    store::AUDIT_RECORD,
+};
 
-pub(super) const RECORD: &str = "audit";
+pub(super) const RECORD: &str = AUDIT_RECORD;
 pub(super) const CHECKPOINT: &str = "audit-checkpoint";
 pub(super) const START: &str = "audit-start";
 pub(super) const END: &str = "audit-end";

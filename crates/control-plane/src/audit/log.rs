@@ -21,7 +21,7 @@ use crate::{
     store::Store,
 };
 
-const WAITING_SUBMISSIONS: usize = 64;
+const WAITING_SUBMISSIONS: usize = 256;
 
 /// A replica's access to the log.
 pub(crate) struct Log {

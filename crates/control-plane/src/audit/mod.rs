@@ -2,7 +2,7 @@
 //!
 //! | Keys | Hold |
 //! |---|---|
-//! | `audit/SEQ` | a record's exact line |
+//! | `audit/SEQ` | a record's exact line, unless it is in a table; see `records` |
 //! | `audit-start`, `audit-end`, `audit-checkpoint/SEQ` | signed checkpoints |
 //! | `audit-source/NODE/BOOT` | how far a node's events are in the log |
 //! | `audit-index/`, `audit-block/`, `audit-terms/`, `audit-indexed` | see `index` |
@@ -19,9 +19,12 @@ mod intake;
 mod keys;
 mod log;
 mod query;
+mod records;
 mod refusals;
 mod retention;
 mod summary;
+#[cfg(test)]
+mod table_tests;
 mod tally;
 #[cfg(test)]
 mod tests;

@@ -3,17 +3,21 @@
 use std::{ops::Range as Span, time::Duration};
 
 use jiff::Timestamp;
-use stockade_protocol::audit::{Kind, chain::Record};
+use stockade_protocol::audit::{
+    Kind,
+    chain::{Checkpoint, Record},
+};
 use tokio::time::{Instant, timeout};
 
 use super::{
     direction::Direction,
-    index::{Heading, SHADOW, Search},
-    keys::{BLOCK, RECORD, number_of, numbered},
+    index::{Heading, Search},
+    keys::{BLOCK, RECORD, START, number_of, numbered},
     log::Log,
 };
 use crate::{
     error::{Context, Error, Result},
+    store::{AuditFilter, Tables},
     wire::{AuditPage, AuditQuery, Order},
 };
 
@@ -58,23 +62,18 @@ impl Log {
         teams: Option<&[String]>,
         after: u64,
     ) -> Result<AuditPage> {
-        let mut reader = Reader::new(self, query)?;
-        reader
-            .conditions
-            .extend(teams.map(|teams| ("team", teams.to_vec())));
+        let mut empty = Reader::new(self, query)?;
+        let of_teams = teams.map(|teams| ("team", teams.to_vec()));
+        empty.filter.conditions.extend(of_teams);
         let end = self.end().await?.at.seq;
         let wanted = after.saturating_add(1)..query.before.unwrap_or(u64::MAX).min(end + 1);
-        if !wanted.is_empty() {
-            let border = (self.indexed().await? * BLOCK).clamp(wanted.start, wanted.end);
-            let (indexed, recent) = (wanted.start..border, border..wanted.end);
-            if reader.order == Order::Newest {
-                reader.read(recent).await?;
-                reader.search(indexed).await?;
-            } else {
-                reader.search(indexed).await?;
-                reader.read(recent).await?;
-            }
-        }
+        let reader = if wanted.is_empty() {
+            empty
+        } else {
+            let documents = empty.clone().fill_from_documents(wanted.clone());
+            let rows = |tables| empty.fill_from_table(tables, wanted);
+            self.store().read_either(documents, rows).await?
+        };
         let last = reader.records.last().filter(|_| reader.is_full());
         Ok(AuditPage {
             next: last.map(|record| record.seq),
@@ -85,12 +84,10 @@ impl Log {
 }
 
 /// Fills one page.
+#[derive(Clone)]
 struct Reader<'a> {
     log: &'a Log,
-    order: Order,
-    period: Span<Timestamp>,
-    /// Each field with the values that it may have.
-    conditions: Vec<(&'static str, Vec<String>)>,
+    filter: AuditFilter,
     limit: usize,
     records: Vec<Record>,
     bytes: usize,
@@ -110,9 +107,12 @@ impl<'a> Reader<'a> {
         let kinds = query.kind.as_deref().map(kinds).transpose()?;
         Ok(Self {
             log,
-            order: query.order.unwrap_or_default(),
-            period: query.since.unwrap_or(Timestamp::MIN)..query.until.unwrap_or(Timestamp::MAX),
-            conditions: given.chain(kinds.map(|kinds| ("kind", kinds))).collect(),
+            filter: AuditFilter {
+                order: query.order.unwrap_or_default(),
+                period: query.since.unwrap_or(Timestamp::MIN)
+                    ..query.until.unwrap_or(Timestamp::MAX),
+                conditions: given.chain(kinds.map(|kinds| ("kind", kinds))).collect(),
+            },
             limit: query.limit.unwrap_or(DEFAULT_LIMIT).clamp(1, MAX_LIMIT) as usize,
             records: Vec::new(),
             bytes: 0,
@@ -123,13 +123,51 @@ impl<'a> Reader<'a> {
         self.records.len() >= self.limit || self.bytes >= MAX_PAGE_BYTES
     }
 
+    async fn fill_from_table(mut self, tables: Tables<'_>, mut wanted: Span<u64>) -> Result<Self> {
+        // Expired records wait in the table until their partition goes.
+        let start = self.log.store().get::<Checkpoint>(START).await?;
+        let expired = start.map_or(0, |start| start.at.seq);
+        wanted.start = wanted.start.max(expired.saturating_add(1));
+        let order = self.filter.order;
+        for mut span in tables.audit_spans(&self.filter, wanted).await? {
+            while !span.is_empty() && !self.is_full() {
+                let room = self.limit - self.records.len();
+                let found = tables.audit_matches(&self.filter, &span, room).await?;
+                for numbers in found.chunks(READ_AT_ONCE) {
+                    if !self.is_full() {
+                        let lines = tables.audit_lines_of(numbers, order).await?;
+                        lines.iter().try_for_each(|line| self.consider(line))?;
+                    }
+                }
+                let Some(last) = found.get(room - 1) else {
+                    break;
+                };
+                order.pass(&mut span, *last);
+            }
+        }
+        Ok(self)
+    }
+
+    async fn fill_from_documents(mut self, wanted: Span<u64>) -> Result<Self> {
+        let border = (self.log.indexed().await? * BLOCK).clamp(wanted.start, wanted.end);
+        let (indexed, recent) = (wanted.start..border, border..wanted.end);
+        if self.filter.order == Order::Newest {
+            self.read(recent).await?;
+            self.search(indexed).await?;
+        } else {
+            self.search(indexed).await?;
+            self.read(recent).await?;
+        }
+        Ok(self)
+    }
+
     /// Looks at every record with these numbers.
     async fn read(&mut self, mut numbers: Span<u64>) -> Result<()> {
         while !numbers.is_empty() && !self.is_full() {
-            let range = self.order.range(RECORD, &numbers, READ_AT_ONCE);
+            let range = self.filter.order.range(RECORD, &numbers, READ_AT_ONCE);
             let lines = self.log.store().scan_text(&range).await?;
             let Some((last, _)) = lines.last() else { break };
-            self.order.pass(&mut numbers, number_of(last)?);
+            self.filter.order.pass(&mut numbers, number_of(last)?);
             lines.iter().try_for_each(|(_, line)| self.consider(line))?;
         }
         Ok(())
@@ -146,10 +184,10 @@ impl<'a> Reader<'a> {
         );
         let mut search = Search::new(
             store,
-            self.order,
+            self.filter.order,
             blocks,
-            self.period.clone(),
-            &self.conditions,
+            self.filter.period.clone(),
+            &self.filter.conditions,
         );
         while !self.is_full()
             && let Some(mut candidates) = search.next().await?
@@ -162,7 +200,7 @@ impl<'a> Reader<'a> {
                 self.read(low..high + 1).await?;
                 continue;
             }
-            if self.order == Order::Newest {
+            if self.filter.order == Order::Newest {
                 candidates.reverse();
             }
             for seq in candidates {
@@ -192,13 +230,13 @@ impl<'a> Reader<'a> {
                 .fields()
                 .any(|(field, value)| field == *wanted && values.iter().any(|one| one == value))
         };
-        self.period.contains(&heading.time) && self.conditions.iter().all(met)
+        self.filter.period.contains(&heading.time) && self.filter.conditions.iter().all(met)
     }
 }
 
 fn kinds(list: &str) -> Result<Vec<String>> {
     let known = |name: &str| match name.trim() {
-        SHADOW => Ok(SHADOW.to_owned()),
+        AuditFilter::SHADOW => Ok(AuditFilter::SHADOW.to_owned()),
         name => name.parse::<Kind>().map(|kind| kind.to_string()),
     };
     let kinds = list

@@ -6,8 +6,9 @@ use stockade_protocol::audit::chain::{Checkpoint, Claim, Position, Verifier, saf
 
 use super::{
     append::{SOURCE, Source},
-    keys::{BLOCK, CHECKPOINT, RECORD, START, damaged, ordinal},
+    keys::{BLOCK, CHECKPOINT, START, damaged, ordinal},
     log::Log,
+    records,
     tally::{TIERS, second},
 };
 use crate::{
@@ -29,6 +30,7 @@ impl Log {
             tokio::task::yield_now().await;
         }
         let first = self.checkpoint(START).await?.at.seq + 1;
+        records::trim(self.store(), first, cutoff).await?;
         self.drop_index_before(first / BLOCK).await?;
         self.remove_before(CHECKPOINT, first).await?;
         for (kind, width) in TIERS {
@@ -46,7 +48,7 @@ impl Log {
     }
 
     /// Only records that verify are removed, so an edit cannot make a record expire early.
-    async fn expire_some(&self, cutoff: Timestamp) -> Result<bool> {
+    pub(super) async fn expire_some(&self, cutoff: Timestamp) -> Result<bool> {
         const FLAWED: &str = "the audit log does not verify, so none of it is removed";
         let mut transaction = self.store().begin().lazily();
         let start: Checkpoint = transaction.get(START).await?.ok_or_else(damaged)?;
@@ -55,21 +57,21 @@ impl Log {
         verifier
             .push(safe_json(&start)?.as_bytes())
             .context(FLAWED)?;
-        let oldest = Range::of(RECORD)
-            .from(ordinal(start.at.seq + 1))
-            .first(AT_ONCE);
-        let mut new_start = None;
-        for (key, line) in self.store().scan_text(&oldest).await? {
+        let (mut new_start, mut expired) = (None, Vec::new());
+        for (seq, line) in
+            records::oldest(self.store(), start.at.seq + 1..u64::MAX, AT_ONCE).await?
+        {
             verifier.push(line.as_bytes()).context(FLAWED)?;
             if serde_json::from_str::<Logged>(&line)?.logged >= cutoff {
                 break;
             }
-            transaction.delete(&key);
+            expired.push(seq);
             new_start = Position::after(&line);
         }
         let Some(position) = new_start else {
             return Ok(false);
         };
+        records::expire(&mut transaction, &expired).await?;
         transaction.put(START, &self.chain.key.sign(Claim::Start, position))?;
         transaction.commit().await
     }

@@ -17,6 +17,7 @@ use stockade_protocol::{
 use super::{
     keys::{BLOCK, CHECKPOINT, END, RECORD, numbered},
     log::Log,
+    records,
 };
 use crate::{
     store::{Location, Range, Store, test_database::TestDatabase},
@@ -28,20 +29,28 @@ const EPOCH: Timestamp = Timestamp::constant(1_800_000_000, 0);
 #[tokio::test(flavor = "multi_thread")]
 async fn the_log_keeps_its_promises_in_sled() {
     let folder = tempfile::tempdir().unwrap();
-    promises(|name| Location::Folder(folder.path().join(name))).await;
+    promises(|name| Location::Folder(folder.path().join(name)), false).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_log_keeps_its_promises_in_postgres() {
     let server = TestDatabase::start();
-    promises(|name| Location::Database(server.create(name))).await;
+    promises(|name| Location::Database(server.create(name)), false).await;
 }
 
-async fn promises(location: impl Fn(&str) -> Location) {
+#[tokio::test(flavor = "multi_thread")]
+async fn the_log_keeps_its_promises_in_a_released_database() {
+    let server = TestDatabase::start();
+    promises(|name| Location::Database(server.create(name)), true).await;
+}
+
+async fn promises(location: impl Fn(&str) -> Location, released: bool) {
     let open = async |name| {
-        Log::open(Arc::new(Store::open(&location(name)).await.unwrap()))
-            .await
-            .unwrap()
+        let store = match released {
+            true => Store::open_released(&location(name)).await,
+            false => Store::open(&location(name)).await.unwrap(),
+        };
+        Log::open(Arc::new(store)).await.unwrap()
     };
     let log = open("small").await;
     what_is_sent_again_or_to_two_replicas_is_stored_once(&log).await;
@@ -54,14 +63,14 @@ async fn promises(location: impl Fn(&str) -> Location) {
     retention_leaves_a_log_that_verifies(&log, events).await;
 }
 
-fn at(second: i64, what: What) -> Event {
+pub(super) fn at(second: i64, what: What) -> Event {
     Event {
         time: EPOCH + SignedDuration::from_secs(second),
         ..Event::now(what)
     }
 }
 
-fn denial(count: u64) -> What {
+pub(super) fn denial(count: u64) -> What {
     What::Denial(Decided {
         shadowed: Vec::new(),
         action: "connect".into(),
@@ -89,14 +98,14 @@ fn batch(boot: u64, numbers: std::ops::Range<u64>) -> Batch {
     )
 }
 
-async fn verify(log: &Log) -> std::result::Result<Verified, Flaw> {
+pub(super) async fn verify(log: &Log) -> std::result::Result<Verified, Flaw> {
     let export: String = log.export().await.unwrap().try_collect().await.unwrap();
     let verifier = Verifier::new(Some(log.chain.key.public()), Vec::new()).unwrap();
     verifier.read(export.as_bytes()).await.unwrap()
 }
 
 /// The numbers of all records that match, page by page.
-async fn all(log: &Log, mut query: AuditQuery) -> Vec<u64> {
+pub(super) async fn all(log: &Log, mut query: AuditQuery) -> Vec<u64> {
     let mut numbers = Vec::new();
     loop {
         let page = log.query(&query).await.unwrap();
@@ -188,43 +197,49 @@ async fn the_summary_counts_each_event_once(log: &Log) {
 }
 
 async fn tampering_in_the_store_is_found_and_never_signed(log: &Log) {
-    let replace = async |key: &str, text: Option<String>| {
-        let earlier = log.store().get_text(key).await.unwrap();
-        let mut transaction = log.store().begin();
-        match text {
-            Some(text) => transaction.put_text(key, text),
-            None => transaction.delete(key),
-        }
-        transaction.commit().await.unwrap();
-        earlier
-    };
-    let (fifth, last) = (numbered(RECORD, 5), log.end().await.unwrap().at.seq);
-    let line = replace(&fifth, None).await.unwrap();
-    assert_eq!(verify(log).await.unwrap_err(), Flaw::Removed(5));
-    replace(&fifth, Some(line.replace("example.com", "example.org"))).await;
-    assert_eq!(verify(log).await.unwrap_err(), Flaw::Edited(5));
-    assert!(log.expire(Timestamp::now()).await.is_err());
-    replace(&fifth, Some(line)).await;
-    assert_eq!(verify(log).await.unwrap().records, last);
-
-    replace(&numbered(RECORD, last), None).await;
-    assert_eq!(verify(log).await.unwrap_err(), Flaw::Removed(last));
-    let mut end = log.end().await.unwrap();
-    end.at = Position::after(
-        &log.store()
-            .get_text(&numbered(RECORD, last - 1))
+    let store = log.store();
+    let line_of = async |seq| {
+        records::oldest(store, seq..seq + 1, 1)
             .await
             .unwrap()
-            .unwrap(),
-    )
-    .unwrap();
-    replace(END, Some(serde_json::to_string(&end).unwrap())).await;
+            .remove(0)
+            .1
+    };
+    let replace = async |seq: u64, line: Option<String>| {
+        let mut transaction = store.begin();
+        match line {
+            Some(line) => records::add(&mut transaction, vec![(seq, line)])
+                .await
+                .unwrap(),
+            None if store.known_tables().is_none() => transaction.delete(&numbered(RECORD, seq)),
+            None => {
+                store
+                    .execute(format!("DELETE FROM stockade_audit WHERE seq = {seq}"))
+                    .await
+            }
+        }
+        assert!(transaction.commit().await.unwrap());
+    };
+    let (line, last) = (line_of(5).await, log.end().await.unwrap().at.seq);
+    replace(5, None).await;
+    assert_eq!(verify(log).await.unwrap_err(), Flaw::Removed(5));
+    replace(5, Some(line.replace("example.com", "example.org"))).await;
+    assert_eq!(verify(log).await.unwrap_err(), Flaw::Edited(5));
+    assert!(log.expire(Timestamp::now()).await.is_err());
+    replace(5, Some(line)).await;
+    assert_eq!(verify(log).await.unwrap().records, last);
+
+    replace(last, None).await;
+    assert_eq!(verify(log).await.unwrap_err(), Flaw::Removed(last));
+    let mut end = log.end().await.unwrap();
+    end.at = Position::after(&line_of(last - 1).await).unwrap();
+    store.put_lazily(END, &end).await.unwrap();
     assert!(log.append(vec![at(0, denial(1))]).await.is_err());
     assert_eq!(verify(log).await.unwrap_err(), Flaw::Forged(last - 1));
 }
 
 /// Three blocks and a bit. Some events come late, and the task `rare` is absent from a block.
-async fn fill(log: &Log) -> Vec<Event> {
+pub(super) async fn fill(log: &Log) -> Vec<Event> {
     let (mut random, run) = (StdRng::seed_from_u64(7), RunId::generate());
     let mut event = |nth: i64| {
         let what = if random.random_bool(0.1) {
@@ -249,11 +264,12 @@ async fn fill(log: &Log) -> Vec<Event> {
         log.append(events.to_vec()).await.unwrap();
     }
     log.extend_index().await.unwrap();
-    assert_eq!(log.indexed().await.unwrap(), 3);
+    let blocks = log.store().known_tables().map_or(3, |_| 0);
+    assert_eq!(log.indexed().await.unwrap(), blocks);
     events
 }
 
-async fn the_index_finds_what_a_scan_would(log: &Log, events: &[Event], expired: u64) {
+pub(super) async fn the_index_finds_what_a_scan_would(log: &Log, events: &[Event], expired: u64) {
     let (any, text) = (AuditQuery::default, |text: &str| Some(text.to_owned()));
     let second = |second| Some(EPOCH + SignedDuration::from_secs(second));
     for query in [
@@ -373,6 +389,10 @@ async fn retention_leaves_a_log_that_verifies(log: &Log, events: Vec<Event>) {
 
     log.expire(Timestamp::MAX).await.unwrap();
     assert_eq!(verify(log).await.unwrap().records, 0);
+    assert_eq!(
+        records::oldest(log.store(), 0..u64::MAX, 1).await.unwrap(),
+        []
+    );
     for kind in [
         RECORD,
         CHECKPOINT,

@@ -4,6 +4,7 @@
 
 mod admission;
 mod cancel;
+mod documents;
 mod fairness;
 mod held;
 mod lost;
@@ -11,6 +12,8 @@ mod operate;
 mod placement;
 mod quota;
 mod record;
+#[cfg(test)]
+mod record_tests;
 mod relay;
 mod requester;
 mod service;

@@ -11,7 +11,9 @@ use serde::{Deserialize, Serialize};
 use stockade_protocol::Blob;
 use tokio::sync::mpsc;
 
-use super::{FORMAT, FORMAT_KEY, Location, PAGE, RESTORING, Store, check_format};
+use super::{
+    FORMAT, FORMAT_KEY, Location, PAGE, RESTORING, Store, check_format, check_store_format,
+};
 use crate::{
     data_folder,
     error::{Context, Error, Result},
@@ -40,7 +42,7 @@ pub async fn backup(location: &Location, file: &Path) -> Result<()> {
         return Err(missing());
     }
     let store = Store::connect_to_read(location).await?;
-    check_format(store.get(FORMAT_KEY).await?.ok_or_else(missing)?, "store")?;
+    check_store_format(store.get(FORMAT_KEY).await?.ok_or_else(missing)?)?;
     let draft = data_folder::Draft::new(file)?;
     store.write_backup(draft.file()?).await?;
     draft.publish()
@@ -75,17 +77,15 @@ pub async fn restore(file: &Path, location: &Location) -> Result<()> {
     }
     transaction.delete("restoring");
     transaction.put(FORMAT_KEY, &FORMAT)?;
-    transaction.commit().await.map(drop)
+    transaction.commit().await?;
+    store.adopt_restored().await
 }
 
 impl Store {
     pub(crate) async fn write_backup(&self, file: File) -> Result<()> {
         let (sink, documents) = mpsc::channel(16);
         let writer = tokio::task::spawn_blocking(move || write_lines(documents, file));
-        match self {
-            Self::Embedded(store) => store.dump(sink).await?,
-            Self::Postgres(store) => store.dump(sink).await?,
-        }
+        self.dump(sink).await?;
         writer.await?
     }
 }

@@ -1,25 +1,43 @@
 //! An ordered map of JSON documents with optimistic transactions, in sled or PostgreSQL.
 //!
 //! The part of a key before its first `/` names the kind of document; the module that owns a kind
-//! also owns its keys.
+//! also owns its keys. On PostgreSQL, runs and the audit log are rows of `tables` instead.
 
 mod backup;
 mod embedded;
+mod layout;
+mod migration;
 mod postgres;
+pub(crate) mod run_record;
+mod tables;
 #[cfg(test)]
 pub(crate) mod test_database;
 #[cfg(test)]
 mod tests;
 
-use std::{path::PathBuf, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+    time::Duration,
+};
 
 use serde::{Serialize, de::DeserializeOwned};
+use tokio::sync::mpsc;
 
 pub use self::backup::{backup, restore};
-use self::{embedded::Embedded, postgres::Postgres};
+use self::{
+    embedded::Embedded,
+    migration::check_store_format,
+    postgres::{Postgres, Statement},
+};
+pub(crate) use self::{
+    layout::{AUDIT_INDEXED, AUDIT_RECORD, Layout},
+    run_record::RunRecord,
+    tables::{AuditFilter, Tables},
+};
 use crate::error::{Context, Error, Result};
 
-/// The version of the documents and their keys.
+/// The version of the documents and their keys. `migration` takes a store on from it.
 const FORMAT: u32 = 1;
 const FORMAT_KEY: &str = "format";
 /// The format of a store into which a backup has been only partly written.
@@ -45,12 +63,15 @@ impl Store {
     /// Opens a store of this version's format, or makes one.
     pub(crate) async fn open(location: &Location) -> Result<Self> {
         let store = Self::connect(location).await?;
-        match store.get_or_insert(FORMAT_KEY, || Ok(FORMAT)).await? {
+        match store.found().await? {
             RESTORING => Err(
                 Error::unavailable("a restore into this store was interrupted")
                     .hint("run `stockade restore` again"),
             ),
-            format => check_format(format, "store").map(|()| store),
+            format => {
+                check_store_format(format)?;
+                store.prepare().await.map(|()| store)
+            }
         }
     }
 
@@ -153,6 +174,14 @@ impl Store {
             .collect())
     }
 
+    /// Sends every document of one moment, in no order. Rows are sent as documents too.
+    async fn dump(&self, sink: mpsc::Sender<(String, String)>) -> Result<()> {
+        match self {
+            Self::Embedded(store) => store.dump(sink).await,
+            Self::Postgres(database) => Tables(database).dump(sink).await,
+        }
+    }
+
     /// Puts what was written lazily on disk.
     pub(crate) async fn flush(&self) -> Result<()> {
         match self {
@@ -169,6 +198,7 @@ impl Store {
                 writes: Vec::new(),
                 durable: true,
             },
+            statements: Vec::new(),
         }
     }
 }
@@ -261,6 +291,8 @@ impl Range {
 pub(crate) struct Transaction<'a> {
     store: &'a Store,
     changes: Changes,
+    /// What it does to the tables.
+    statements: Vec<Statement>,
 }
 
 /// `None` is an absent key.
@@ -285,6 +317,38 @@ impl Transaction<'_> {
         Ok(value)
     }
 
+    /// Those of several documents that exist, in one trip to a database.
+    pub(crate) async fn get_many<T: DeserializeOwned>(
+        &mut self,
+        keys: &BTreeSet<&str>,
+    ) -> Result<BTreeMap<String, T>> {
+        let mut texts = BTreeMap::new();
+        match self.store {
+            Store::Postgres(database) if !keys.is_empty() => {
+                texts = Tables(database).documents(keys).await?;
+            }
+            store => {
+                for key in keys {
+                    texts.extend(
+                        store
+                            .get_text(key)
+                            .await?
+                            .map(|text| (key.to_string(), text)),
+                    );
+                }
+            }
+        }
+        let read = keys
+            .iter()
+            .map(|key| (key.to_string(), texts.get(*key).cloned()));
+        self.changes.expected.extend(read);
+        let decoded = texts.into_iter().map(|(key, text)| {
+            let value = decode(&key, &text)?;
+            Ok((key, value))
+        });
+        decoded.collect()
+    }
+
     pub(crate) fn put(&mut self, key: &str, value: &impl Serialize) -> Result<()> {
         self.put_text(key, serde_json::to_string(value)?);
         Ok(())
@@ -305,12 +369,12 @@ impl Transaction<'_> {
 
     /// False when another writer came first; nothing was written, and the caller may start again.
     pub(crate) async fn commit(self) -> Result<bool> {
-        if self.changes.writes.is_empty() {
+        if self.changes.writes.is_empty() && self.statements.is_empty() {
             return Ok(true);
         }
         match self.store {
             Store::Embedded(store) => store.commit(self.changes).await,
-            Store::Postgres(store) => store.commit(self.changes).await,
+            Store::Postgres(store) => store.commit_with(&self.changes, &self.statements).await,
         }
     }
 }

@@ -22,13 +22,13 @@ async fn contract(location: &Location) {
     a_transaction_that_read_stale_data_writes_nothing(&store).await;
     concurrent_increments_all_count(&store).await;
 
-    store.put_lazily(FORMAT_KEY, &(FORMAT + 1)).await.unwrap();
+    store.put_lazily(FORMAT_KEY, &3).await.unwrap();
     store.flush().await.unwrap();
     drop(store);
     let refusal = Store::open(location).await.map(drop).unwrap_err();
     assert_eq!(
         refusal.message,
-        "the store has format 2, and this release reads format 1"
+        "the store has format 3, and this release reads formats 1 and 2"
     );
 }
 

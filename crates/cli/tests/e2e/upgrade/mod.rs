@@ -3,6 +3,8 @@
 //! The data is `tests/released/stored.tar.xz`, which `xtask/upgrade/record.sh` made with the
 //! released binary. `cargo xtask upgrade` records it afresh, and names it in `STOCKADE_TEST_STORED`.
 
+mod migration;
+
 use std::fs;
 use std::process::Command;
 
@@ -39,6 +41,18 @@ impl Stored {
         Self(files)
     }
 
+    /// The release's database, with its URL.
+    fn in_postgres() -> (Self, TestDatabase, String) {
+        let (stored, database) = (Stored::unpack("postgres"), TestDatabase::start());
+        let url = database.create("released");
+        Command::new("psql")
+            .args(["--quiet", "--set=ON_ERROR_STOP=1", "--file"])
+            .args([&stored.0.path("dump.sql"), &url])
+            .finish()
+            .ok();
+        (stored, database, url)
+    }
+
     fn text(&self, name: &str) -> String {
         let text = fs::read_to_string(self.0.path(name)).unwrap();
         text.trim().to_owned()
@@ -70,7 +84,13 @@ impl Stored {
 
     /// Today's server gives the release's answers, and the fleet works on.
     fn check(&self, data: &str, flags: &[&str]) {
+        self.check_after(data, flags, || ());
+    }
+
+    /// The same, once `wait` has returned.
+    fn check_after(&self, data: &str, flags: &[&str], wait: impl FnOnce()) {
         let (_server, node, owner) = self.start(data, flags);
+        wait();
         assert_eq!(owner.node(&node.name)["labels"]["zone"], "eu");
         self.check_answers(&owner);
         self.check_audit_log(&owner);
@@ -165,13 +185,7 @@ fn a_sled_folder_and_its_nodes_folder() {
 
 #[test]
 fn a_postgres_database_and_its_nodes_folder() {
-    let (stored, database) = (Stored::unpack("postgres"), TestDatabase::start());
-    let url = database.create("released");
-    Command::new("psql")
-        .args(["--quiet", "--set=ON_ERROR_STOP=1", "--file"])
-        .args([&stored.0.path("dump.sql"), &url])
-        .finish()
-        .ok();
+    let (stored, _database, url) = Stored::in_postgres();
     stored.check("server", &["--database-url", &url]);
 }
 

@@ -60,7 +60,6 @@ pub(crate) struct Statement {
     needs_a_row: bool,
 }
 
-#[cfg_attr(not(test), allow(dead_code, reason = "for tables of their own"))]
 impl Statement {
     pub(crate) fn new(sql: impl Into<Cow<'static, str>>) -> Self {
         Self {

@@ -25,7 +25,7 @@ use futures_util::{
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::{
-    sync::{Semaphore, SemaphorePermit, mpsc},
+    sync::{Semaphore, SemaphorePermit},
     time::Instant,
 };
 use tokio_postgres::{
@@ -40,7 +40,7 @@ use self::{
     pool::{Attempt, Lease, Pool, QUERYING, begin, retry},
     settings::{Settings, Target},
 };
-use super::{Changes, Range, utf8};
+use super::{Changes, Range, layout::Progress, utf8};
 use crate::error::{Context, Error, Result};
 
 /// How long a statement may take, with all of its attempts.
@@ -57,6 +57,7 @@ pub(crate) struct Postgres {
     patience: Duration,
     snapshots: Semaphore,
     last_failure: Mutex<Option<Timestamp>>,
+    pub(super) progress: Progress,
 }
 
 impl Postgres {
@@ -92,6 +93,7 @@ impl Postgres {
             patience: PATIENCE,
             snapshots: Semaphore::new(SNAPSHOTS),
             last_failure: Mutex::new(None),
+            progress: Progress::default(),
         })
     }
 
@@ -164,10 +166,6 @@ impl Postgres {
         rows.iter().map(entry).collect()
     }
 
-    pub(super) async fn dump(&self, sink: mpsc::Sender<(String, String)>) -> Result<()> {
-        self.snapshot().await?.documents(&sink).await
-    }
-
     pub(crate) async fn snapshot(&self) -> Result<Snapshot<'_>> {
         let turn = self.snapshots.acquire().await.map_err(Error::internal)?;
         let deadline = self.deadline();
@@ -189,10 +187,6 @@ impl Postgres {
         })
     }
 
-    pub(super) async fn commit(&self, changes: Changes) -> Result<bool> {
-        self.commit_with(&changes, &[]).await
-    }
-
     /// Changes documents and runs statements, together or not at all. False is a conflict.
     pub(super) async fn commit_with(
         &self,
@@ -208,7 +202,6 @@ impl Postgres {
     }
 
     /// Runs statements together or not at all, and gives the rows of each. `None` is a conflict.
-    #[cfg_attr(not(test), allow(dead_code, reason = "for tables of their own"))]
     pub(crate) async fn write(&self, statements: &[Statement]) -> Result<Outcome> {
         let commit = Commit {
             expected: &[],
@@ -250,18 +243,6 @@ impl Snapshot<'_> {
             Ok(row.map(|row| (row, rows)))
         });
         Ok(Box::pin(rows))
-    }
-
-    /// Sends every document, in the order of the keys.
-    pub(crate) async fn documents(&self, sink: &mpsc::Sender<(String, String)>) -> Result<()> {
-        let statement = "/* stockade */ SELECT key, value FROM stockade_documents ORDER BY key";
-        let mut rows = self.rows(statement, &[]).await?;
-        while let Some(row) = rows.try_next().await? {
-            if sink.send(entry(&row)?).await.is_err() {
-                break;
-            }
-        }
-        Ok(())
     }
 }
 

@@ -3,14 +3,19 @@
 //! ```text
 //! stockade server --data /tmp/bench &      # a new one: the events are made up, and stay
 //! . /tmp/bench/env
-//! cargo run --release -p stockade-control-plane --example audit_benchmark [EVENTS [NODES]]
+//! cargo run --release -p stockade-control-plane --example audit_benchmark [EVENTS [NODES [LOADED]]]
 //! ```
 //!
-//! Each node enrols and speaks QUIC like a real one. Its runs are spread over the last 30 days.
+//! Each node enrols and speaks QUIC like a real one, and the nodes are shared among the replicas.
+//! Before that, LOADED events go straight into the PostgreSQL of `STOCKADE_DATABASE_URL`.
+//! The runs are spread over the last 30 days.
 
+mod load;
+#[path = "../simulated/mod.rs"]
 mod simulated;
 
 use std::{
+    ops::Range,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering},
@@ -50,7 +55,20 @@ async fn main() -> Result<()> {
     if !client.nodes().await?.is_empty() {
         return Err("this server has nodes; the benchmark needs a new one".into());
     }
-    fill(&client, events / EVENTS_PER_RUN, nodes).await?;
+    let loaded = argument(3, 0)? / EVENTS_PER_RUN;
+    let runs = loaded + events / EVENTS_PER_RUN;
+    if loaded > 0 {
+        let on_a_node = |nth: u64| {
+            let node = Some(format!("node-{:012x}", nth % nodes.max(1)));
+            run(nth, runs).map(|event| Event {
+                node: node.clone(),
+                ..event
+            })
+        };
+        let url = std::env::var("STOCKADE_DATABASE_URL")?;
+        load::load(&url, (0..loaded).flat_map(on_a_node)).await?;
+    }
+    fill(&client, loaded..runs, nodes).await?;
     // The index is extended every two seconds.
     tokio::time::sleep(Duration::from_secs(10)).await;
     println!("| Query | Records | First | Median | Slowest |\n|---|---|---|---|---|");
@@ -136,6 +154,27 @@ async fn queries(client: &Client) -> Result<Vec<(&'static str, AuditQuery)>> {
             },
         ),
         (
+            "three kinds",
+            AuditQuery {
+                kind: text("denial,finding,shadow"),
+                ..any()
+            },
+        ),
+        (
+            "a kind that never occurs",
+            AuditQuery {
+                kind: text("limit"),
+                ..any()
+            },
+        ),
+        (
+            "before a time 25 days ago",
+            AuditQuery {
+                until: days_ago(25),
+                ..any()
+            },
+        ),
+        (
             "kind, 1,000 to the page",
             AuditQuery {
                 kind: text("run_started"),
@@ -146,23 +185,27 @@ async fn queries(client: &Client) -> Result<Vec<(&'static str, AuditQuery)>> {
     ])
 }
 
-async fn fill(client: &Client, runs: u64, nodes: u64) -> Result<()> {
-    let token = simulated::invite(client).await?;
+async fn fill(client: &Client, runs: Range<u64>, nodes: u64) -> Result<()> {
+    let mut token = simulated::invite(client).await?;
     let mut fleet = Vec::new();
     for _ in 0..nodes {
         fleet.push(Node::join(&token).await?);
+        token.servers.rotate_left(1);
     }
-    let (next, began) = (Arc::new(AtomicU64::new(0)), Instant::now());
+    let (next, began) = (Arc::new(AtomicU64::new(runs.start)), Instant::now());
     let reporting: JoinSet<_> = fleet
         .into_iter()
-        .map(|node| node.report(Arc::clone(&next), runs))
+        .map(|node| node.report(Arc::clone(&next), runs.end))
         .collect();
     reporting
         .join_all()
         .await
         .into_iter()
         .collect::<Result<()>>()?;
-    let (events, seconds) = (runs * EVENTS_PER_RUN, began.elapsed().as_secs_f64());
+    let (events, seconds) = (
+        (runs.end - runs.start) * EVENTS_PER_RUN,
+        began.elapsed().as_secs_f64(),
+    );
     println!(
         "{nodes} nodes stored {events} events in {seconds:.0} s: {:.0} a second\n",
         events as f64 / seconds
@@ -191,8 +234,7 @@ impl Node {
         while let nth = next.fetch_add(1, Ordering::Relaxed)
             && nth < runs
         {
-            let time = Timestamp::now() - (DAY * 30).mul_f64(1.0 - nth as f64 / runs as f64);
-            let numbered = (nth * EVENTS_PER_RUN..).zip(run(nth, time));
+            let numbered = (nth * EVENTS_PER_RUN..).zip(run(nth, runs));
             let batch = numbered.map(|(number, event)| Spooled {
                 boot: 0,
                 number,
@@ -206,7 +248,8 @@ impl Node {
 }
 
 /// A run of one of 50 tasks for one of 200 callers. Only tasks with even numbers are ever denied.
-fn run(nth: u64, time: Timestamp) -> [Event; EVENTS_PER_RUN as usize] {
+fn run(nth: u64, runs: u64) -> [Event; EVENTS_PER_RUN as usize] {
+    let time = Timestamp::now() - (DAY * 30).mul_f64(1.0 - nth as f64 / runs as f64);
     let mut random = StdRng::seed_from_u64(nth);
     let (id, task, caller) = (
         RunId::generate(),
