@@ -36,3 +36,17 @@ tests:
         exp_samples:
           - { labels: '{alertname="StockadeAuditWritesFailing"}', value: 1 }
           - { labels: '{alertname="StockadeBundleRefused"}', value: 1 }
+
+  - name: a cloned node alerts once, with its addresses
+    interval: 1m
+    input_series:
+      - { series: 'stockade_nodes_cloned{instance="a"}', values: 0 0 }
+      - { series: 'stockade_nodes_cloned{instance="a",node="n",addresses="x y"}', values: _ 1 }
+      - { series: 'stockade_nodes_cloned{instance="b",node="n",addresses="x y"}', values: _ 1 }
+    promql_expr_test:
+      - { expr: ALERTS, eval_time: 0m, exp_samples: [] }
+      - expr: ALERTS
+        eval_time: 1m
+        exp_samples:
+          - labels: 'ALERTS{addresses="x y",alertname="StockadeNodeCloned",alertstate="firing",node="n",severity="critical"}'
+            value: 1

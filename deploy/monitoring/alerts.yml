@@ -27,6 +27,12 @@ groups:
         annotations:
           summary: "A node refused a policy revision"
           description: "It was altered, replayed or invalid there. See `stockade audit list --kind refusal`."
+      - alert: StockadeNodeCloned
+        expr: max by (node, addresses) (stockade_nodes_cloned) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "The key of {{ $labels.node }} was in use from two places: {{ $labels.addresses }}"
+          description: "Both are shut out. Revoke the node, and replace the secrets that its tasks may use."
       - alert: StockadeSecretInOutput
         expr: sum(increase(stockade_findings_total{finding="secret"}[10m])) > 0
         labels: { severity: warning }

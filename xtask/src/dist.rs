@@ -18,6 +18,7 @@ const FILES: &[(&str, &str, u32)] = &[
     ("deploy/systemd/tmpfiles.conf", "usr/lib/tmpfiles.d/stockade.conf", 0o644),
     ("deploy/systemd/server.env", "etc/stockade/server.env", 0o600),
     ("deploy/systemd/node.env", "etc/stockade/node.env", 0o600),
+    ("deploy/systemd/node-lists.env", "usr/share/stockade/node-lists.env", 0o644),
     ("deploy/apparmor/stockade-server", "usr/share/stockade/apparmor/stockade-server", 0o644),
     ("deploy/debian/conffiles", "DEBIAN/conffiles", 0o644),
     ("deploy/debian/postinst", "DEBIAN/postinst", 0o755),

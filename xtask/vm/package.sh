@@ -26,18 +26,18 @@ settled() { node 'n["state"]' | grep -x 'ready\|quarantined'; }
 dpkg --install stockade_*.deb >/dev/null
 is 'inactive inactive' "$(systemctl is-active stockade-server stockade-node | xargs)" 'the package starts nothing'
 
-# Decoys that the policy grants: the unit opens only the first for writing.
+# Decoys that the policy grants to `writer`: the unit opens only the first for writing.
 mkdir -p /srv/opened /srv/closed /etc/stockade/policies /etc/systemd/system/stockade-node.service.d
 echo decoy | tee /srv/closed/file >/var/lib/stockade-server/decoy
 printf '[Service]\nReadWritePaths=/srv/opened\n' >/etc/systemd/system/stockade-node.service.d/write.conf
 install -d -o stockade-server -m 700 /srv/closed
-printf '[tasks.shell]\n[tasks.other]\n' >/etc/stockade/policies/tasks.toml
+printf '[tasks.shell]\n[tasks.writer]\n[tasks.other]\n' >/etc/stockade/policies/tasks.toml
 cat >/etc/stockade/policies/main.cedar <<'CEDAR'
 permit (principal, action == Action::"run", resource);
 permit (principal, action in [Action::"read", Action::"execute"], resource)
 when { resource in [Path::"/usr", Path::"/bin", Path::"/lib", Path::"/lib64"] };
 permit (principal, action == Action::"read", resource in Path::"/etc");
-permit (principal, action in [Action::"read", Action::"write"], resource)
+permit (principal == Task::"writer", action in [Action::"read", Action::"write"], resource)
 when { resource in [Path::"/srv/opened", Path::"/srv/closed"] };
 permit (principal == Task::"other", action in [Action::"read", Action::"write"], resource)
 when { resource in Path::"/var/lib/stockade-server" };
@@ -51,7 +51,9 @@ echo "STOCKADE_JOIN=$(stockade fleet invite)" >>/etc/stockade/node.env
 systemctl enable --quiet --now stockade-node
 eventually settled
 enrolled=$(node 'n["id"]')
-is 'ready []' "$(node 'n["state"], n["report"]["suite"]["failures"]')" 'the node enrols, and passes its suite under the unit'
+# The safe lists refuse the grants of the other two tasks, so nothing can be probed under those.
+failures='[probe for probe in n["report"]["suite"]["failures"] if probe.get("task") not in ("writer", "other")]'
+is 'ready []' "$(node "n['state'], $failures")" 'the node enrols, and passes its suite under the unit'
 
 for unit in stockade-server stockade-node; do
   is "$(id -u $unit) 0000000000000000" "$(main $unit Uid) $(main $unit CapEff)" "$unit has its own user and no capability"
@@ -59,21 +61,27 @@ done
 mkdir /root/in && echo 'console.log(6 * 7)' >/root/in/answer.js
 stockade run --in /root/in --out /root/out -- sh -c 'node answer.js >/output/answer.txt'
 is 42 "$(cat /root/out/answer.txt)" 'a task runs, with files in and out'
-is 'written decoy' "$(stockade run -- sh -c '
+is '[]' "$(node 'n["report"]["facts"]["unrestricted"]')" 'a first installation has safe lists'
+is refused "$(stockade run --task writer -- true 2>&1 | grep -q -e --writable && echo refused)" \
+  'they let no policy make a folder writable'
+status=0
+stockade run --memory 32MiB -- python3 -c 'b"x" * (128 << 20)' 2>/dev/null || status=$?
+is '137 0' "$status $(systemctl show --value -p NRestarts stockade-node)" 'a task out of memory ends alone'
+
+# Without the lists, as after an upgrade, only the unit stands between a policy and the host.
+printf 'STOCKADE_TEST_PROBES=escape/clone3\nSTOCKADE_SAFE_LISTS=false\n' >/etc/stockade/node.env
+systemctl restart stockade-node
+eventually settled
+is "$enrolled again" "$(node 'n["id"]') $(stockade run -- echo again)" 'a node restarts without its join token'
+is 'grantable writable' "$(node '*n["report"]["facts"]["unrestricted"]')" 'a node without the lists is marked'
+is 'written decoy' "$(stockade run --task writer -- sh -c '
   echo written >/srv/opened/file; cat /srv/opened/file /srv/closed/file
   echo written >/srv/closed/file && echo escaped' 2>/dev/null | xargs)" \
   'a policy can make only the listed folder writable'
 is '' "$(stockade run --task other -- cat /var/lib/stockade-server/decoy 2>/dev/null)" \
   "a policy cannot expose the server's folder"
-status=0
-stockade run --memory 32MiB -- python3 -c 'b"x" * (128 << 20)' 2>/dev/null || status=$?
-is '137 0' "$status $(systemctl show --value -p NRestarts stockade-node)" 'a task out of memory ends alone'
-
-echo STOCKADE_TEST_PROBES=escape/clone3 >/etc/stockade/node.env
-systemctl restart stockade-node
-eventually settled
-is "$enrolled again" "$(node 'n["id"]') $(stockade run -- echo again)" 'a node restarts without its join token'
 
 dpkg --purge stockade >/dev/null 2>&1
 is 'inactive inactive' "$(systemctl is-active stockade-server stockade-node | xargs)" 'a purge stops both units'
 is decoy "$(cat /var/lib/stockade-server/decoy)" "a purge keeps the server's folder"
+is '' "$(ls /etc/stockade/node-lists.env 2>/dev/null)" 'a purge removes the lists'

@@ -6,7 +6,7 @@
 //! |---|---|
 //! | Start-up and background jobs | `server`, `upkeep` |
 //! | Requests | `api` and `console` for callers, over the services in `plane`; `node_api` for nodes |
-//! | Services | `blocks`, `sandbox_tokens`, `runs`, `revisions`, `approvals`, `snapshots`, `fleet`, `secrets`, `auth` |
+//! | Services | `blocks`, `secret_changes`, `sandbox_tokens`, `runs`, `revisions`, `approvals`, `snapshots`, `fleet`, `secrets`, `secret_versions`, `auth` |
 //! | What services share | `state`, `webhook`, `audit` |
 //! | Storage | `store` |
 
@@ -29,6 +29,8 @@ mod released;
 mod revisions;
 mod runs;
 mod sandbox_tokens;
+mod secret_changes;
+mod secret_versions;
 mod secrets;
 mod server;
 mod snapshots;

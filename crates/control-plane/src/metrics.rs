@@ -17,13 +17,18 @@ use stockade_telemetry::{Counter, Histogram, KeyValue, meter, seconds};
 use crate::wire::{NodeState, NodeSummary};
 
 const NODES: &str = "stockade.nodes";
+const CLONED: &str = "stockade.nodes.cloned";
 const RUNNING: &str = "stockade.tasks.running";
 const CAPACITY: &str = "stockade.tasks.capacity";
 const PROBES: &str = "stockade.suite.nodes";
 const SUITE_AGE: &str = "stockade.suite.age_seconds";
 const REVISION: &str = "stockade.policy.revision";
-const GAUGES: [(&str, &str); 6] = [
+const GAUGES: [(&str, &str); 7] = [
     (NODES, "Enrolled nodes, by state"),
+    (
+        CLONED,
+        "Nodes that are shut out because their key had two holders",
+    ),
     (RUNNING, "Tasks that run now"),
     (CAPACITY, "Tasks that the ready nodes can run at once"),
     (
@@ -173,6 +178,7 @@ pub(crate) fn register() {
 pub(crate) fn set_gauges(nodes: &[NodeSummary], revision: u64) {
     let mut readings = Readings::from([
         ((NODES, vec![("state", NodeState::Ready.to_string())]), 0),
+        ((CLONED, Vec::new()), 0),
         ((RUNNING, Vec::new()), 0),
         ((CAPACITY, Vec::new()), 0),
     ]);
@@ -186,6 +192,11 @@ fn add_node(readings: &mut Readings, node: &NodeSummary) {
         |gauge, labels, amount: u64| *readings.entry((gauge, labels)).or_default() += amount;
     add(NODES, vec![("state", node.state.to_string())], 1);
     add(RUNNING, Vec::new(), node.running as u64);
+    if let Some(cloned) = &node.cloned {
+        let addresses = cloned.addresses.join(" ");
+        let labels = vec![("node", node.id.clone()), ("addresses", addresses)];
+        return add(CLONED, labels, 1);
+    }
     let Some(report) = node
         .report
         .as_ref()

@@ -12,12 +12,13 @@ use crate::{
     blocks::Blocks,
     config::{ServerConfig, ServerOptions},
     error::Result,
-    fleet::{Fleet, Invitations},
+    fleet::{Clones, Fleet, Holders, Invitations},
     metrics,
     node_api::NodeApi,
     revisions::{Pins, Revisions},
     runs::Runs,
     sandbox_tokens::SandboxTokens,
+    secret_changes::SecretChanges,
     secrets::Secrets,
     snapshots::Snapshots,
     state::SharedState,
@@ -44,6 +45,8 @@ pub(crate) struct Plane {
     pub(crate) sandbox_tokens: SandboxTokens,
     pub(crate) approvals: Arc<Approvals>,
     pub(crate) webhook: Arc<Webhook>,
+    pub(crate) clones: Arc<Clones>,
+    pub(crate) secret_changes: Arc<SecretChanges>,
 }
 
 impl Plane {
@@ -122,6 +125,23 @@ impl Plane {
             audit: audit.clone(),
         };
         Ok(Arc::new(Self {
+            clones: Arc::new(Clones {
+                store: store.clone(),
+                state: state.clone(),
+                links: fleet.links.clone(),
+                audit: audit.clone(),
+                webhook: webhook.clone(),
+                holders: Holders::new(store.clone(), config.database_url.is_some()),
+            }),
+            secret_changes: Arc::new(SecretChanges {
+                store: store.clone(),
+                state: state.clone(),
+                fleet: fleet.clone(),
+                secrets: secrets.clone(),
+                records: runs.records.clone(),
+                audit: audit.clone(),
+                latest: Default::default(),
+            }),
             sandbox_tokens: SandboxTokens::new(&store, &state, &tokens, &runs.records),
             config,
             store,
@@ -147,6 +167,8 @@ impl Plane {
         NodeApi {
             state: self.state.clone(),
             fleet: self.fleet.clone(),
+            clones: self.clones.clone(),
+            secret_changes: self.secret_changes.clone(),
             invitations: self.invitations.clone(),
             records: self.runs.records.clone(),
             approvals: self.approvals.clone(),

@@ -11,18 +11,18 @@ use std::{
     sync::Arc,
 };
 
-use jiff::Timestamp;
 use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use ring::hmac;
 use serde::{Deserialize, Serialize};
 use stockade_egress::{SecretName, SecretValue};
 use stockade_policy::{ImageRef, Node, PolicySet};
-use stockade_protocol::{Blob, Code, link::Assignment};
+use stockade_protocol::{Blob, Code, link::Assignment, secrets::Versioned};
 use tokio::sync::Mutex;
 
 use crate::{
     data_folder,
     error::{Context, Error, Result},
+    secret_versions,
     store::{Range, Store},
     wire::Secret,
 };
@@ -70,19 +70,22 @@ impl Secrets {
         };
         let name: SecretName = name.parse().map_err(invalid)?;
         let value = SecretValue::new(name.as_str(), value).map_err(invalid)?;
-        let about = Secret {
-            name: name.as_str().into(),
-            set_by: by.into(),
-            set_at: Timestamp::now(),
-        };
-        let sealed = self
-            .key_for_sealing()
-            .await?
-            .seal(about.clone(), value.expose())?;
-        let mut transaction = self.store.begin();
-        transaction.put(&store_key(name.as_str()), &sealed)?;
-        transaction.commit().await?;
-        Ok(about)
+        loop {
+            let mut transaction = self.store.begin();
+            let about = Secret {
+                name: name.as_str().into(),
+                set_by: by.into(),
+                set_at: secret_versions::next(&mut transaction, name.as_str()).await?,
+            };
+            let sealed = self
+                .key_for_sealing()
+                .await?
+                .seal(about.clone(), value.expose())?;
+            transaction.put(&store_key(name.as_str()), &sealed)?;
+            if transaction.commit().await? {
+                return Ok(about);
+            }
+        }
     }
 
     pub(crate) async fn list(&self) -> Result<Vec<Secret>> {
@@ -106,7 +109,7 @@ impl Secrets {
         assignment: &Assignment,
         node: &Node,
         policies: Option<Arc<PolicySet>>,
-    ) -> Result<BTreeMap<String, Blob>> {
+    ) -> Result<BTreeMap<String, Versioned>> {
         let (task, caller) = (
             assignment.request.task.as_deref(),
             assignment.requester.caller(),
@@ -127,11 +130,20 @@ impl Secrets {
         let mut names = decider.needed_secrets();
         names.extend(image.and_then(|name| decider.image_secret(&name).map(String::from)));
         for name in names {
-            if let Some(value) = self.value(&name).await? {
+            if let Some(value) = self.current(&name).await? {
                 values.insert(name, value);
             }
         }
         Ok(values)
+    }
+
+    /// A secret's value with its version. If the value changes meanwhile, the version is the older one's.
+    pub(crate) async fn current(&self, name: &str) -> Result<Option<Versioned>> {
+        let Some(version) = secret_versions::of(&self.store, name).await? else {
+            return Ok(None);
+        };
+        let value = self.value(name).await?;
+        Ok(value.map(|value| Versioned { version, value }))
     }
 
     /// A secret's value, if it has been set.
@@ -277,7 +289,7 @@ mod tests {
         let about = Secret {
             name: "A".into(),
             set_by: "admin".into(),
-            set_at: Timestamp::UNIX_EPOCH,
+            set_at: jiff::Timestamp::UNIX_EPOCH,
         };
         let seal = || key.seal(about.clone(), "the value").unwrap();
         assert_eq!(key.open("A", seal()).unwrap().0, b"the value");

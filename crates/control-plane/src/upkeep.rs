@@ -29,6 +29,8 @@ pub(crate) async fn run(plane: &Plane) -> Error {
         failure = every(plane, POLL, || async { Ok(()) }) => failure,
         failure = every(plane, POLL, || follow_state(plane)) => failure,
         failure = every(plane, SWEEP, || sweep_runs(plane, started)) => failure,
+        failure = every(plane, POLL, || plane.clones.holders.pass_summons(&plane.fleet.links)) => failure,
+        failure = every(plane, SWEEP, || plane.secret_changes.refresh().map(|read| read.map(drop))) => failure,
         failure = every(plane, SWEEP, || plane.approvals.sweep()) => failure,
         failure = every(plane, POLL, || plane.webhook.send_due()) => failure,
         failure = every(plane, PRUNE, || prune(plane)) => failure,
@@ -88,6 +90,7 @@ async fn prune(plane: &Plane) -> Result<()> {
     plane.tokens.remove(|token| token.expires < cutoff).await?;
     plane.sandbox_tokens.prune().await?;
     plane.approvals.prune(cutoff).await?;
+    plane.clones.holders.prune().await?;
     plane.invitations.prune(cutoff).await
 }
 

@@ -61,16 +61,18 @@ async fn forward(
         .remove::<OnUpgrade>()
         .filter(|_| is_websocket(&head.headers));
     prepare(&mut head, &wanted, websocket.is_some())?;
-    let secrets = proxy.placeholders.fill(&mut head.headers);
+    let (placeholders, closed) = (&proxy.placeholders, &client.closed);
+    let (secrets, mut loans) = placeholders.find(&head.headers, closed)?;
     // A server can also give back a secret that it was sent earlier.
     let may_echo = !secrets.is_empty() || gate.preview().may_use_secret_at(&wanted.to);
-    let redactor = proxy
-        .placeholders
-        .redactor(&head.headers)
-        .filter(|_| may_echo);
     let lease = gate
-        .admit_request(wanted, secrets, client.closed.clone())
+        .admit_request(wanted, secrets.clone(), closed.clone())
         .await?;
+    // Only now, since a value may have changed while the request waited for an approval.
+    placeholders.fill(&secrets, &mut head.headers)?;
+    let redactor = placeholders
+        .redactor(&head.headers, closed, &mut loans)
+        .filter(|_| may_echo);
     if redactor.is_some() {
         ask_for_plain_bytes(&mut head.headers);
     }
@@ -80,7 +82,11 @@ async fn forward(
     } else {
         &proxy.requests
     };
-    let body = body.map_frame(with_clean_trailers).boxed_unsync();
+    let mut body = body.map_frame(with_clean_trailers).boxed_unsync();
+    if !loans.is_empty() {
+        // A request's body can outlast its response.
+        body = holding(body, loans.clone());
+    }
     let mut response = pool.send(Request::from_parts(head, body)).await?;
     let switched = match (
         response.status() == StatusCode::SWITCHING_PROTOCOLS,
@@ -102,11 +108,12 @@ async fn forward(
     *response.version_mut() = Version::HTTP_11;
     remove_hop_headers(response.headers_mut());
     let Some((ours, theirs)) = switched else {
-        return Ok(response.map(|body| holding(body, lease)));
+        return Ok(response.map(|body| holding(body, (lease, loans))));
     };
     add_websocket_headers(response.headers_mut());
     client.clone().spawn(async move {
         let _ = relay_websocket(ours, theirs, redactor, lease).await;
+        drop(loans);
     });
     Ok(response)
 }

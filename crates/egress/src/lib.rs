@@ -64,7 +64,7 @@ pub use crate::listen::TaskNetwork;
 pub use crate::outside::{Dialer, Outside, Resolver};
 pub use crate::package_cache::PackageCache;
 use crate::proxy::Proxy;
-pub use crate::secrets::{SecretName, SecretValue, Secrets};
+pub use crate::secrets::{Loan, SecretName, SecretValue, Secrets};
 pub use crate::setup::TaskSetup;
 use crate::task::Task;
 pub use crate::trust::Roots;

@@ -18,6 +18,7 @@ pub mod quarantine;
 pub mod quic;
 mod requester;
 pub mod run;
+pub mod secrets;
 pub mod snapshot;
 pub mod suite;
 pub mod sync;

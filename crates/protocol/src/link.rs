@@ -82,6 +82,10 @@ pub struct NodeFacts {
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     #[schema(value_type = Vec<String>, required = false)]
     pub features: BTreeSet<String>,
+    /// Which of its lists, `grantable` and `writable`, are not set or are too wide to protect its
+    /// host. A node of an earlier version does not say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unrestricted: Option<Vec<String>>,
 }
 
 impl NodeFacts {
@@ -110,11 +114,13 @@ pub enum Feature {
     Interaction,
     /// Passing its runs' questions on to approvers.
     Approvals,
+    /// Changing or ending the secrets of a running task.
+    Secrets,
 }
 
 impl Feature {
     /// Every feature that this version knows.
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::Image,
         Self::Root,
         Self::Disk,
@@ -123,6 +129,7 @@ impl Feature {
         Self::Ports,
         Self::Interaction,
         Self::Approvals,
+        Self::Secrets,
     ];
 
     /// Its name in [`NodeFacts::features`].
@@ -136,6 +143,7 @@ impl Feature {
             Self::Ports => "ports",
             Self::Interaction => "interaction",
             Self::Approvals => "approvals",
+            Self::Secrets => "secrets",
         }
     }
 
@@ -200,6 +208,10 @@ pub struct NodeStatus {
     /// The images that it has used last, each by its digest and by its tags. It is only a hint.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub images: BTreeSet<String>,
+    /// Random bytes that the node's process made at its start. They are on no disk, so a copy of the
+    /// node's folder cannot know them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub process: Option<Blob>,
 }
 
 /// The latest verdicts of the adversarial suite on a node.
@@ -335,6 +347,8 @@ pub enum Call {
     Fetch(Box<Fetch>),
     /// Saves or discards a snapshot. Only for a node with [`Feature::Snapshots`].
     Snapshot(Box<crate::snapshot::Errand>),
+    /// Opens the exchange of [`crate::secrets`]. Only for a node with [`Feature::Secrets`].
+    Secrets,
     /// Asks for a sign of life. The node ends the stream.
     Ping,
 }
@@ -366,6 +380,9 @@ pub struct Assignment {
     /// The values of the secrets that the run may use. A node keeps them in memory only.
     #[serde(default)]
     pub secrets: BTreeMap<String, Blob>,
+    /// The version of each of those values.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub secret_versions: BTreeMap<String, jiff::Timestamp>,
     /// The W3C `traceparent` of the replica's span for the run.
     pub traceparent: Option<String>,
     /// Whether input will come by [`Call::Input`]. If not, it ends after the request's `stdin`.

@@ -254,7 +254,7 @@ impl Asker {
     }
 
     fn redact(&self, matter: &mut Matter) {
-        let secrets = stockade_scan::Secrets::new(self.secrets.values());
+        let secrets = self.secrets.patterns();
         let texts = matter.details.values_mut().chain(&mut matter.content);
         for text in texts.chain([&mut matter.resource]) {
             let clean = Redactor::new(&secrets).redact(text.as_bytes());

@@ -41,6 +41,7 @@ impl Redactor {
 
     /// Takes the next chunk, and returns the bytes that are safe to pass on.
     pub fn push<'a>(&mut self, chunk: &'a [u8]) -> Cow<'a, [u8]> {
+        self.secrets.refresh();
         if self.secrets.is_empty() {
             return Cow::Borrowed(chunk);
         }
@@ -63,6 +64,7 @@ impl Redactor {
 
     /// Ends the stream, and returns what was held back. The redactor can then start another.
     pub fn finish(&mut self) -> Vec<u8> {
+        self.secrets.refresh();
         self.drain(false)
     }
 
@@ -80,7 +82,9 @@ impl Redactor {
     /// Whether a short text, such as the name of an HTTP header, holds a secret whose letters may
     /// have changed case, or whose `_` and `-` may have been swapped.
     pub fn finds_in_any_case(&self, text: &[u8]) -> bool {
-        self.secrets.occurs_in_any_case(text)
+        let mut secrets = self.secrets.clone();
+        secrets.refresh();
+        secrets.occurs_in_any_case(text)
     }
 
     fn drain(&mut self, more: bool) -> Vec<u8> {

@@ -32,6 +32,10 @@ node:
   image: ""
   # A Secret whose key `token` is a reusable join token. Without it, there are no nodes.
   joinSecret: ""
+  # Whether policies can grant only the system's programs and settings and /opt, and no writing.
+  # --grantable and --writable in args each take the place of that list. Unless you set it, it is true for
+  # a new release, and false for one that was first installed from an earlier chart.
+  safeLists: null
   # More flags of `stockade node`, and what they refer to. Volumes can also bring tasks their tools.
   args: []
   env: []

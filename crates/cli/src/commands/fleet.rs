@@ -4,7 +4,7 @@ use std::{process::ExitCode, time::Duration};
 
 use stockade_client::{
     Client,
-    wire::{NewInvitation, NodeReport, NodeSummary},
+    wire::{NewInvitation, NodeReport, NodeState, NodeSummary},
 };
 use stockade_protocol::{link::Block, suite::Verdict};
 
@@ -45,6 +45,11 @@ enum Command {
     },
     /// Give a drained node tasks again
     Resume {
+        /// The node
+        id: String,
+    },
+    /// Let a cloned node connect again, once the copy of its key is destroyed
+    Readmit {
         /// The node
         id: String,
     },
@@ -108,6 +113,10 @@ pub(crate) fn main(Args { command, format }: Args) -> miette::Result<ExitCode> {
             client.resume(&id).await?;
             format.done(format!("{id} takes tasks again"))
         }
+        Command::Readmit { id } => {
+            client.readmit(&id).await?;
+            format.done(format!("{id} may connect again"))
+        }
         Command::Revoke { id } => {
             client.revoke(&id).await?;
             format.done(format!("{id} is revoked"))
@@ -134,7 +143,22 @@ pub(crate) fn main(Args { command, format }: Args) -> miette::Result<ExitCode> {
 
 fn list(nodes: &[NodeSummary], format: Format) -> miette::Result<ExitCode> {
     format.list(nodes, NODE_HEADINGS, node_row)?;
-    for node in nodes.iter().filter(|_| !format.json) {
+    if format.json {
+        return Ok(ExitCode::SUCCESS);
+    }
+    for node in nodes {
+        if let Some(cloned) = &node.cloned {
+            let (id, addresses) = (&node.id, cloned.addresses.join(" and "));
+            print::hinted(
+                format_args!(
+                    "at {:.0}, the key of {id} was in use from both {addresses}",
+                    cloned.time
+                ),
+                [format_args!(
+                    "run `stockade fleet revoke {id}`, or `stockade fleet readmit {id}` if the copy was yours and is destroyed"
+                )],
+            );
+        }
         let health = node
             .report
             .as_ref()
@@ -146,7 +170,23 @@ fn list(nodes: &[NodeSummary], format: Format) -> miette::Result<ExitCode> {
             print::message(format_args!("on {}, some probes have not run yet", node.id));
         }
     }
+    if nodes.iter().any(|node| lists_mark(node).is_some()) {
+        print::hinted(
+            "without safe lists, whoever takes over a node's agent can reach all of its host",
+            ["start each node whose GUARDS say `no-…-list` or `lists-unknown` with --safe-lists"],
+        );
+    }
     Ok(ExitCode::SUCCESS)
+}
+
+/// What a node lacks of the lists that protect its host, if anything.
+fn lists_mark(node: &NodeSummary) -> Option<String> {
+    let report = (node.report.as_ref()).filter(|_| node.state != NodeState::Revoked)?;
+    let Some(lists) = &report.facts.unrestricted else {
+        return Some(",lists-unknown".into());
+    };
+    let marks = lists.iter().map(|list| format!(",no-{list}-list"));
+    marks.reduce(|all, mark| all + &mark)
 }
 
 async fn block(client: &Client, block: &Block, format: Format) -> miette::Result<ExitCode> {
@@ -219,7 +259,10 @@ fn node_row(node: &NodeSummary) -> [String; 10] {
     [
         node.id.clone(),
         reported(&|report| report.facts.hostname.clone()),
-        node.state.to_string(),
+        match node.cloned {
+            Some(_) => "cloned".into(),
+            None => node.state.to_string(),
+        },
         reported(&|report| {
             report
                 .suite
@@ -239,8 +282,9 @@ fn node_row(node: &NodeSummary) -> [String; 10] {
         reported(&|report| {
             let guards = &report.facts.enforcement;
             let seccomp = if guards.seccomp { ",seccomp" } else { "" };
+            let lists = lists_mark(node).unwrap_or_default();
             format!(
-                "landlock-{},cgroups-{}{seccomp}",
+                "landlock-{},cgroups-{}{seccomp}{lists}",
                 guards.landlock_abi, guards.cgroups
             )
         }),

@@ -3,7 +3,7 @@
 use std::{path::PathBuf, process::ExitCode, time::Duration};
 
 use miette::miette;
-use stockade_node_agent::daemon::{Daemon, MemoryRules, NodeConfig};
+use stockade_node_agent::daemon::{Daemon, MemoryRules, NodeConfig, system_folders};
 use stockade_policy::ByteSize;
 use stockade_protocol::pki::JoinToken;
 use stockade_telemetry::Service;
@@ -55,6 +55,9 @@ pub(crate) struct Args {
     /// Let policies grant writing only beneath these folders [default: any, or with --grantable none]
     #[arg(long, value_name = "DIR")]
     writable: Vec<PathBuf>,
+    /// Without --grantable allow only the system's programs and settings, and without --writable no writing
+    #[arg(long, env = "STOCKADE_SAFE_LISTS", hide_env_values = true, value_parser = clap::builder::BoolishValueParser::new())]
+    safe_lists: bool,
     /// A folder that no task sees, whatever the policy says
     #[arg(long = "hide", value_name = "DIR")]
     hidden: Vec<PathBuf>,
@@ -62,7 +65,10 @@ pub(crate) struct Args {
     service: service::Options,
 }
 
-pub(crate) fn main(args: Args) -> miette::Result<ExitCode> {
+pub(crate) fn main(mut args: Args) -> miette::Result<ExitCode> {
+    if args.safe_lists && args.grantable.is_empty() {
+        args.grantable = system_folders();
+    }
     let join = args.join.filter(|token| !token.is_empty());
     let mut memory = MemoryRules::default();
     (memory.cap_bytes, memory.reserve) = (args.task_memory, args.reserve_memory);

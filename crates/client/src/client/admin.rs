@@ -33,6 +33,11 @@ impl Client {
         self.done(self.post(&["nodes", node, "resume"])).await
     }
 
+    /// Lets a node connect again that was shut out because its key had two holders.
+    pub async fn readmit(&self, node: &str) -> Result<()> {
+        self.done(self.post(&["nodes", node, "readmit"])).await
+    }
+
     /// Cuts off the node, or withdraws the invitation, that has this id.
     pub async fn revoke(&self, id: &str) -> Result<()> {
         match id.starts_with("invitation-") {

@@ -5,7 +5,7 @@ use reqwest::Method;
 use super::connection::Client;
 use crate::{
     error::Result,
-    wire::{NewSecret, Secret},
+    wire::{NewSecret, Secret, SecretEnded},
 };
 
 impl Client {
@@ -23,7 +23,12 @@ impl Client {
         self.json(self.get(&["secrets"])).await
     }
 
-    /// Removes a secret.
+    /// Removes a secret, and ends its use by running tasks.
+    pub async fn end_secret(&self, name: &str) -> Result<SecretEnded> {
+        self.json(self.post(&["secrets", name, "end"])).await
+    }
+
+    /// Removes a secret. Runs that have started keep it.
     pub async fn remove_secret(&self, name: &str) -> Result<()> {
         self.done(self.request(Method::DELETE, &["secrets", name]))
             .await

@@ -3,6 +3,7 @@
 mod approval;
 mod audit;
 mod block;
+mod incident;
 mod quarantine;
 mod review;
 
@@ -22,6 +23,7 @@ pub use self::approval::{
 };
 pub use self::audit::{AuditPage, AuditQuery, Order, Point, SummaryQuery};
 pub use self::block::{BlockOutcome, Reach};
+pub use self::incident::{Cloned, SecretEnded};
 pub use self::quarantine::QuarantineSurvey;
 pub use self::review::{Draft, Review};
 
@@ -176,6 +178,9 @@ pub struct NodeSummary {
     pub running: usize,
     /// What it last reported; null if it never connected.
     pub report: Option<NodeReport>,
+    /// Set while it is shut out because its key has had two holders. Its state is then `quarantined`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cloned: Option<Cloned>,
 }
 
 /// What a node last said of itself.
@@ -206,7 +211,7 @@ pub enum NodeState {
     Syncing,
     /// It is running its first pass of the suite, or trying a revision as a canary.
     Verifying,
-    /// A probe has escaped from its sandbox.
+    /// A probe has escaped from its sandbox, or its key has had two holders.
     // The name is sent and exported. Elsewhere the code says "fenced".
     Quarantined,
     /// Its audit spool is full.

@@ -61,6 +61,7 @@ impl Identity {
             },
             capacity: 0,
             features: Default::default(),
+            unrestricted: None,
         });
         let (connection, mut link) = greet(&self.token, Some(&self.credential), hello).await?;
         link.send(ToReplica::Status(status)).await?;

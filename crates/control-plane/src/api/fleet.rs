@@ -45,6 +45,17 @@ pub(super) async fn resume_node(
     done(&plane, Action::NodeResumed, admin, id).await
 }
 
+/// Lets a node connect again that was shut out because its key had two holders.
+#[utoipa::path(post, path = "/v1/nodes/{id}/readmit", params(("id" = String, Path)), responses((status = 204, description = "Done")))]
+pub(super) async fn readmit_node(
+    State(plane): Shared,
+    admin: Admin,
+    Path(id): Path<String>,
+) -> Result<StatusCode> {
+    plane.clones.readmit(&id).await?;
+    done(&plane, Action::NodeReadmitted, admin, id).await
+}
+
 /// Cuts a node off for good.
 #[utoipa::path(post, path = "/v1/nodes/{id}/revoke", params(("id" = String, Path)), responses((status = 204, description = "Done")))]
 pub(super) async fn revoke_node(

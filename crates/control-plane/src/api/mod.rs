@@ -150,10 +150,12 @@ routes! {
     put secrets::set_secret [Admin];
     get secrets::list_secrets [Admin, Author];
     delete secrets::remove_secret [Admin];
+    post secrets::end_secret [Admin];
 
     get fleet::list_nodes [Admin, View];
     post fleet::drain_node [Admin];
     post fleet::resume_node [Admin];
+    post fleet::readmit_node [Admin];
     post fleet::revoke_node [Admin];
     post fleet::invite_node [Admin];
     delete fleet::withdraw_invitation [Admin];

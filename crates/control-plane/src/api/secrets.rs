@@ -10,10 +10,10 @@ use super::Shared;
 use crate::{
     audit::Action,
     error::Result,
-    wire::{NewSecret, Principal, Secret},
+    wire::{NewSecret, Principal, Secret, SecretEnded},
 };
 
-/// Sets a secret's value, for runs that start afterwards.
+/// Sets a secret's value, also for the running tasks that have the secret.
 #[utoipa::path(put, path = "/v1/secrets/{name}", params(("name" = String, Path)), request_body = NewSecret, responses((status = 200, description = "The secret, without its value", body = Secret)))]
 pub(super) async fn set_secret(
     State(plane): Shared,
@@ -26,6 +26,9 @@ pub(super) async fn set_secret(
         .audit
         .record(Action::SecretSet, admin.name, name)
         .await;
+    if let Err(error) = plane.secret_changes.spread().await {
+        tracing::warn!(%error, "nodes will hear of a secret's new value later");
+    }
     Ok(Json(secret))
 }
 
@@ -48,4 +51,14 @@ pub(super) async fn remove_secret(
         .record(Action::SecretRemoved, admin.name, name)
         .await;
     Ok(StatusCode::NO_CONTENT)
+}
+
+/// Removes a secret, and ends its use by running tasks and their open connections.
+#[utoipa::path(post, path = "/v1/secrets/{name}/end", params(("name" = String, Path)), responses((status = 200, description = "The nodes that confirmed it, and those that did not", body = SecretEnded)))]
+pub(super) async fn end_secret(
+    State(plane): Shared,
+    Extension(admin): Extension<Principal>,
+    Path(name): Path<String>,
+) -> Result<Json<SecretEnded>> {
+    plane.secret_changes.end(&admin.name, &name).await.map(Json)
 }

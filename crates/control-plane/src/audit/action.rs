@@ -19,8 +19,10 @@ pub(crate) enum Action {
     Blocked,
     InvitationCreated,
     InvitationWithdrawn,
+    NodeCloned,
     NodeDrained,
     NodeEnrolled,
+    NodeReadmitted,
     NodeResumed,
     NodeRevoked,
     PolicyPushed,
@@ -29,6 +31,7 @@ pub(crate) enum Action {
     #[serde(rename = "policy_released")]
     PolicyWentLive,
     RunCancelled,
+    SecretEnded,
     SecretRemoved,
     SecretSet,
     SigningKeyRotated,

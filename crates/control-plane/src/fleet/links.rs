@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    net::SocketAddr,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -13,8 +14,8 @@ use parking_lot::Mutex;
 use quinn::Connection;
 use stockade_policy::{ImageRef, Node};
 use stockade_protocol::{
+    Blob,
     link::{Block, Directive, NodeFacts, NodeStatus},
-    quic::Dismissal,
     run::RunId,
     suite::Verdict,
 };
@@ -117,15 +118,16 @@ impl Links {
         })
     }
 
-    pub(crate) fn insert(&self, link: &Arc<Link>) {
-        if let Some(older) = self
-            .by_node
-            .lock()
-            .insert(link.node.name.clone(), Arc::clone(link))
-        {
-            Dismissal::Refused("the same node has connected again".into()).close(&older.connection);
+    /// Makes `link` its node's. False if the node has a link other than `older` by now.
+    pub(super) fn insert(&self, link: &Arc<Link>, older: Option<&Arc<Link>>) -> bool {
+        let mut by_node = self.by_node.lock();
+        let is_free = (by_node.get(&link.node.name))
+            .is_none_or(|current| older.is_some_and(|older| Arc::ptr_eq(current, older)));
+        if is_free {
+            by_node.insert(link.node.name.clone(), Arc::clone(link));
+            self.announce_change(link);
         }
-        self.announce_change(link);
+        is_free
     }
 
     pub(crate) fn remove(&self, link: &Arc<Link>) {
@@ -147,6 +149,15 @@ pub(crate) struct Link {
     pub(crate) liveness: Liveness,
     pub(crate) failed_starts: FailedStarts,
     pub(crate) facts: NodeFacts,
+    /// Differs from that of every other link, on any replica.
+    pub(super) id: RunId,
+    /// The digest of the name that the node's process gave itself, or else of the node's facts. It
+    /// is the same for all links of one process.
+    pub(super) process: Blob,
+    /// False for a node of an earlier version.
+    pub(super) names_its_process: bool,
+    /// The time of the last call to look for other holders of the node's key.
+    pub(super) summons: watch::Sender<Option<Timestamp>>,
     work: Mutex<Work>,
 }
 
@@ -157,6 +168,8 @@ struct Work {
     directive: Option<Directive>,
     /// The time of a pass of the suite that came before the node's present revision.
     outdated_pass: Option<Timestamp>,
+    /// The number of the last catalog of secrets that the node has confirmed.
+    applied_secrets: Option<u64>,
 }
 
 impl Work {
@@ -172,11 +185,26 @@ impl Link {
         facts: NodeFacts,
         status: NodeStatus,
     ) -> Self {
+        let names_its_process = status.process.is_some();
+        let process = match &status.process {
+            Some(name) => Blob::sha256(format!("name {}", name.hex()).as_bytes()),
+            None => {
+                let NodeFacts {
+                    hostname,
+                    version,
+                    kernel,
+                    capacity,
+                    ..
+                } = &facts;
+                Blob::sha256(format!("facts {hostname} {version} {kernel} {capacity}").as_bytes())
+            }
+        };
         let work = Work {
             status,
             own_runs: BTreeSet::new(),
             directive: None,
             outdated_pass: None,
+            applied_secrets: None,
         };
         Self {
             node,
@@ -184,8 +212,33 @@ impl Link {
             liveness: Liveness::default(),
             failed_starts: FailedStarts::default(),
             facts,
+            id: RunId::generate(),
+            process,
+            names_its_process,
+            summons: watch::Sender::default(),
             work: Mutex::new(work),
         }
+    }
+
+    /// Where the node's packets come from now.
+    pub(super) fn address(&self) -> String {
+        let address = self.connection.remote_address();
+        SocketAddr::new(address.ip().to_canonical(), address.port()).to_string()
+    }
+
+    /// When the node's last pass of the suite ended.
+    pub(super) fn last_pass(&self) -> Option<Timestamp> {
+        let work = self.work.lock();
+        work.status.health.as_ref().map(|health| health.time)
+    }
+
+    pub(crate) fn note_applied_secrets(&self, catalog: u64) {
+        self.work.lock().applied_secrets = Some(catalog);
+    }
+
+    /// Whether the node has confirmed this catalog of secrets, or a later one.
+    pub(crate) fn has_applied_secrets(&self, catalog: u64) -> bool {
+        self.work.lock().applied_secrets >= Some(catalog)
     }
 
     pub(crate) fn set_status(&self, mut status: NodeStatus) {

@@ -19,6 +19,8 @@ use tokio::{
 
 /// A node that takes longer to answer has stalled.
 const ANSWER_TIME: Duration = Duration::from_secs(1);
+/// A node whose key has turned up again has this long to show that it is still there.
+const CHALLENGE_TIME: Duration = Duration::from_secs(2);
 /// An answer stands as a sign of life for this long, which spares a busy node the round trip.
 const FRESH: Duration = Duration::from_millis(250);
 
@@ -43,6 +45,12 @@ impl Liveness {
         let alive = matches!(timeout(ANSWER_TIME, ping(connection)).await, Ok(Ok(())));
         self.note(alive);
         alive
+    }
+
+    /// Whether the node answers a question that is asked now. It gets no run until it has.
+    pub(super) async fn challenge(&self, connection: &Connection) -> bool {
+        self.note(false);
+        matches!(timeout(CHALLENGE_TIME, ping(connection)).await, Ok(Ok(())))
     }
 
     /// Waits for an answer that is due at once, for as long as a silent connection would last.

@@ -11,7 +11,10 @@ use stockade_protocol::{
     quic::Dismissal,
 };
 
-use super::links::{Link, Links};
+use super::{
+    clones::{self, clone_key},
+    links::{Link, Links},
+};
 use crate::{
     error::{Error, Result},
     state::SharedState,
@@ -117,12 +120,19 @@ impl Fleet {
         let snapshot = self.state.refresh().await?;
         let mut reports = BTreeMap::from_iter(self.store.scan(&Range::of(REPORT)).await?);
         let records = self.store.list::<Enrolled>(&Range::of(NODE)).await?;
+        let mut clones = clones::all(&self.store).await?;
         let summaries = records.into_iter().map(|Enrolled { node, revoked, .. }| {
+            let cloned = clones.remove(&clone_key(&node.name)).filter(|_| !revoked);
             let (state, running, report) = match self.links.get(&node.name) {
-                Some(link) if !revoked => (link.state(&snapshot), link.load(), Some(link.report())),
+                Some(link) if !revoked && cloned.is_none() => {
+                    (link.state(&snapshot), link.load(), Some(link.report()))
+                }
                 _ => {
                     let state = if revoked {
                         NodeState::Revoked
+                    } else if cloned.is_some() {
+                        // A client of an earlier version fails on a state that it does not know.
+                        NodeState::Quarantined
                     } else {
                         NodeState::Offline
                     };
@@ -135,6 +145,7 @@ impl Fleet {
                 state,
                 running,
                 report,
+                cloned,
             }
         });
         Ok(summaries.collect())
@@ -142,6 +153,12 @@ impl Fleet {
 
     pub(crate) async fn set_drained(&self, id: &str, drained: bool) -> Result<()> {
         self.find(id).await?;
+        if !drained && self.store.get_text(&clone_key(id)).await?.is_some() {
+            return Err(
+                Error::conflict("two processes have held this node's key at once")
+                    .hint("revoke it, or once the copy is destroyed, run `stockade fleet readmit`"),
+            );
+        }
         let changed = self.state.update(|state, _| match drained {
             true => Ok(state.drained.insert(id.to_owned())),
             false => Ok(state.drained.remove(id)),
@@ -157,6 +174,7 @@ impl Fleet {
         let revoked = self.state.update(|state, transaction| {
             state.revocations += 1;
             state.drained.remove(id);
+            transaction.delete(&clone_key(id));
             transaction.put(&node_key(id), &record)
         });
         revoked.await?;
@@ -174,6 +192,7 @@ impl Fleet {
                 let forgotten = self.state.update(|state, transaction| {
                     transaction.delete(&key);
                     transaction.delete(&report_key(id));
+                    transaction.delete(&clone_key(id));
                     Ok(state.drained.remove(id))
                 });
                 forgotten.await?;

@@ -3,6 +3,7 @@
 mod accept;
 mod approvals;
 mod prefetch;
+mod secrets;
 mod session;
 
 pub(crate) use self::{accept::serve, session::NodeApi};

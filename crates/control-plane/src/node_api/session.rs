@@ -17,13 +17,14 @@ use stockade_protocol::{
 };
 use tokio::sync::mpsc;
 
-use super::{approvals, prefetch};
+use super::{approvals, prefetch, secrets};
 use crate::{
     approvals::Approvals,
     audit::{self, Log},
     error::{Context, Error, Result},
-    fleet::{Enrolled, Fleet, Invitations, Link},
+    fleet::{Clones, Enrolled, Fleet, Invitations, Link},
     runs::Records,
+    secret_changes::SecretChanges,
     secrets::Secrets,
     state::SharedState,
     store::persist,
@@ -38,6 +39,8 @@ const RESULTS_AHEAD: usize = 64;
 pub(crate) struct NodeApi {
     pub(crate) state: Arc<SharedState>,
     pub(crate) fleet: Arc<Fleet>,
+    pub(crate) clones: Arc<Clones>,
+    pub(crate) secret_changes: Arc<SecretChanges>,
     pub(crate) invitations: Arc<Invitations>,
     pub(crate) records: Records,
     pub(crate) approvals: Arc<Approvals>,
@@ -85,7 +88,9 @@ pub(super) async fn attend(
     let session = Session { api, link: &link };
     let (recorded, to_acknowledge) = mpsc::channel(16);
     let (results, to_record) = mpsc::channel(RESULTS_AHEAD);
-    api.fleet.links.insert(&link);
+    if let Some(dismissal) = api.clones.admit(&link).await? {
+        return Err(End::Dismissed(dismissal));
+    }
     tracing::info!(node = link.node.name, "node connected");
     let end = tokio::select! {
         Err(end) = session.receive(reader, status, results) => end.into(),
@@ -95,9 +100,16 @@ pub(super) async fn attend(
         Err(end) = await_revocation(api, &certificate, revocations) => end,
         never = prefetch::keep_ahead(&api.state, &api.fleet.links, &api.secrets, &link) => match never {},
         never = approvals::attend(&api.approvals, &api.records, &link) => match never {},
+        dismissal = api.clones.watch(&link) => End::Dismissed(dismissal),
+        never = secrets::attend(&api.secret_changes, &link) => match never {},
         never = audit::collect(&api.audit, session.id(), connection) => match never {},
     };
     api.fleet.links.remove(&link);
+    if let End::Dismissed(dismissal) = &end {
+        // The node's streams must not stay open while the store is slow.
+        dismissal.close(connection);
+    }
+    api.clones.holders.leave(&link).await;
     api.fleet.save_report(&link).await;
     Err(end)
 }
@@ -129,6 +141,10 @@ async fn await_revocation(
             })
             .await,
         )?;
+        let id = certificate.key.node_id();
+        if let Some(dismissal) = persist("looking for a clone", || api.clones.bar(&id)).await {
+            return Err(End::Dismissed(dismissal));
+        }
     }
 }
 

@@ -1,11 +1,11 @@
 //! Starts a run: admits it, finds a node, stores its record and sends it.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use stockade_policy::{ImageRef, Node};
 use stockade_protocol::{
-    Blob, Problem,
+    Problem,
     link::{Assignment, Call, Requester, RunFrame},
     quic::Channel,
     run::{RunId, RunRequest, RunResult, Status},
@@ -66,6 +66,7 @@ impl Runs {
             requester,
             revision: 0,
             secrets: Default::default(),
+            secret_versions: Default::default(),
             traceparent: span.traceparent(),
             streams_input: mode == RunMode::Stream,
             keep_output: mode == RunMode::Background || idempotency.is_some() || is_open,
@@ -134,7 +135,7 @@ impl Runs {
                 continue;
             }
             assignment.revision = revision;
-            assignment.secrets = self.secrets_for(&assignment, &slot.link.node).await?;
+            self.add_secrets(&mut assignment, &slot.link.node).await?;
             self.check_cap(&assignment.requester).await?;
             let mut record = Record::new(
                 describe(&assignment, &slot.link.node.name),
@@ -201,14 +202,14 @@ impl Runs {
         self.records.insert(&record).await.map(drop)
     }
 
-    /// The secrets' values that a run may use under the revision that `node` should hold.
-    async fn secrets_for(
-        &self,
-        assignment: &Assignment,
-        node: &Node,
-    ) -> Result<BTreeMap<String, Blob>> {
+    /// Gives a run the secrets that it may use under the revision that `node` should hold.
+    async fn add_secrets(&self, assignment: &mut Assignment, node: &Node) -> Result<()> {
         let policies = self.state.snapshot().target(&node.name).policies.clone();
-        self.secrets.for_run(assignment, node, policies).await
+        let secrets = self.secrets.for_run(assignment, node, policies).await?;
+        (assignment.secrets, assignment.secret_versions) = (secrets.into_iter())
+            .map(|(name, it)| ((name.clone(), it.value), (name, it.version)))
+            .unzip();
+        Ok(())
     }
 
     /// Applies a caller's cap to its runs through all replicas. A delegate has one for all its users.

@@ -5,8 +5,6 @@ use std::io::Read;
 use std::sync::Arc;
 use std::time::Duration;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
 use flate2::read::GzDecoder;
 use http::header::{
@@ -19,15 +17,17 @@ use stockade_policy::{Registry, Upstream};
 use stockade_scan::Redactor;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 use url::Url;
 
+use super::credential::{Credential, Source};
 use crate::body::{Body, whole_response};
 use crate::destination::{Destination, is_localhost};
 use crate::error::Error;
 use crate::pool::{ANY_HTTP, Pool};
 use crate::redact::redacted;
 use crate::rejection::{Rejection, malformed};
-use crate::secrets::{Secrets, basic_login, is_short};
+use crate::secrets::{Loan, Secrets};
 use crate::task::Task;
 
 /// The longest listing, or file that has to be inspected, and how many are held at once.
@@ -39,17 +39,11 @@ const MOST_REDIRECTS: usize = 5;
 pub(super) struct Fetcher {
     pub(super) base: Url,
     pub(super) at: Destination,
-    /// Or else the name of the secret that is missing.
-    credential: Result<Option<Credential>, String>,
+    credential: Option<Credential>,
     /// The registry's kind and settings, as text.
     settings: String,
     pool: Pool,
     documents: Arc<Semaphore>,
-}
-
-struct Credential {
-    header: HeaderValue,
-    redactor: Redactor,
 }
 
 /// What the registry is asked for.
@@ -113,14 +107,11 @@ impl Fetcher {
         } = settings;
         let (at, tls) =
             Destination::of_url(&base).ok_or_else(|| invalid("it is not an http or https URL"))?;
-        let value = match secret {
-            Some(name) => secrets
-                .get(&name)
-                .map(|value| Some(value.expose().to_owned()))
-                .ok_or(name),
-            None => Ok(user_info(&base)),
+        let source = match secret {
+            Some(name) => Some(Source::Secret(name, secrets.clone())),
+            None => user_info(&base).map(Source::Url),
         };
-        if value != Ok(None) && !tls && !is_localhost(&at.host) {
+        if source.is_some() && !tls && !is_localhost(&at.host) {
             return Err(invalid("its credential would be sent without TLS"));
         }
         let _ = (base.set_username(""), base.set_password(None));
@@ -136,7 +127,7 @@ impl Fetcher {
             .collect();
         Ok(Self {
             base,
-            credential: value.map(|value| Credential::new(registry, &value?)),
+            credential: source.map(|source| Credential::new(registry, source)),
             settings: described,
             pool: Pool::new(task, ANY_HTTP, named).for_index(registry, &at.host),
             at,
@@ -145,11 +136,8 @@ impl Fetcher {
     }
 
     /// Who asks whom: the registry, and its credential if it has one.
-    pub(super) fn scope(&self) -> Result<[&[u8]; 2], Rejection> {
-        let header = self
-            .credential()?
-            .map(|credential| credential.header.as_bytes());
-        Ok([self.settings.as_bytes(), header.unwrap_or_default()])
+    pub(super) fn scope(&self) -> Result<(&str, Option<HeaderValue>), Rejection> {
+        Ok((&self.settings, self.authorization()?))
     }
 
     /// Waits for the right to hold one document in memory.
@@ -247,7 +235,7 @@ impl Fetcher {
                 "the registry links to a file that is not served over https".into(),
             ));
         }
-        let credential = self.credential()?;
+        let credential = self.authorization()?;
         let mut url = url.clone();
         let _ = (url.set_username(""), url.set_password(None));
         let (types, encoding) = match accept {
@@ -259,49 +247,22 @@ impl Fetcher {
             .header(ACCEPT_ENCODING, encoding)
             .header(USER_AGENT, concat!("stockade/", env!("CARGO_PKG_VERSION")));
         if let Some(credential) = credential.filter(|_| url.origin() == self.base.origin()) {
-            request = request.header(AUTHORIZATION, credential.header.clone());
+            request = request.header(AUTHORIZATION, credential);
         }
         request.body(Body::default()).map_err(malformed)
     }
 
-    fn credential(&self) -> Result<Option<&Credential>, Rejection> {
-        self.credential
-            .as_ref()
-            .map(Option::as_ref)
-            .map_err(|name| {
-                Rejection::Upstream(format!(
-                    "the registry needs the secret {name}, which is not set"
-                ))
-            })
+    fn authorization(&self) -> Result<Option<HeaderValue>, Rejection> {
+        (self.credential.as_ref()).map_or(Ok(None), Credential::header)
     }
 
     pub(super) fn redactor(&self) -> Option<Redactor> {
-        Some(self.credential.as_ref().ok()?.as_ref()?.redactor.clone())
+        self.credential.as_ref().map(Credential::redactor)
     }
-}
 
-impl Credential {
-    /// `user:password` is sent as Basic authentication, and a token as each registry expects it.
-    fn new(registry: Registry, value: &str) -> Option<Self> {
-        let basic = |pair: &str| format!("Basic {}", STANDARD.encode(pair));
-        let (header, hidden) = match (value.split_once(':'), registry) {
-            (Some((user, "")), _) => (basic(value), user),
-            (Some((_, password)), _) => (basic(value), password),
-            (None, Registry::Pypi) => (basic(&format!("__token__:{value}")), value),
-            (None, Registry::Npm | Registry::Go | Registry::Apt) => {
-                (format!("Bearer {value}"), value)
-            }
-            (None, Registry::Cargo) => (value.into(), value),
-        };
-        let mut header = HeaderValue::try_from(header).ok()?;
-        header.set_sensitive(true);
-        let login = basic_login(header.as_bytes()).filter(|_| is_short(hidden));
-        let hidden = login.into_iter().chain([hidden.as_bytes()]);
-        let patterns = stockade_scan::Secrets::new(hidden.map(|value| (registry.as_str(), value)));
-        Some(Self {
-            header,
-            redactor: Redactor::keeping_length(&patterns),
-        })
+    /// Has `connection` closed if the use of the registry's secret is ended.
+    pub(super) fn lend(&self, connection: &CancellationToken) -> Option<Loan> {
+        self.credential.as_ref()?.lend(connection)
     }
 }
 

@@ -137,11 +137,11 @@ impl RegistryFile<'_> {
             url.set_query(None);
         }
         let digest = self.checksum.as_ref().map(|checksum| &*checksum.digest);
-        let [registry, credential] = self.fetcher.scope()?;
+        let (registry, credential) = self.fetcher.scope()?;
         let mut key = hasher(None);
         for part in [
-            registry,
-            credential,
+            registry.as_bytes(),
+            credential.as_ref().map_or(&[][..], |it| it.as_bytes()),
             self.what.as_bytes(),
             url.as_str().as_bytes(),
             digest.unwrap_or_default(),

@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 use super::pypi::Route;
 use super::upstream::{Artifact, Upstream};
 use super::{Gateway, host_settings, npm, pypi};
-use crate::body::Body;
+use crate::body::{Body, holding};
 use crate::destination::Destination;
 use crate::rejection::Rejection;
 use crate::request::Wanted;
@@ -60,10 +60,11 @@ impl Gateway {
                 continue;
             }
             upstream.task.gate.preview().not_forbidden(to)?;
+            let loan = upstream.fetcher.lend(connection);
             let answer = answer(upstream, wanted, headers, connection).await;
             if let Some(answer) = answer.transpose() {
                 upstream.note_files_at(to);
-                return answer.map(Some);
+                return Ok(Some(answer?.map(|body| holding(body, loan))));
             }
             refusal = unpermitted;
         }

@@ -7,6 +7,7 @@
 mod apt;
 mod cargo;
 mod checksum;
+mod credential;
 mod fetch;
 mod files;
 mod go;
@@ -30,7 +31,7 @@ use tokio_util::sync::CancellationToken;
 pub use self::host_companions::host_companion;
 pub use self::host_settings::host_registry;
 use self::upstream::Upstream;
-use crate::body::Body;
+use crate::body::{Body, holding};
 use crate::denial::built_in_denial;
 use crate::destination::Destination;
 use crate::error::Error;
@@ -113,6 +114,7 @@ pub(crate) async fn answer(
     let path = wanted.path.as_str();
     let path = percent_decode_str(path.strip_prefix(upstream.base().path()).unwrap_or(path))
         .decode_utf8_lossy();
+    let loan = upstream.fetcher.lend(connection);
     let answer = match upstream.registry {
         Registry::Pypi => pypi::answer(upstream, &path, headers, connection).await,
         Registry::Npm => npm::answer(upstream, &path, headers, connection).await,
@@ -120,7 +122,8 @@ pub(crate) async fn answer(
         Registry::Go => go::answer(upstream, &path, connection).await,
         Registry::Apt => apt::answer(upstream, wanted, connection).await,
     };
-    answer?.ok_or_else(|| not_served(upstream, wanted))
+    let response = answer?.ok_or_else(|| not_served(upstream, wanted))?;
+    Ok(response.map(|body| holding(body, loan)))
 }
 
 fn not_served(upstream: &Upstream, wanted: &Wanted) -> Rejection {

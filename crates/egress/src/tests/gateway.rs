@@ -220,3 +220,19 @@ async fn cargo_sees_only_permitted_versions() {
     );
     assert_has(&http.get("/mirror/3/b/bad").await.body, "cargo/bad");
 }
+
+#[tokio::test]
+async fn a_registry_gets_its_secrets_new_value_and_then_none() {
+    let server = Server::http(|_| text("{}")).await;
+    let (rig, mut http) = gateway("npm", &install("true"), &server).await;
+    http.get("/mirror/first").await;
+    rig.secrets.renew("TOKEN", "a-later-value").unwrap();
+    http.get("/mirror/second").await;
+    rig.secrets.end("TOKEN");
+    let mut http = rig.https("registry.test", server.port).await;
+    assert_has(&http.get("/mirror/third").await.body, "which is not set");
+    let requests = server.requests();
+    assert_eq!(requests.len(), 2);
+    assert_has(&requests[0], TOKEN);
+    assert_has(&requests[1], "Bearer a-later-value");
+}

@@ -134,6 +134,7 @@ pub(super) fn decider(policies: &str, settings: &str) -> Decider {
 pub(super) struct Rig {
     pub(super) egress: Egress,
     pub(super) setup: TaskSetup,
+    pub(super) secrets: Secrets,
     world: Arc<World>,
 }
 
@@ -158,6 +159,7 @@ impl Rig {
         Self {
             setup: egress.setup().unwrap(),
             egress,
+            secrets,
             world,
         }
     }

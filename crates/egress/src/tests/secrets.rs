@@ -260,3 +260,39 @@ fn a_bad_value_is_refused_without_being_shown() {
     assert_eq!(secrets.values().collect::<Vec<_>>(), [("A", "hidden")]);
     assert!(!format!("{secrets:?}").contains("hidden"));
 }
+
+#[tokio::test]
+async fn an_open_websocket_hides_a_new_value_and_ends_with_the_secret() {
+    // It sends each 13 bytes back as a message.
+    let server = Server::http(|request| {
+        let upgrade = hyper::upgrade::on(request);
+        tokio::spawn(async move {
+            let (mut stream, mut text) = (TokioIo::new(upgrade.await.unwrap()), [0; 13]);
+            while stream.read_exact(&mut text).await.is_ok() {
+                let frame = [&[0x81, 13], &text[..]].concat();
+                stream.write_all(&frame).await.unwrap();
+            }
+        });
+        let response = Response::builder().status(101);
+        let response = response.header("connection", "upgrade");
+        let response = response.header("upgrade", "websocket");
+        response.body(Body::default()).unwrap()
+    });
+    let (rig, port) = (Rig::new(POLICIES), server.await.port);
+    let mut stream = rig.https_stream("api.test", port).await;
+    let request = format!(
+        "GET / HTTP/1.1\r\nConnection: Upgrade\r\nUpgrade: websocket\r\nX-Key: {}\r\n\r\n",
+        rig.setup.env["TOKEN"]
+    );
+    stream.write_all(request.as_bytes()).await.unwrap();
+    assert_has(&read_until(&mut stream, "\r\n\r\n").await, "101");
+    let mut frame = [0; 15];
+    for expected in [b"a-later-value", b"*************"] {
+        stream.write_all(b"a-later-value").await.unwrap();
+        stream.read_exact(&mut frame).await.unwrap();
+        assert_eq!(&frame[2..], expected);
+        rig.secrets.renew("TOKEN", "a-later-value").unwrap();
+    }
+    rig.secrets.end("TOKEN");
+    assert!(stream.read_u8().await.is_err());
+}

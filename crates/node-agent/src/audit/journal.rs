@@ -52,19 +52,19 @@ impl std::fmt::Debug for Journal {
 }
 
 impl Journal {
-    pub(crate) fn new(spool: &Arc<Spool>, assignment: &Assignment, policy_hash: String) -> Self {
+    pub(crate) fn new(
+        spool: &Arc<Spool>,
+        assignment: &Assignment,
+        policy_hash: String,
+        secrets: Secrets,
+    ) -> Self {
         Self {
             spool: Arc::clone(spool),
             run: assignment.id,
             task: assignment.request.task_name().to_owned(),
             requester: assignment.requester.clone(),
             policy_hash,
-            secrets: Secrets::new(
-                assignment
-                    .secrets
-                    .iter()
-                    .map(|(name, value)| (name, &value.0)),
-            ),
+            secrets,
             state: Mutex::new(State {
                 decider: None,
                 allowed: Tally::new(MOST_ALLOWED),

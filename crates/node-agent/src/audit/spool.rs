@@ -108,7 +108,7 @@ impl Spool {
         *self.latest_verdict.lock()
     }
 
-    pub(super) fn add(&self, event: Event) {
+    pub(crate) fn add(&self, event: Event) {
         self.write(event, Step::Other);
     }
 

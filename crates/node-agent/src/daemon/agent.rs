@@ -3,20 +3,25 @@
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use stockade_egress::Outside;
-use stockade_protocol::link::{Directive, NodeFacts};
+use stockade_protocol::{
+    Blob,
+    link::{Directive, NodeFacts},
+};
 use stockade_runner::Runner;
 use tokio::{sync::watch, time::timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::{
     approvals::Approvals, enrol::Identity, memory::Admission, monitor::Monitor, policy::Policy,
-    readiness::Readiness, runs::Runs, store::Store,
+    readiness::Readiness, runs::Runs, secrets::RunSecrets, store::Store,
 };
 use crate::audit::Spool;
 
 /// What the parts of a running node share.
 pub(super) struct Agent {
     pub(super) id: String,
+    /// Tells this process from any other that holds the same key. Only replicas hear it.
+    pub(super) process: Blob,
     pub(super) facts: NodeFacts,
     pub(super) runner: Runner,
     pub(super) outside: Arc<Outside>,
@@ -24,6 +29,7 @@ pub(super) struct Agent {
     pub(super) identity: watch::Sender<Identity>,
     pub(super) policy: Policy,
     pub(super) runs: Runs,
+    pub(super) secrets: RunSecrets,
     pub(super) approvals: Approvals,
     pub(super) readiness: Readiness,
     pub(super) admission: Admission,

@@ -37,6 +37,7 @@ pub(super) async fn answer(agent: Arc<Agent>, link: Arc<Link>, mut channel: Chan
         Call::Fetch(asked) => super::images::answer(&agent, &link, *asked, channel).await,
         Call::Snapshot(errand) => super::snapshots::answer(&agent, *errand, channel).await,
         Call::Ping => Ok(()),
+        Call::Secrets => agent.secrets.answer(channel, agent.policy.watch()).await,
         Call::Approvals => agent.approvals.answer(channel).await,
         Call::Audit => agent
             .spool
@@ -89,7 +90,7 @@ async fn start(
     let run = Arc::new(Run {
         id: job.id,
         task: job.request.task_name().to_owned(),
-        requester: assignment.requester,
+        requester: assignment.requester.clone(),
         input,
         window: StdinWindow::default(),
         transcript: Transcript::new(if assignment.keep_output {
@@ -103,6 +104,9 @@ async fn start(
             .send(RunFrame::Declined("the node is full".into()))
             .await;
     }
+    let following = agent
+        .secrets
+        .follow(&assignment, &job.secrets, &agent.spool);
     let blocked = link
         .directive
         .borrow()
@@ -129,7 +133,7 @@ async fn start(
         }
         None => execute(job, revisions, inputs, &mut stream).await,
     };
-    drop(reservation);
+    drop((reservation, following));
     let brief = result.abridged();
     run.transcript.finish(brief.clone());
     let recorded = stream.deliver(result).await;
@@ -203,7 +207,9 @@ fn job(
     if agent.monitor.doubts(&active.seal) {
         return Err("the node is a canary that has not passed");
     }
-    let journal = Journal::new(&agent.spool, assignment, active.seal.digest.hex());
+    let secrets = secrets(assignment).ok_or("the run has a malformed secret")?;
+    let policy_hash = active.seal.digest.hex();
+    let journal = Journal::new(&agent.spool, assignment, policy_hash, secrets.patterns());
     Ok(Job {
         observer: Observer::on_node(assignment.traceparent.as_deref(), journal),
         id: assignment.id,
@@ -213,7 +219,7 @@ fn job(
         },
         revision: active.seal.revision,
         limit_rule: LimitRule::LowerOnly,
-        secrets: secrets(assignment).ok_or("the run has a malformed secret")?,
+        secrets,
         origin: assignment.origin.clone().map(Arc::new),
         outside: Some(Arc::clone(&agent.outside)),
         ..Job::new(

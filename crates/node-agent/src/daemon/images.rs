@@ -61,6 +61,7 @@ pub(super) async fn answer(
 ) -> Result<(), FrameError> {
     let fetched = tokio::select! {
         fetched = fetch(agent, link, &asked) => fetched,
+        () = secret_ended(agent, &asked) => Err(Code::Denied.problem("its registry's secret was removed")),
         _ = channel.reader.next::<ToNode>() => return Ok(()),
     };
     let Err(problem) = fetched else {
@@ -69,6 +70,16 @@ pub(super) async fn answer(
     };
     tracing::warn!(image = %asked.image, %problem, "cannot fetch an image ahead");
     channel.send(RunFrame::Declined(problem.message)).await
+}
+
+/// Completes when the use of the secret for the image's registry is ended.
+async fn secret_ended(agent: &Agent, asked: &Fetch) {
+    let active = agent.policy.watch().borrow().clone();
+    let policies = active.as_ref().map(|active| &active.policies);
+    match policies.and_then(|policies| policies.image_secret(&asked.image.name())) {
+        Some(name) => agent.secrets.await_end(name).await,
+        None => std::future::pending().await,
+    }
 }
 
 /// The node's own revision decides, as for a run, with the caller left open.

@@ -209,6 +209,7 @@ async fn report(
             health,
             spool_full: *spool_full.borrow_and_update(),
             images: images.borrow_and_update().clone(),
+            process: Some(agent.process.clone()),
         };
         if reported.replace(status.clone()).as_ref() != Some(&status) {
             frame::write(&mut writer, ToReplica::Status(status)).await?;

@@ -14,6 +14,7 @@ mod greeting;
 mod health;
 mod images;
 mod link;
+mod lists;
 mod memory;
 mod monitor;
 mod policy;
@@ -22,6 +23,7 @@ mod quarantine;
 mod reach;
 mod readiness;
 mod runs;
+mod secrets;
 mod snapshots;
 mod store;
 
@@ -34,7 +36,7 @@ use std::{
 use stockade_egress::{Outside, PackageCache};
 use stockade_policy::HostName;
 use stockade_protocol::{
-    Code,
+    Blob, Code,
     link::{Feature, NodeFacts},
 };
 use stockade_runner::{ImageFolder, Runner, RunnerConfig, StartOptions};
@@ -50,9 +52,13 @@ use self::{
     privileges::{AGENT_HOME, IMAGES, PACKAGES, UPLOADS},
     readiness::Readiness,
     runs::Runs,
+    secrets::RunSecrets,
     store::Store,
 };
-pub use self::{config::NodeConfig, error::Error, memory::MemoryRules, reach::check_reach};
+pub use self::{
+    config::NodeConfig, error::Error, lists::system_folders, memory::MemoryRules,
+    reach::check_reach,
+};
 use crate::audit::Spool;
 
 /// How long a node that is stopping waits for its tasks' results to be delivered.
@@ -63,8 +69,7 @@ pub struct Daemon {
     config: NodeConfig,
     runner: Runner,
     outside: Outside,
-    /// What its tasks may ask for.
-    features: Vec<Feature>,
+    facts: NodeFacts,
     readiness: Readiness,
     admission: memory::Admission,
 }
@@ -111,7 +116,8 @@ impl Daemon {
             Feature::Root => stockade_runner::doctor::examine_root().ok,
             _ => true,
         };
-        let features = Feature::ALL.into_iter().filter(works).collect();
+        let features: Vec<_> = Feature::ALL.into_iter().filter(works).collect();
+        let unrestricted = lists::unrestricted(host.grantable.as_deref(), host.writable.as_deref());
         let runner = Runner::start_with(host, options)?
             .preparing_ahead()
             .keeping_uploads(Path::new(AGENT_HOME).join(privileges::UPLOADED));
@@ -123,10 +129,10 @@ impl Daemon {
         };
         privileges::confine_to(&data, account)?;
         Ok(Self {
+            facts: facts(&runner, config.capacity, &features, unrestricted),
             config,
             runner,
             outside,
-            features,
             readiness: Readiness::new(memory),
             admission: memory::Admission::new(rules, memory),
         })
@@ -142,7 +148,7 @@ impl Daemon {
             config,
             runner,
             outside,
-            features,
+            facts,
             readiness,
             admission,
         } = self;
@@ -163,7 +169,8 @@ impl Daemon {
         let contacts = watch::Sender::new(0);
         let agent = Arc::new(Agent {
             id: identity.certificate()?.key.node_id(),
-            facts: facts(&runner, config.capacity, &features),
+            process: Blob(rand::random::<[u8; 32]>().into()),
+            facts,
             outside: Arc::new(Outside {
                 control_plane: endpoints(&servers)?,
                 ..outside
@@ -171,6 +178,7 @@ impl Daemon {
             policy: Policy::resume(&store, &identity)?,
             identity: watch::Sender::new(identity),
             runs: Runs::new(config.capacity),
+            secrets: RunSecrets::default(),
             monitor: Monitor::default(),
             images: watch::Sender::default(),
             approvals: Approvals::start(contacts.subscribe()),
@@ -231,7 +239,12 @@ fn endpoints(servers: &[String]) -> Result<Vec<(HostName, u16)>> {
     servers.iter().map(parse).collect()
 }
 
-fn facts(runner: &Runner, capacity: u32, features: &[Feature]) -> NodeFacts {
+fn facts(
+    runner: &Runner,
+    capacity: u32,
+    features: &[Feature],
+    unrestricted: Vec<String>,
+) -> NodeFacts {
     let host = rustix::system::uname();
     NodeFacts {
         hostname: host.nodename().to_string_lossy().into(),
@@ -243,5 +256,6 @@ fn facts(runner: &Runner, capacity: u32, features: &[Feature]) -> NodeFacts {
             .iter()
             .map(|feature| feature.as_str().into())
             .collect(),
+        unrestricted: Some(unrestricted),
     }
 }

@@ -12,6 +12,7 @@ use stockade_protocol::run::{RunEvent, RunInput, RunResult, Status};
 use stockade_protocol::transfer::split_tag;
 use stockade_protocol::{Code, Problem};
 use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
 
 use super::interrupt::unless_cancelled;
 use super::runner::Runner;
@@ -152,13 +153,16 @@ impl Runner {
             job.admit_image(grant, known)?;
             return Ok(root);
         }
+        let ended = CancellationToken::new();
+        let secret = grant.decider.image_secret(name);
+        let _loan = secret.map(|secret| job.secrets.lend(secret, &ended));
         let remote = self.remote(job, grant, name)?;
         let wanted = match digest {
             Some(digest) => digest.clone(),
-            None => remote.resolve(tag).await?,
+            None => until_ended(&ended, remote.resolve(tag)).await?,
         };
         job.admit_image(grant, wanted.clone())?;
-        let root = self.fetch_image(&remote, &wanted).await?;
+        let root = until_ended(&ended, self.fetch_image(&remote, &wanted)).await?;
         if digest.is_none() {
             let (store, root, tag) = (store.clone(), root.clone(), tag.to_owned());
             blocking(move || store.set_tag(&root, &tag)).await?;
@@ -188,8 +192,7 @@ impl Runner {
     fn remote(&self, job: &Job, grant: &Grant, name: &ImageName) -> Result<Remote, Problem> {
         let login = match grant.decider.image_secret(name) {
             Some(secret) => {
-                let found = job.secrets.values().find(|(known, _)| *known == secret);
-                let (_, value) = found.ok_or_else(|| {
+                let value = job.secrets.current(secret).ok_or_else(|| {
                     Code::Invalid
                         .problem(format_args!("its registry's secret {secret} is not set"))
                         .hint(format_args!(
@@ -197,7 +200,7 @@ impl Runner {
                              `stockade secret set {secret}`."
                         ))
                 })?;
-                Login::secret(value)
+                Login::secret(value.expose())
             }
             None if self.images.is_on_node() => Login::None,
             None => Login::DockerConfig,
@@ -205,6 +208,15 @@ impl Runner {
         let outside = network::outside(job).map_err(|error| outcome::problem(&error))?;
         Remote::new(name, login, outside, Some(grant.decider.clone()))
     }
+}
+
+/// Gives a call to a registry up when the use of its secret is `ended`.
+async fn until_ended<T>(
+    ended: &CancellationToken,
+    call: impl Future<Output = Result<T, Problem>>,
+) -> Result<T, Problem> {
+    let outcome = ended.run_until_cancelled(call).await;
+    outcome.unwrap_or_else(|| Err(Code::Denied.problem("its registry's secret was removed")))
 }
 
 fn about(image: &ImageRef, problem: Problem) -> Problem {

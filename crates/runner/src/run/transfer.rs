@@ -103,7 +103,10 @@ pub(super) async fn release_outputs(
 
 /// The values to keep out of whatever leaves the job's sandbox.
 pub(super) fn held_secrets(job: &Job) -> Secrets {
-    Secrets::new(job.secrets.values().filter(|_| is_on(Guard::Scanner)))
+    match is_on(Guard::Scanner) {
+        true => job.secrets.patterns(),
+        false => Secrets::default(),
+    }
 }
 
 /// Waits until the caller no longer wants the outputs, and says why.

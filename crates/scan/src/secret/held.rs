@@ -1,7 +1,7 @@
 //! The values that Stockade holds, compiled for searching.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError, RwLock};
 
 use super::escape::{Escape, Reader};
 use super::spelling::{Case, Comparison, Spelling, folded};
@@ -9,7 +9,11 @@ use super::spelling::{Case, Comparison, Spelling, folded};
 /// Secret values to look for: as they stand, in base64 at any alignment and in hex, with URL, JSON
 /// and HTML escapes, and with these inside one another. Cheap to clone.
 #[derive(Clone, Default)]
-pub struct Secrets(Arc<Compiled>);
+pub struct Secrets {
+    compiled: Arc<Compiled>,
+    /// Shared by all clones.
+    replacement: Arc<RwLock<Option<Arc<Compiled>>>>,
+}
 
 #[derive(Default)]
 struct Compiled {
@@ -81,17 +85,39 @@ impl Secrets {
         for first in (0..=u8::MAX).filter(|&first| Escape::opened_by(first.into()).is_some()) {
             (0..=u8::MAX).for_each(|second| mark([first, second], &mut compiled.openings));
         }
-        Self(Arc::new(compiled))
+        Self {
+            compiled: Arc::new(compiled),
+            replacement: Arc::default(),
+        }
+    }
+
+    /// Has every [`Redactor`](crate::Redactor) of these secrets or their clones look for other values,
+    /// from its next chunk on.
+    pub fn replace<N: AsRef<str>, V: AsRef<[u8]>>(
+        &self,
+        secrets: impl IntoIterator<Item = (N, V)>,
+    ) {
+        let compiled = Self::new(secrets).compiled;
+        let replacement = self.replacement.write();
+        *replacement.unwrap_or_else(PoisonError::into_inner) = Some(compiled);
+    }
+
+    /// Takes up the values of the last [`Secrets::replace`].
+    pub(crate) fn refresh(&mut self) {
+        let replacement = self.replacement.read();
+        if let Some(compiled) = &*replacement.unwrap_or_else(PoisonError::into_inner) {
+            self.compiled = Arc::clone(compiled);
+        }
     }
 
     /// Whether there is nothing to look for.
     pub fn is_empty(&self) -> bool {
-        self.0.by_initial.is_empty()
+        self.compiled.by_initial.is_empty()
     }
 
     /// The bytes to allow for one occurrence.
     pub(crate) fn longest_spelling(&self) -> usize {
-        self.0.longest
+        self.compiled.longest
     }
 
     /// Whether a short and complete text holds a secret, whatever the case of its letters.
@@ -118,7 +144,7 @@ impl Secrets {
 
     /// The offset of the first pair that can start a secret, or else of the last byte.
     fn next_opening(&self, text: &[u8]) -> usize {
-        let openings = self.0.openings.as_slice();
+        let openings = self.compiled.openings.as_slice();
         let opens = |&pair: &[u8; 2]| openings.get(opening_index(pair)) == Some(&true);
         text.array_windows()
             .position(opens)
@@ -127,7 +153,7 @@ impl Secrets {
 
     fn compare_at(&self, text: &[u8], start: usize, more: bool, case: Case) -> Search<'_> {
         let mut attempt = Attempt {
-            compiled: &self.0,
+            compiled: &self.compiled,
             text: text.get(start..).unwrap_or_default(),
             start,
             more,

@@ -13,3 +13,8 @@ app.kubernetes.io/component: {{ last . }}
 {{- end }}
 {{- toJson $addresses }}
 {{- end }}
+
+{{/* Not empty for a new release, and for each upgrade of one that was new under this version or a later one. */}}
+{{- define "stockade.beganWithSafeLists" -}}
+{{- if or .Release.IsInstall (lookup "v1" "ConfigMap" .Release.Namespace (printf "%s-safe-lists" .Release.Name)) }}true{{ end }}
+{{- end }}

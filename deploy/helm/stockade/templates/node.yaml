@@ -36,6 +36,9 @@ spec:
             - name: STOCKADE_JOIN
               valueFrom:
                 secretKeyRef: { name: {{ quote $node.joinSecret }}, key: token }
+            {{- if ternary $node.safeLists (include "stockade.beganWithSafeLists" .) (kindIs "bool" $node.safeLists) }}
+            - { name: STOCKADE_SAFE_LISTS, value: "true" }
+            {{- end }}
             {{- range $node.env }}
             - {{ toJson . }}
             {{- end }}

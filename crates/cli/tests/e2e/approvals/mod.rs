@@ -5,4 +5,4 @@ mod kinds;
 mod pushes;
 pub mod rig;
 mod terminal;
-mod webhook;
+pub mod webhook;

@@ -13,10 +13,10 @@ use super::rig::{answer, pending};
 use crate::fleet::rig::{Fleet, daemon, permit_read, policy_folder};
 use crate::harness::{Decoys, Finish, wait_until};
 
-const KEY: &[u8] = b"a made-up key of thirty-two bytes";
+pub const KEY: &[u8] = b"a made-up key of thirty-two bytes";
 
 /// Takes one post, checks its signature, and answers with `status`. Gives its id and its event.
-fn receive(listener: &TcpListener, status: u16) -> (String, Value) {
+pub fn receive(listener: &TcpListener, status: u16) -> (String, Value) {
     let mut accepted = None;
     wait_until("the webhook is called", || {
         accepted = listener.accept().ok();

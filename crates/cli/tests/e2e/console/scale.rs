@@ -29,9 +29,16 @@ fn a_thousand_nodes_and_long_lists_are_paged() {
     let rows = browser.texts(".grid tbody tr");
     assert_eq!(rows.len(), 25);
     assert!(
-        rows[0].starts_with("node-777") && rows[0].contains('✕'),
+        rows[0].starts_with("node-555")
+            && rows[0].contains("cloned")
+            && rows[0].contains("a:1 and <b>:2"),
         "{rows:?}"
     );
+    assert!(
+        rows[1].starts_with("node-777") && rows[1].contains('✕'),
+        "{rows:?}"
+    );
+    assert!(rows[1].contains("no safe grantable or writable list"));
     browser.press("Next");
     browser.sees(".pager", "26–50 of 1,000");
     browser.types("[type=search]", "node-998 offline");
@@ -88,6 +95,9 @@ fn multiply(fleet: &mut Fleet, id: &str) {
             }
         }));
     }
+    let cloned = json!({"time": "2026-01-01T00:00:00Z", "addresses": ["a:1", "<b>:2"]});
+    let record = json!({"cloned": cloned, "was_drained": false});
+    lines.push(json!({"document": ["clone/node-555", record.to_string()]}).to_string());
     let end: Value = json!({"end": Blob::sha256(lines.concat().as_bytes())});
     fs::write(&backup, format!("{}\n{end}\n", lines.join("\n"))).unwrap();
     fs::remove_dir_all(&data).unwrap();

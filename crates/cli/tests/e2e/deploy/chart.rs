@@ -14,6 +14,7 @@ fn an_api_server_accepts_the_chart() {
     pods.iter()
         .for_each(the_binary_takes_its_flags_and_variables);
     only_the_node_needs_privileges(&cluster, &pods);
+    only_a_new_release_has_safe_lists_unasked(&cluster);
     refuses_wrong_values(&cluster);
 }
 
@@ -102,6 +103,28 @@ fn only_the_node_needs_privileges(cluster: &Cluster, [server, node]: &[Value; 2]
         );
         assert_eq!(status, expected, "{answer}");
     }
+}
+
+fn only_a_new_release_has_safe_lists_unasked(cluster: &Cluster) {
+    let has_them = |asked: Value| {
+        let mut values = json!({
+            "server": {"image": "a", "databaseSecret": "database"},
+            "node": {"image": "b", "joinSecret": "c"},
+        });
+        if !asked.is_null() {
+            values["node"]["safeLists"] = asked;
+        }
+        cluster.install(&values).ok();
+        let node = cluster.list("apis/apps/v1", "daemonsets").remove(0);
+        let env = &node["spec"]["template"]["spec"]["containers"][0]["env"];
+        let variable = json!({"name": "STOCKADE_SAFE_LISTS", "value": "true"});
+        env.as_array().unwrap().contains(&variable)
+    };
+    assert!(!has_them(json!(false)) && has_them(Value::Null));
+    // An earlier chart's release has no such object.
+    let mark = "api/v1/namespaces/fleet/configmaps/stockade-safe-lists";
+    assert!(cluster.ask(Method::DELETE, mark, &json!({})).0.is_success());
+    assert!(has_them(json!(true)) && !has_them(Value::Null));
 }
 
 fn refuses_wrong_values(cluster: &Cluster) {

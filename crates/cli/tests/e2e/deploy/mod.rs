@@ -3,6 +3,7 @@
 mod chart;
 mod cluster;
 mod host;
+mod package;
 
 use std::path::{Path, PathBuf};
 

@@ -1,5 +1,6 @@
 //! `runs cancel` and `fleet block` say that a run has ended only when its node has.
 
+use quinn::Connection;
 use serde_json::{Value, json};
 use stockade_protocol::link::{
     Call, Enrolment, Greeting, NodeStatus, PROTOCOL, Preface, RunFrame, ToNode, ToReplica,
@@ -12,36 +13,61 @@ use super::rig::{Fleet, outcome, release};
 use crate::harness::{Finish, Ran, processes_marked, wait_until};
 
 /// A node that obeys every order in word, and whose tasks never end.
-pub(super) async fn serve_as_stuck_node(token: JoinToken) {
-    let greet = async |credential: Option<Credential>, greeting: Greeting| {
-        let dial = quic::dial(&token.servers[0], &token.authority, credential.as_ref());
-        let connection = dial.await.unwrap();
-        let preface = Preface { protocol: PROTOCOL };
-        let mut link = Channel::open(&connection, preface).await.unwrap();
-        link.send(greeting).await.unwrap();
-        (connection, link)
-    };
+pub async fn serve_as_stuck_node(token: JoinToken) {
+    let key = enrol(&token).await;
+    serve_as_old_node(connect_as_old_node(&token, &key, "2026-01-01T00:00:00Z").await).await;
+}
+
+async fn greet(
+    token: &JoinToken,
+    credential: Option<&Credential>,
+    greeting: Greeting,
+) -> (Connection, Channel) {
+    let dial = quic::dial(&token.servers[0], &token.authority, credential);
+    let connection = dial.await.unwrap();
+    let preface = Preface { protocol: PROTOCOL };
+    let mut link = Channel::open(&connection, preface).await.unwrap();
+    link.send(greeting).await.unwrap();
+    (connection, link)
+}
+
+pub(super) async fn enrol(token: &JoinToken) -> Credential {
     let key = NodeKey::generate_private().unwrap();
     let (secret, request) = (token.secret.clone(), NodeKey::request(&key).unwrap());
-    let (_enrolling, mut link) = greet(None, Greeting::Enrol { secret, request }).await;
+    let (_enrolling, mut link) = greet(token, None, Greeting::Enrol { secret, request }).await;
     let Enrolment { certificate, .. } = link.reader.expect().await.unwrap();
+    Credential { certificate, key }
+}
 
+/// Greets as a node of the last version does, whose last pass of the suite ended at `pass`.
+pub(super) async fn connect_as_old_node(
+    token: &JoinToken,
+    key: &Credential,
+    pass: &str,
+) -> (Connection, Channel, NodeStatus) {
     let facts = json!({
         "hostname": "stuck", "version": "0", "kernel": "0", "capacity": 8,
         "enforcement": {"landlock_abi": 0, "cgroups": "none", "seccomp": false},
     });
     let hello = Greeting::Hello(serde_json::from_value(facts).unwrap());
-    let (connection, mut link) = greet(Some(Credential { certificate, key }), hello).await;
+    let (connection, mut link) = greet(token, Some(key), hello).await;
+    let status = json!({"health": {
+        "time": pass, "quarantined": false,
+        "verdict": "contained", "families": {}, "failures": [],
+    }});
+    let status: NodeStatus = serde_json::from_value(status).unwrap();
+    link.send(ToReplica::Status(status.clone())).await.unwrap();
+    (connection, link, status)
+}
+
+pub(super) async fn serve_as_old_node(
+    (connection, mut link, mut status): (Connection, Channel, NodeStatus),
+) {
     tokio::spawn(async move {
         while let Ok(channel) = Channel::accept(&connection).await {
             tokio::spawn(answer(channel));
         }
     });
-    let status = json!({"health": {
-        "time": "2026-01-01T00:00:00Z", "quarantined": false,
-        "verdict": "contained", "families": {}, "failures": [],
-    }});
-    let mut status: NodeStatus = serde_json::from_value(status).unwrap();
     while link.send(ToReplica::Status(status.clone())).await.is_ok() {
         match link.reader.expect().await {
             Ok(ToNode::Directive(directive)) => status.edition = directive.edition,

@@ -4,7 +4,8 @@ mod absent_nodes;
 mod access;
 mod canaries;
 mod claims;
-mod confirmations;
+mod clones;
+pub mod confirmations;
 #[path = "../../../../control-plane/src/store/test_database.rs"]
 pub mod database;
 mod database_faults;
@@ -17,6 +18,7 @@ pub mod identity;
 pub mod images;
 mod impostors;
 mod launcher;
+mod lists;
 mod load;
 mod namespace;
 mod outages;

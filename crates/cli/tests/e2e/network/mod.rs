@@ -2,6 +2,7 @@
 
 mod apt;
 mod cache;
+mod changing_secrets;
 mod clients;
 mod echoes;
 pub mod fleet;

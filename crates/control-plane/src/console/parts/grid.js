@@ -22,6 +22,7 @@ const STATES = {
   syncing: "busy",
   verifying: "busy",
   quarantined: "bad",
+  cloned: "bad",
   backlogged: "warn",
   stalled: "warn",
   drained: "plain",
@@ -30,14 +31,24 @@ const STATES = {
 };
 
 const verdicts = (node) => node.report?.suite?.families ?? {};
+const state = (node) => (node.cloned ? "cloned" : node.state);
 const labels = (node) => Object.entries(node.labels).map((pair) => pair.join("="));
 
 /** Whether some probe escaped or was inconclusive. */
 export const failsSuite = (node) =>
   Object.values(verdicts(node)).some((verdict) => VERDICTS[verdict].trouble > 0);
 
+/** What a node lacks of the lists that protect its host, if anything. */
+function lists({ state, report }) {
+  if (!report || state === "revoked") return undefined;
+  const { unrestricted } = report.facts;
+  if (!unrestricted) return "lists unknown";
+  return unrestricted.length > 0 ? `no safe ${unrestricted.join(" or ")} list` : undefined;
+}
+
 function trouble(node) {
   if (node.state === "revoked") return -1;
+  if (node.cloned) return 5;
   return Math.max(
     Number(node.state !== "ready"),
     ...Object.values(verdicts(node)).map((verdict) => VERDICTS[verdict].trouble),
@@ -99,7 +110,8 @@ function searchable(node) {
   const { hostname, version, kernel } = node.report?.facts ?? {};
   return [
     node.id,
-    node.state,
+    state(node),
+    lists(node),
     hostname,
     version,
     kernel,
@@ -146,7 +158,15 @@ function row(node, families) {
       "td",
       h("code.id", { title: about }, link(`audit?node=${encodeURIComponent(node.id)}`, node.id)),
     ),
-    h("td", badge(STATES[node.state], node.state)),
+    h(
+      "td",
+      h(
+        "div.words",
+        badge(STATES[state(node)], state(node)),
+        node.cloned && h("span.muted", `at ${node.cloned.addresses.join(" and ")}`),
+        lists(node) && h("span.label", lists(node)),
+      ),
+    ),
     h(
       "td",
       h(

@@ -76,11 +76,7 @@ pub(super) async fn end(inspection: &Sandbox, outcome: Result<(), Problem>) -> R
 pub(super) fn orders(job: &Job, grant: &Grant, room: u64) -> Orders {
     let unreadable = grant.regions.iter().filter(|region| !region.allowed.read);
     Orders {
-        secrets: job
-            .secrets
-            .values()
-            .map(|(name, value)| (name.into(), value.into()))
-            .collect(),
+        secrets: job.secrets.every_value(),
         room,
         patch: job.request.files.patch,
         live: false,

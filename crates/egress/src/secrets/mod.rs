@@ -1,8 +1,10 @@
 //! Secret values, and the placeholders that a task holds in their place.
 
+mod changes;
+
 use std::collections::BTreeMap;
 use std::str::FromStr;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::{env, fmt};
 
 use base64::Engine;
@@ -10,8 +12,13 @@ use base64::engine::general_purpose::STANDARD;
 use http::header::AUTHORIZATION;
 use http::{HeaderMap, HeaderValue};
 use memchr::memmem;
+use stockade_policy::{Action, Denial};
 use stockade_scan::Redactor;
+use tokio_util::sync::CancellationToken;
 
+use self::changes::Changes;
+pub use self::changes::Loan;
+use crate::denial::built_in_denial;
 use crate::error::Error;
 
 const VARIABLE_PREFIX: &str = "STOCKADE_SECRET_";
@@ -86,9 +93,12 @@ impl fmt::Debug for SecretValue {
     }
 }
 
-/// The secret values of one run, by name.
+/// The secret values of one run, by name. A change while it runs reaches all clones.
 #[derive(Clone, Debug, Default)]
-pub struct Secrets(BTreeMap<String, SecretValue>);
+pub struct Secrets {
+    first: BTreeMap<String, SecretValue>,
+    changes: Arc<Mutex<Changes>>,
+}
 
 impl Secrets {
     /// Reads each of `names` from `STOCKADE_SECRET_NAME`. One that is unset or empty is left out.
@@ -106,36 +116,32 @@ impl Secrets {
         Ok(secrets)
     }
 
-    /// Adds a secret, after checking its name and value.
+    /// Adds a secret before the run starts, after checking its name and value.
     pub fn insert(&mut self, name: &str, value: &str) -> Result<(), Error> {
         let name: SecretName = name.parse()?;
-        self.0
+        self.first
             .insert(name.0.clone(), SecretValue::new(name.as_str(), value)?);
+        self.changes = Arc::default();
         Ok(())
     }
 
-    /// Each name with its value.
+    /// Each name with the value that the run started with.
     pub fn values(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0
+        self.first
             .iter()
             .map(|(name, value)| (name.as_str(), value.expose()))
-    }
-
-    pub(crate) fn get(&self, name: &str) -> Option<&SecretValue> {
-        self.0.get(name)
     }
 }
 
 /// The secrets that a task may use, each behind a random placeholder.
 pub(crate) struct Placeholders {
-    secrets: Vec<Placeholder>,
-    patterns: stockade_scan::Secrets,
+    placeholders: Vec<Placeholder>,
+    values: Secrets,
 }
 
 pub(crate) struct Placeholder {
     pub(crate) name: String,
     pub(crate) text: String,
-    value: SecretValue,
 }
 
 impl Placeholders {
@@ -143,66 +149,94 @@ impl Placeholders {
         usable: impl IntoIterator<Item = N>,
         values: &Secrets,
     ) -> Self {
-        let placeholder = |name: N| {
-            let value = values.get(name.as_ref())?.clone();
-            let text = format!("{PLACEHOLDER_PREFIX}{:032x}", rand::random::<u128>());
-            Some(Placeholder {
-                name: name.as_ref().into(),
-                text,
-                value,
-            })
+        let is_set = |name: &N| values.first.contains_key(name.as_ref());
+        let placeholder = |name: N| Placeholder {
+            name: name.as_ref().into(),
+            text: format!("{PLACEHOLDER_PREFIX}{:032x}", rand::random::<u128>()),
         };
-        let secrets: Vec<_> = usable.into_iter().filter_map(placeholder).collect();
-        let patterns = stockade_scan::Secrets::new(
-            secrets
-                .iter()
-                .map(|secret| (&secret.name, secret.value.expose())),
-        );
-        Self { secrets, patterns }
+        Self {
+            placeholders: usable.into_iter().filter(is_set).map(placeholder).collect(),
+            values: values.clone(),
+        }
     }
 
     pub(crate) fn all(&self) -> &[Placeholder] {
-        &self.secrets
+        &self.placeholders
+    }
+
+    /// The names of the secrets whose placeholders are in these headers, and their loans to
+    /// `connection`. The caller must have each approved before it calls [`Placeholders::fill`].
+    pub(crate) fn find(
+        &self,
+        headers: &HeaderMap,
+        connection: &CancellationToken,
+    ) -> Result<(Vec<String>, Vec<Loan>), Denial> {
+        let (mut names, mut loans) = (Vec::new(), Vec::new());
+        for placeholder in &self.placeholders {
+            let has_it = |header: &HeaderValue| placeholder.fill(header.as_bytes(), "").is_some();
+            if headers.values().any(has_it) {
+                loans.push(self.values.lend(&placeholder.name, connection));
+                self.value(&placeholder.name)?;
+                names.push(placeholder.name.clone());
+            }
+        }
+        Ok((names, loans))
+    }
+
+    /// Swaps the placeholders of these secrets for the values that they have now.
+    pub(crate) fn fill(&self, names: &[String], headers: &mut HeaderMap) -> Result<(), Denial> {
+        for placeholder in self.all().iter().filter(|it| names.contains(&it.name)) {
+            let value = self.value(&placeholder.name)?;
+            for header in headers.values_mut() {
+                if let Some(filled) = placeholder.fill(header.as_bytes(), value.expose()) {
+                    *header = filled;
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Overwrites the values in the response to a request with the headers `sent`. None when the
     /// task has no secret.
-    pub(crate) fn redactor(&self, sent: &HeaderMap) -> Option<Redactor> {
-        let values = self.secrets.iter().map(|secret| secret.value.expose());
+    pub(crate) fn redactor(
+        &self,
+        sent: &HeaderMap,
+        connection: &CancellationToken,
+        loans: &mut Vec<Loan>,
+    ) -> Option<Redactor> {
         let login = sent.get(AUTHORIZATION).filter(|value| value.is_sensitive());
         let login = login.and_then(|value| basic_login(value.as_bytes()));
         let login = login.filter(|login| login.len() <= LONGEST_HIDDEN_LOGIN);
-        if login.is_none() || !values.clone().any(is_short) {
-            return (!self.secrets.is_empty()).then(|| Redactor::keeping_length(&self.patterns));
+        let has_short = || (self.values.every_value().iter()).any(|(_, value)| is_short(value));
+        if login.is_none() || !has_short() {
+            let has_any = !self.placeholders.is_empty();
+            return has_any.then(|| Redactor::keeping_length(&self.values.patterns()));
         }
-        let hidden = values.map(str::as_bytes).chain(login);
+        // These patterns are this response's own, and would not find a later value.
+        loans.push(self.values.until_renewal(connection));
+        let values = self.values.every_value();
+        let hidden = values.iter().map(|(_, it)| it.as_bytes()).chain(login);
         let patterns = stockade_scan::Secrets::new(hidden.map(|value| ("", value)));
         Some(Redactor::keeping_length(&patterns))
     }
 
-    /// Swaps placeholders for values, and returns the names of the secrets used. The caller must
-    /// have each approved before it sends the headers.
-    pub(crate) fn fill(&self, headers: &mut HeaderMap) -> Vec<String> {
-        let mut used = Vec::new();
-        for secret in &self.secrets {
-            let mut found = false;
-            for value in headers.values_mut() {
-                if let Some(filled) = secret.fill(value.as_bytes()) {
-                    *value = filled;
-                    found = true;
-                }
-            }
-            used.extend(found.then(|| secret.name.clone()));
-        }
-        used
+    fn value(&self, name: &str) -> Result<SecretValue, Denial> {
+        self.values.current(name).ok_or_else(|| {
+            built_in_denial(
+                Action::UseSecret,
+                name,
+                "the secret was taken away while the task ran",
+                "An administrator can give it a new value with `stockade secret set`.",
+            )
+        })
     }
 }
 
 impl Placeholder {
-    fn fill(&self, header: &[u8]) -> Option<HeaderValue> {
-        let filled = self.replace(header).or_else(|| {
+    fn fill(&self, header: &[u8], value: &str) -> Option<HeaderValue> {
+        let filled = self.replace(header, value).or_else(|| {
             let login = basic_login(header)?;
-            let credentials = self.replace(&STANDARD.decode(login).ok()?)?;
+            let credentials = self.replace(&STANDARD.decode(login).ok()?, value)?;
             Some(
                 [
                     header.get(.."Basic ".len())?,
@@ -217,16 +251,9 @@ impl Placeholder {
     }
 
     /// Replaces the first occurrence only, so that a request cannot be made to swell.
-    fn replace(&self, text: &[u8]) -> Option<Vec<u8>> {
+    fn replace(&self, text: &[u8], value: &str) -> Option<Vec<u8>> {
         let (before, rest) = text.split_at(memmem::find(text, self.text.as_bytes())?);
-        Some(
-            [
-                before,
-                self.value.expose().as_bytes(),
-                rest.get(self.text.len()..)?,
-            ]
-            .concat(),
-        )
+        Some([before, value.as_bytes(), rest.get(self.text.len()..)?].concat())
     }
 }
 
