@@ -36,6 +36,8 @@ const PACKAGES: &[&str] = &[
     "openssl",
     "xz-utils",
     "zip",
+    // Encrypted backups.
+    "age",
     // Partitions between nodes.
     "iproute2",
     "nftables",

@@ -47,7 +47,7 @@ enum Command {
     Server(Box<commands::server::Args>),
     /// Run a control plane's tasks on this host
     Node(commands::node::Args),
-    /// Invite, list, drain and revoke nodes; block callers and tasks
+    /// Invite, list, drain and revoke nodes; block callers and tasks; rotate keys
     Fleet(commands::fleet::Args),
     /// List, follow and cancel a fleet's runs
     Runs(commands::runs::Args),
@@ -60,9 +60,9 @@ enum Command {
     /// Set, list and remove the secrets that tasks may use
     Secret(commands::secret::Args),
     /// Write a control plane's store to a file; by default, that of STOCKADE_SERVER
-    Backup(commands::backup::Args),
+    Backup(commands::backup::Backup),
     /// Fill an empty store from a backup
-    Restore(commands::backup::Args),
+    Restore(commands::backup::Restore),
     /// Write, test, compare and publish policies
     #[command(subcommand)]
     Policy(commands::policy::Command),

@@ -57,6 +57,8 @@ pub struct ServerOptions {
     pub webhook: Option<WebhookSettings>,
     /// The group of which a second person must agree to a revision that grants more.
     pub push_approvers: Option<String>,
+    /// Files with keys that unwrap the store's private keys. The first also wraps them.
+    pub wrapping_keys: Vec<PathBuf>,
 }
 
 /// Where a replica posts events.

@@ -4,22 +4,28 @@
 //!
 //! | Layer | Modules |
 //! |---|---|
-//! | Start-up and background jobs | `server`, `upkeep` |
+//! | Start-up and background jobs | `server`, `certificates`, `upkeep` |
 //! | Requests | `api` and `console` for callers, over the services in `plane`; `node_api` for nodes |
-//! | Services | `blocks`, `secret_changes`, `sandbox_tokens`, `runs`, `revisions`, `approvals`, `snapshots`, `fleet`, `secrets`, `secret_versions`, `auth` |
+//! | Services | `keyring`, `blocks`, `secret_changes`, `sandbox_tokens`, `runs`, `revisions`, `approvals`, `snapshots`, `fleet`, `authority`, `secrets`, `secret_versions`, `auth` |
 //! | What services share | `state`, `webhook`, `audit` |
-//! | Storage | `store` |
+//! | Storage | `wrapping`, `key_file`, `store` |
 
 mod api;
 mod approvals;
 mod audit;
 mod auth;
+mod authority;
 mod blocks;
+mod certificates;
 mod config;
 mod console;
 mod data_folder;
 mod error;
 mod fleet;
+mod key_file;
+#[cfg(test)]
+mod key_upgrade_tests;
+mod keyring;
 mod metrics;
 mod names;
 mod node_api;
@@ -39,8 +45,9 @@ mod store;
 mod tls;
 mod upkeep;
 mod webhook;
+mod wrapping;
 
 pub use config::{ServerConfig, ServerLimits, ServerOptions, SnapshotSettings, WebhookSettings};
 pub use released::*;
 pub use server::Server;
-pub use store::{Location, backup, restore};
+pub use store::{Location, Recipient, backup, backup_for, restore, restore_with};

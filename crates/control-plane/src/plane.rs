@@ -3,16 +3,17 @@
 use std::sync::Arc;
 
 use stockade_policy::PolicyFolder;
-use stockade_protocol::pki::Authority;
 
 use crate::{
     approvals::{Approvals, SecondPerson},
     audit::Log,
     auth::{Gate, Issuers, Tokens},
+    authority::Authorities,
     blocks::Blocks,
     config::{ServerConfig, ServerOptions},
     error::Result,
     fleet::{Clones, Fleet, Holders, Invitations},
+    keyring::{Keyring, Owners},
     metrics,
     node_api::NodeApi,
     revisions::{Pins, Revisions},
@@ -24,13 +25,15 @@ use crate::{
     state::SharedState,
     store::Store,
     webhook::Webhook,
+    wrapping::Wrapping,
 };
 
 /// One replica's settings, store and services.
 pub(crate) struct Plane {
     pub(crate) config: ServerConfig,
     pub(crate) store: Arc<Store>,
-    pub(crate) authority: Arc<Authority>,
+    pub(crate) authorities: Arc<Authorities>,
+    pub(crate) keyring: Keyring,
     pub(crate) audit: Arc<Log>,
     pub(crate) state: Arc<SharedState>,
     pub(crate) tokens: Tokens,
@@ -58,26 +61,27 @@ impl Plane {
     ) -> Result<Arc<Self>> {
         let issuers = config.issuers.as_deref().map(Issuers::read);
         let issuers = issuers.transpose()?.unwrap_or_default();
-        let store = Arc::new(Store::open(&config.location()).await?);
-        let authority = store
-            .get_or_insert("authority", || Ok(Authority::generate()?))
-            .await?;
-        let authority = Arc::new(Authority::load(&authority)?);
-        let audit = Arc::new(Log::open(store.clone()).await?);
-        let state = Arc::new(SharedState::open(store.clone(), audit.clone(), first).await?);
+        let keys = open_owners(&config, &options, first).await?;
+        let Owners {
+            store,
+            state,
+            audit,
+            authorities,
+            secrets,
+            fleet,
+            ..
+        } = keys.clone();
 
         let tokens = Tokens::new(store.clone());
         let gate = Gate::new(tokens.clone(), issuers, config.limits.requests_per_second);
-        let fleet = Arc::new(Fleet::new(store.clone(), state.clone()));
         let invitations = Arc::new(Invitations {
             store: store.clone(),
             state: state.clone(),
             audit: audit.clone(),
-            authority: authority.clone(),
+            authorities: authorities.clone(),
             servers: config.advertise.clone(),
             certificate_lifetime: config.certificate_lifetime,
         });
-        let secrets = Arc::new(Secrets::new(store.clone(), &config.data));
         let webhook = Webhook::new(store.clone(), audit.clone(), options.webhook.as_ref());
         let webhook = Arc::new(webhook?);
         let approvals = Arc::new(Approvals {
@@ -143,9 +147,10 @@ impl Plane {
                 latest: Default::default(),
             }),
             sandbox_tokens: SandboxTokens::new(&store, &state, &tokens, &runs.records),
+            keyring: Keyring::open(keys, &config).await?,
             config,
             store,
-            authority,
+            authorities,
             audit,
             state,
             tokens,
@@ -174,7 +179,7 @@ impl Plane {
             approvals: self.approvals.clone(),
             audit: self.audit.clone(),
             secrets: self.secrets.clone(),
-            authority: self.authority.clone(),
+            authorities: self.authorities.clone(),
             certificate_lifetime: self.config.certificate_lifetime,
         }
     }
@@ -186,4 +191,27 @@ impl Plane {
         metrics::set_gauges(&nodes, self.state.snapshot().state.stable().revision);
         Ok(())
     }
+}
+
+/// Opens the store, and the services that have keys in it.
+async fn open_owners(
+    config: &ServerConfig,
+    options: &ServerOptions,
+    first: &PolicyFolder,
+) -> Result<Owners> {
+    let wrapping = Arc::new(Wrapping::read(&options.wrapping_keys)?);
+    let store = Arc::new(Store::open(&config.location()).await?);
+    let audit = Arc::new(Log::open_with(store.clone(), wrapping.clone()).await?);
+    let state = SharedState::open(store.clone(), audit.clone(), wrapping.clone(), first);
+    let state = Arc::new(state.await?);
+    let authorities = Authorities::open(store.clone(), state.clone(), wrapping.clone());
+    Ok(Owners {
+        authorities: Arc::new(authorities.await?),
+        secrets: Arc::new(Secrets::new(store.clone(), &config.data)),
+        fleet: Arc::new(Fleet::new(store.clone(), state.clone())),
+        store,
+        state,
+        audit,
+        wrapping,
+    })
 }

@@ -8,16 +8,16 @@ use std::{
     time::Duration,
 };
 
-use base64::{Engine, prelude::BASE64_STANDARD};
 use jiff::Timestamp;
 use stockade_policy::PolicyFolder;
-use stockade_protocol::{Blob, pki::SERVER_NAME, quic};
-use tokio::net::TcpListener;
-use tokio_rustls::TlsAcceptor;
+use stockade_protocol::quic;
+use tokio::{net::TcpListener, sync::watch};
 
 use crate::{
     ClientSettings, api,
     audit::Action,
+    authority::Ca,
+    certificates::{self, ApiTls},
     config::{ServerConfig, ServerOptions},
     data_folder,
     error::{Context, Error, Result},
@@ -30,15 +30,15 @@ use crate::{
 };
 
 const DAY: Duration = Duration::from_secs(86_400);
-/// A replica's certificates are made at each start. Some clients accept none that lasts longer.
-const SERVER_CERTIFICATE_DAYS: u32 = 800;
 const ADMIN_TOKEN_DAYS: u32 = 90;
 
 /// A replica that has opened its store and its sockets.
 pub struct Server {
     plane: Arc<Plane>,
     listener: TcpListener,
-    tls: Option<TlsAcceptor>,
+    tls: ApiTls,
+    /// Has seen the CA that issued the certificates.
+    cas: watch::Receiver<Arc<Ca>>,
     endpoint: quinn::Endpoint,
     admin: ClientSettings,
 }
@@ -72,16 +72,13 @@ impl Server {
         if let Some(content) = &content {
             plane.revisions.seed(content).await?;
         }
-        let own = plane
-            .authority
-            .issue_server(vec![SERVER_NAME.into()], DAY * SERVER_CERTIFICATE_DAYS)?;
+        let mut cas = plane.authorities.watch();
+        let issuer = cas.borrow_and_update().clone();
         let replica = format!("{:?} {}", nix::unistd::gethostname(), plane.config.listen);
-        let reset_secret = plane
-            .authority
-            .derive_secret(&format!("resets by {replica}"));
-        let endpoint = quic::listen(socket, plane.authority.certificate(), &own, &reset_secret)
+        let reset_secret = (issuer.authority).derive_secret(&format!("resets by {replica}"));
+        let endpoint = quic::listen_with(socket, certificates::for_nodes(&issuer)?, &reset_secret)
             .context("cannot listen for nodes")?;
-        let (tls, server, ca) = secure_api(&plane, hosts)?;
+        let (tls, server, ca) = secure_api(&plane.config, &issuer, hosts)?;
         let env = plane.config.data.join("env");
         let admin = ClientSettings {
             server,
@@ -93,6 +90,7 @@ impl Server {
             plane,
             listener,
             tls,
+            cas,
             endpoint,
             admin,
         })
@@ -105,11 +103,19 @@ impl Server {
 
     /// Serves until `stop`, or until the store fails. Tasks go on running on their nodes.
     pub async fn serve(self, stop: impl Future<Output = ()>) -> Result<()> {
+        let serving = async {
+            tokio::select! {
+                failure = upkeep::run(&self.plane) => Err(failure),
+                () = api::serve(Arc::clone(&self.plane), self.listener, self.tls.acceptor()) => Ok(()),
+                () = node_api::serve(self.plane.node_api(), self.endpoint.clone()) => Ok(()),
+                () = stop => Ok(()),
+            }
+        };
         let outcome = tokio::select! {
-            failure = upkeep::run(&self.plane) => Err(failure),
-            () = api::serve(Arc::clone(&self.plane), self.listener, self.tls) => Ok(()),
-            () = node_api::serve(self.plane.node_api(), self.endpoint.clone()) => Ok(()),
-            () = stop => Ok(()),
+            // No connection is accepted between a change of the CA and that of the certificates.
+            biased;
+            never = certificates::keep_current(self.cas, &self.endpoint, &self.tls) => match never {},
+            outcome = serving => outcome,
         };
         self.endpoint.close(0u32.into(), b"the server is stopping");
         tokio::time::timeout(Duration::from_millis(200), self.endpoint.wait_idle())
@@ -168,25 +174,26 @@ fn host_of(address: &str) -> Result<String> {
 
 /// The API's TLS, with the URL and the CA file by which this host reaches it.
 fn secure_api(
-    plane: &Plane,
+    config: &ServerConfig,
+    issuer: &Ca,
     mut hosts: Vec<String>,
-) -> Result<(Option<TlsAcceptor>, String, Option<PathBuf>)> {
+) -> Result<(ApiTls, String, Option<PathBuf>)> {
     let ServerConfig {
         listen,
         data,
         advertise,
         ..
-    } = &plane.config;
-    let acceptor = |identity| tls::server(identity).map(|config| Some(Arc::new(config).into()));
-    if let Some((certificate, key)) = &plane.config.tls {
+    } = config;
+    if let Some((certificate, key)) = &config.tls {
         let url = format!(
             "https://{}",
             advertise.first().unwrap_or(&listen.to_string())
         );
-        return Ok((acceptor(tls::read_identity(certificate, key)?)?, url, None));
+        let identity = tls::read_identity(certificate, key)?;
+        return Ok((ApiTls::fixed(Some(identity))?, url, None));
     }
     if listen.ip().is_loopback() {
-        return Ok((None, format!("http://{listen}"), None));
+        return Ok((ApiTls::fixed(None)?, format!("http://{listen}"), None));
     }
     let mut local = *listen;
     match local {
@@ -199,28 +206,9 @@ fn secure_api(
         _ => {}
     }
     hosts.push(local.ip().to_string());
-    let identity = plane
-        .authority
-        .issue_server(hosts, DAY * SERVER_CERTIFICATE_DAYS)?;
     let ca = std::path::absolute(data.join("ca.pem")).context("cannot find the data folder")?;
-    data_folder::write(&ca, &pem(plane.authority.certificate()))?;
-    Ok((
-        acceptor(identity.to_rustls())?,
-        format!("https://{local}"),
-        Some(ca),
-    ))
-}
-
-fn pem(certificate: &Blob) -> String {
-    let lines: Vec<_> = certificate
-        .0
-        .chunks(48)
-        .map(|line| BASE64_STANDARD.encode(line))
-        .collect();
-    format!(
-        "-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n",
-        lines.join("\n")
-    )
+    let tls = ApiTls::issued(issuer, hosts, ca.clone())?;
+    Ok((tls, format!("https://{local}"), Some(ca)))
 }
 
 /// The token of the last start while a third of its time is left, and otherwise a new one.

@@ -32,6 +32,7 @@ pub(crate) async fn run(plane: &Plane) -> Error {
         failure = every(plane, POLL, || plane.clones.holders.pass_summons(&plane.fleet.links)) => failure,
         failure = every(plane, SWEEP, || plane.secret_changes.refresh().map(|read| read.map(drop))) => failure,
         failure = every(plane, SWEEP, || plane.approvals.sweep()) => failure,
+        failure = every(plane, SWEEP, || plane.keyring.keep_up()) => failure,
         failure = every(plane, POLL, || plane.webhook.send_due()) => failure,
         failure = every(plane, PRUNE, || prune(plane)) => failure,
         failure = sleep(RECONNECT).then(|()| every(plane, PRUNE, || forget_nodes(plane))) => failure,
@@ -65,7 +66,9 @@ async fn every<F: Future<Output = Result<()>>>(
 }
 
 async fn follow_state(plane: &Plane) -> Result<()> {
-    if plane.state.refresh().await?.state.canary().is_some() {
+    let snapshot = plane.state.refresh().await?;
+    plane.authorities.follow().await?;
+    if snapshot.state.overdue(Timestamp::now()).is_some() {
         plane
             .state
             .update(|state, _| state.expire(Timestamp::now()))

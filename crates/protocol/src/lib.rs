@@ -8,6 +8,7 @@ pub mod bundle;
 mod clip;
 pub mod files;
 pub mod frame;
+pub mod handover;
 pub mod link;
 pub mod offer;
 pub mod open;

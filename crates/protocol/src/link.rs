@@ -116,11 +116,13 @@ pub enum Feature {
     Approvals,
     /// Changing or ending the secrets of a running task.
     Secrets,
+    /// Following a rotation of the fleet's CA.
+    Rotation,
 }
 
 impl Feature {
     /// Every feature that this version knows.
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::Image,
         Self::Root,
         Self::Disk,
@@ -130,6 +132,7 @@ impl Feature {
         Self::Interaction,
         Self::Approvals,
         Self::Secrets,
+        Self::Rotation,
     ];
 
     /// Its name in [`NodeFacts::features`].
@@ -144,6 +147,7 @@ impl Feature {
             Self::Interaction => "interaction",
             Self::Approvals => "approvals",
             Self::Secrets => "secrets",
+            Self::Rotation => "rotation",
         }
     }
 
@@ -340,6 +344,9 @@ pub enum Call {
     /// Asks a node with [`Feature::Approvals`] for its [`News`](crate::approval::News) of questions.
     /// Each [`Ruled`](crate::approval::Ruled) that follows answers one.
     Approvals,
+    /// Gives a node with [`Feature::Rotation`] the fleet's CA. It answers
+    /// [`Followed`](crate::handover::Followed), or else ends the stream.
+    Handover(Box<crate::handover::Handover>),
     /// Asks about withheld files. [`Reply`](crate::quarantine::Reply)s come back.
     Quarantine(crate::quarantine::Inquiry),
     /// Asks a node with [`Feature::Image`] to fetch a task's image. It ends the stream once it has

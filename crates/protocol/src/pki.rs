@@ -6,9 +6,12 @@ use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use rcgen::{
     BasicConstraints, CertificateParams, CertificateSigningRequestParams, DistinguishedName,
     DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose, PublicKeyData,
-    SubjectPublicKeyInfo,
+    SigningKey, SubjectPublicKeyInfo,
 };
-use ring::hmac;
+use ring::{
+    hmac,
+    signature::{ECDSA_P256_SHA256_ASN1, ECDSA_P384_SHA384_ASN1, UnparsedPublicKey},
+};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer};
 use serde::{Deserialize, Serialize};
 use time::OffsetDateTime;
@@ -50,11 +53,8 @@ impl Authority {
     /// Makes a new fleet's CA, in the form in which it is stored.
     pub fn generate() -> Result<Credential, PkiError> {
         let key = KeyPair::generate()?;
-        let mut params = params("Stockade fleet CA", AUTHORITY_LIFETIME);
-        params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
-        params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
         Ok(Credential {
-            certificate: Blob(params.self_signed(&key)?.der().to_vec()),
+            certificate: Blob(authority_params().self_signed(&key)?.der().to_vec()),
             key: Blob(key.serialize_der()),
         })
     }
@@ -71,6 +71,21 @@ impl Authority {
     /// The CA's own certificate.
     pub fn certificate(&self) -> &Blob {
         &self.certificate
+    }
+
+    /// A certificate for the CA that replaces this one. Whoever trusts this CA can then verify what
+    /// `next` issues, and this CA's key is no longer needed.
+    pub fn bridge_to(&self, next: &Self) -> Result<Blob, PkiError> {
+        let mut params = authority_params();
+        params.use_authority_key_identifier_extension = true;
+        params.serial_number = Some(ulid::Ulid::generate().to_bytes().to_vec().into());
+        let bridge = params.signed_by(next.issuer.key(), &self.issuer)?;
+        Ok(Blob(bridge.der().to_vec()))
+    }
+
+    /// The message must be one that cannot be read as a certificate.
+    pub(crate) fn sign(&self, message: &[u8]) -> Result<Blob, PkiError> {
+        Ok(Blob(self.issuer.key().sign(message)?))
     }
 
     /// A secret that only holders of the CA's key can compute, and that differs with `purpose`.
@@ -113,6 +128,35 @@ impl Authority {
         params.serial_number = Some(ulid::Ulid::generate().to_bytes().to_vec().into());
         Ok(Blob(params.signed_by(key, &self.issuer)?.der().to_vec()))
     }
+}
+
+/// Whether the CA with the certificate `authority` signed `certificate`.
+pub fn is_issued_by(certificate: &[u8], authority: &Blob) -> bool {
+    x509_parser::parse_x509_certificate(certificate).is_ok_and(|(_, certificate)| {
+        let signature = Blob(certificate.signature_value.data.to_vec());
+        is_signed_by(certificate.tbs_certificate.as_ref(), &signature, authority)
+    })
+}
+
+pub(crate) fn is_signed_by(message: &[u8], signature: &Blob, authority: &Blob) -> bool {
+    x509_parser::parse_x509_certificate(&authority.0).is_ok_and(|(_, authority)| {
+        let key = &authority.public_key().subject_public_key.data;
+        // rcgen chooses the curve, and a key is valid on one only.
+        let curves = [&ECDSA_P384_SHA384_ASN1, &ECDSA_P256_SHA256_ASN1];
+        let mut keys = curves
+            .into_iter()
+            .map(|curve| UnparsedPublicKey::new(curve, key));
+        keys.any(|key| key.verify(message, &signature.0).is_ok())
+    })
+}
+
+/// Every CA of a fleet has the same name. A bridge is thus self-issued, and does not count towards
+/// the path length of 0 that the CAs of the previous version have (RFC 5280, section 4.2.1.9).
+fn authority_params() -> CertificateParams {
+    let mut params = params("Stockade fleet CA", AUTHORITY_LIFETIME);
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
+    params
 }
 
 fn params(common_name: &str, lifetime: Duration) -> CertificateParams {
@@ -198,6 +242,16 @@ pub struct JoinToken {
     pub authority: Blob,
     /// Names the invitation.
     pub secret: Blob,
+    /// The SHA-256 of the fleet's first CA certificate, once that has been replaced.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub founder: Option<Blob>,
+}
+
+impl JoinToken {
+    /// What names the fleet across rotations of its CA.
+    pub fn fleet(&self) -> Blob {
+        (self.founder.clone()).unwrap_or_else(|| Blob::sha256(&self.authority.0))
+    }
 }
 
 const JOIN_PREFIX: &str = "stockade-join-1.";

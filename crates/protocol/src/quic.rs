@@ -19,7 +19,7 @@ use rustls::{
 
 use crate::blob::Blob;
 use crate::frame::{self, FrameError, Message, Reader};
-use crate::pki::{Credential, NodeCertificate, SERVER_NAME};
+use crate::pki::{self, Credential, NodeCertificate, SERVER_NAME};
 
 /// A peer that is silent for this long is gone.
 pub const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -54,12 +54,23 @@ pub fn listen(
     own: &Credential,
     reset_secret: &Blob,
 ) -> io::Result<Endpoint> {
-    let provider = crypto_provider();
-    let verifier = WebPkiClientVerifier::builder_with_provider(roots(authority)?, provider.clone())
+    listen_with(socket, server_config(&[authority], own, &[])?, reset_secret)
+}
+
+/// Settings that admit certificates from any of `authorities`. The replica shows `own`, and after
+/// it the `bridges` that lead from its CA to earlier ones.
+pub fn server_config(
+    authorities: &[&Blob],
+    own: &Credential,
+    bridges: &[&Blob],
+) -> io::Result<ServerConfig> {
+    let (provider, roots) = (crypto_provider(), roots(authorities)?);
+    let verifier = WebPkiClientVerifier::builder_with_provider(roots, provider.clone())
         .allow_unauthenticated()
         .build()
         .map_err(io::Error::other)?;
-    let (chain, key) = own.to_rustls();
+    let (mut chain, key) = own.to_rustls();
+    chain.extend(bridges.iter().map(|bridge| bridge.0.clone().into()));
     let mut tls = rustls::ServerConfig::builder_with_provider(provider)
         .with_protocol_versions(&[&TLS13])
         .and_then(|tls| {
@@ -73,6 +84,15 @@ pub fn listen(
     let crypto = QuicServerConfig::try_from(tls).map_err(io::Error::other)?;
     let mut config = ServerConfig::with_crypto(Arc::new(crypto));
     config.transport_config(transport(STREAMS_FROM_NODE));
+    Ok(config)
+}
+
+/// Like [`listen`], with settings from [`server_config`].
+pub fn listen_with(
+    socket: UdpSocket,
+    config: ServerConfig,
+    reset_secret: &Blob,
+) -> io::Result<Endpoint> {
     let reset_key = ring::hmac::Key::new(ring::hmac::HMAC_SHA256, &reset_secret.0);
     let mut options = EndpointConfig::new(Arc::new(reset_key));
     // The default generator's ids are not recognised after a restart.
@@ -114,11 +134,19 @@ async fn dial_address(address: SocketAddr, config: ClientConfig) -> io::Result<C
     Ok(connecting.map_err(io::Error::other)?.await?)
 }
 
+/// Whether [`dial`] reached a peer, and TLS with it failed.
+pub fn is_tls_failure(error: &io::Error) -> bool {
+    // QUIC keeps these codes for the alerts of TLS.
+    let alerts = 0x100..0x200;
+    let cause = error.get_ref().and_then(|cause| cause.downcast_ref());
+    matches!(cause, Some(ConnectionError::TransportError(error)) if alerts.contains(&u64::from(error.code)))
+}
+
 fn client_config(authority: &Blob, own: Option<&Credential>) -> io::Result<ClientConfig> {
     let builder = rustls::ClientConfig::builder_with_provider(crypto_provider())
         .with_protocol_versions(&[&TLS13])
         .map_err(io::Error::other)?
-        .with_root_certificates(roots(authority)?);
+        .with_root_certificates(roots(&[authority])?);
     let mut tls = match own.map(Credential::to_rustls) {
         Some((chain, key)) => builder
             .with_client_auth_cert(chain, key)
@@ -132,11 +160,13 @@ fn client_config(authority: &Blob, own: Option<&Credential>) -> io::Result<Clien
     Ok(config)
 }
 
-fn roots(authority: &Blob) -> io::Result<Arc<RootCertStore>> {
+fn roots(authorities: &[&Blob]) -> io::Result<Arc<RootCertStore>> {
     let mut roots = RootCertStore::empty();
-    roots
-        .add(authority.0.as_slice().into())
-        .map_err(io::Error::other)?;
+    for authority in authorities {
+        roots
+            .add(authority.0.as_slice().into())
+            .map_err(io::Error::other)?;
+    }
     Ok(Arc::new(roots))
 }
 
@@ -167,8 +197,17 @@ fn endpoint(
 
 /// The certificate that the peer proved to be its own, if it showed one.
 pub fn peer_certificate(connection: &Connection) -> Option<NodeCertificate> {
+    NodeCertificate::parse(&peer_leaf(connection)?).ok()
+}
+
+/// Whether this CA itself issued the peer's certificate.
+pub fn peer_is_certified_by(connection: &Connection, authority: &Blob) -> bool {
+    peer_leaf(connection).is_some_and(|leaf| pki::is_issued_by(&leaf, authority))
+}
+
+fn peer_leaf(connection: &Connection) -> Option<CertificateDer<'static>> {
     let chain: Box<Vec<CertificateDer<'static>>> = connection.peer_identity()?.downcast().ok()?;
-    NodeCertificate::parse(chain.first()?).ok()
+    chain.into_iter().next()
 }
 
 /// Both directions of one stream.

@@ -1,6 +1,7 @@
 //! `stockade audit`.
 
 use std::{
+    collections::BTreeSet,
     path::{Path, PathBuf},
     process::ExitCode,
     time::Duration,
@@ -63,6 +64,8 @@ enum Command {
     Export,
     /// Print the log's signed end, to keep where the server cannot reach it
     Checkpoint,
+    /// Replace the key that signs the log; earlier checkpoints still verify
+    RotateKey,
     /// Look for an edited, removed or truncated record; exits 1 if there is one
     Verify {
         /// An export, checked with no server [default: the server's log]
@@ -176,13 +179,23 @@ pub(crate) fn main(Args { command, format }: Args) -> miette::Result<ExitCode> {
         Command::Checkpoint => with_client(async |client| {
             json_line(&client.audit_checkpoint().await?).map(|()| ExitCode::SUCCESS)
         }),
+        Command::RotateKey => {
+            with_client(async |client| super::keys::rotate_audit_key(&client, format).await)
+        }
         Command::Verify { file, saved, key } => {
             let saved = saved.as_deref().map(read_checkpoints).transpose()?;
-            let verifier = Verifier::new(key, saved.unwrap_or_default());
+            let saved = saved.unwrap_or_default();
+            let trusted = saved.iter().map(|saved| &saved.key).chain(&key);
+            let trusted = BTreeSet::from_iter(trusted.map(|key| key.to_ascii_lowercase()));
+            let verifier = Verifier::new(key, saved);
             let verifier = verifier
                 .into_diagnostic()
                 .context("a saved checkpoint cannot be used")?;
-            report(block_on(verify(verifier, file))??, format)
+            let verdict = block_on(verify(verifier, file))??;
+            if let Ok(verified) = &verdict {
+                warn_of_rotation(&trusted, &verified.end.key);
+            }
+            report(verdict, format)
         }
     }
 }
@@ -294,6 +307,16 @@ async fn verify(
         }
     };
     verdict.into_diagnostic().context("cannot read the log")
+}
+
+/// Whoever stole a key can name a successor for it too.
+fn warn_of_rotation(trusted: &BTreeSet<String>, key: &str) {
+    if !trusted.is_empty() && !trusted.contains(&key.to_ascii_lowercase()) {
+        print::hinted(
+            "warning: the log's key has been rotated, and only an earlier key vouches for the present one",
+            ["verify with a checkpoint that was saved after the rotation, too"],
+        );
+    }
 }
 
 fn report(verdict: Result<Verified, Flaw>, format: Format) -> miette::Result<ExitCode> {

@@ -8,6 +8,7 @@ use stockade_client::{
 };
 use stockade_protocol::{link::Block, suite::Verdict};
 
+use super::keys;
 use crate::{
     flags::{duration, key_and_value},
     print,
@@ -66,6 +67,12 @@ enum Command {
     Blocks,
     /// Replace the key that signs revisions
     RotateKey,
+    /// Replace the fleet's certificate authority; connected nodes follow, and no run is disturbed
+    RotateCa(keys::RotateCa),
+    /// Show the keys in force, and the nodes that still trust an earlier certificate authority
+    Keys,
+    /// Print the certificate authority's certificate, for STOCKADE_CA
+    Ca,
 }
 
 #[derive(clap::Args)]
@@ -130,6 +137,9 @@ pub(crate) fn main(Args { command, format }: Args) -> miette::Result<ExitCode> {
         Command::Blocks => format.list(&client.blocks().await?, ["BLOCKED"], |block| {
             [block.to_string()]
         }),
+        Command::RotateCa(args) => keys::rotate_ca(&client, args, format).await,
+        Command::Keys => keys::show(&client, format).await,
+        Command::Ca => keys::show_ca(&client, format).await,
         Command::RotateKey => {
             let revision = client.rotate_signing_key().await?;
             print::message("take a backup now: nodes will refuse the key in any older one");

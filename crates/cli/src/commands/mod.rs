@@ -7,6 +7,7 @@ pub(crate) mod doctor;
 pub(crate) mod fleet;
 pub(crate) mod frames;
 pub(crate) mod image;
+pub(crate) mod keys;
 pub(crate) mod mcp;
 pub(crate) mod node;
 pub(crate) mod policy;

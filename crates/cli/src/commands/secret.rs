@@ -38,6 +38,8 @@ enum Command {
         #[arg(long)]
         now: bool,
     },
+    /// Replace secrets.key, and encrypt every value with the new one
+    RotateKey,
 }
 
 pub(crate) fn main(Args { command, format }: Args) -> miette::Result<ExitCode> {
@@ -49,6 +51,7 @@ pub(crate) fn main(Args { command, format }: Args) -> miette::Result<ExitCode> {
             let secret = client.set_secret(&name, value).await?;
             format.value(&secret, format!("{name} is set"))
         }
+        Command::RotateKey => super::keys::rotate_secrets_key(&client, format).await,
         Command::List => format.list(&client.secrets().await?, ["NAME", "SET BY", "SET AT"], row),
         Command::Remove { name, now: true } => {
             report_end(&name, &client.end_secret(&name).await?, format)

@@ -95,6 +95,14 @@ pub(crate) struct Args {
     /// Have another member of this group agree to each push or rollback that grants more
     #[arg(long, value_name = "GROUP", env = "STOCKADE_PUSH_APPROVERS", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     push_approvers: Option<String>,
+    /// Keep the store's private keys encrypted by the key in this file; further ones only decrypt
+    #[arg(
+        long = "wrapping-key",
+        value_name = "FILE",
+        env = "STOCKADE_WRAPPING_KEY_FILE",
+        value_delimiter = ','
+    )]
+    wrapping_keys: Vec<PathBuf>,
     #[command(flatten)]
     snapshots: SnapshotFlags,
     #[command(flatten)]
@@ -169,6 +177,7 @@ pub(crate) fn main(args: Args) -> miette::Result<ExitCode> {
     };
     let mut options = ServerOptions::default();
     (options.snapshots, options.push_approvers) = (args.snapshots.into(), args.push_approvers);
+    options.wrapping_keys = args.wrapping_keys;
     let webhook = args.webhook.zip(args.webhook_secret);
     options.webhook = webhook.map(|(url, secret_file)| WebhookSettings { url, secret_file });
     args.service.run(Service::Server, async |stop| {

@@ -22,6 +22,7 @@ mod harness;
 mod heavy;
 mod host;
 mod images;
+mod keys;
 mod manual;
 mod network;
 mod observe;

@@ -2,13 +2,13 @@
 
 use std::{io::Write, path::Path};
 
-use reqwest::Method;
+use reqwest::{Method, Response, header::CONTENT_TYPE};
 
 use super::connection::Client;
 use crate::{
-    error::{Context, Result},
+    error::{Context, Error, Result},
     private_file::Draft,
-    wire::{Issued, NewInvitation, NewToken, NodeSummary, Token},
+    wire::{ENCRYPTED_BACKUP, Issued, NewInvitation, NewToken, NodeSummary, Token},
 };
 
 impl Client {
@@ -68,12 +68,28 @@ impl Client {
     /// Writes a backup of the running server's store to `file`.
     pub async fn backup(&self, file: &Path) -> Result<()> {
         let draft = Draft::new(file)?;
-        let (mut output, mut response) = (draft.file()?, self.send(self.get(&["backup"])).await?);
-        while let Some(chunk) = response.chunk().await.context("the download failed")? {
-            output
-                .write_all(&chunk)
-                .context("cannot write the backup")?;
-        }
-        draft.publish()
+        download(self.send(self.get(&["backup"])).await?, draft).await
     }
+
+    /// Like [`Client::backup`], encrypted by the server for these public keys of age.
+    pub async fn backup_for(&self, file: &Path, recipients: &[String]) -> Result<()> {
+        let (draft, query) = (Draft::new(file)?, [("recipients", recipients.join(","))]);
+        let response = self.send(self.get(&["backup"]).query(&query)).await?;
+        // A server of the previous version ignores the query.
+        if (response.headers().get(CONTENT_TYPE)).is_none_or(|kind| kind != ENCRYPTED_BACKUP) {
+            return Err(Error::unavailable("this server cannot encrypt a backup")
+                .hint("upgrade it, or take the backup with --data or --database-url"));
+        }
+        download(response, draft).await
+    }
+}
+
+async fn download(mut response: Response, draft: Draft) -> Result<()> {
+    let mut output = draft.file()?;
+    while let Some(chunk) = response.chunk().await.context("the download failed")? {
+        output
+            .write_all(&chunk)
+            .context("cannot write the backup")?;
+    }
+    draft.publish()
 }

@@ -30,7 +30,8 @@ impl Client {
 
     /// The whole log with its checkpoints, as JSON Lines.
     pub async fn export_audit(&self) -> Result<impl AsyncBufRead + Unpin + use<>> {
-        let response = self.send(self.get(&["audit", "export"])).await?;
+        let request = self.get(&["audit", "export"]);
+        let response = self.send(request.query(&[("successions", true)])).await?;
         let body: std::pin::Pin<Box<dyn Stream<Item = std::io::Result<Bytes>> + Send>> =
             Box::pin(response.bytes_stream().map_err(std::io::Error::other));
         Ok(StreamReader::new(body))

@@ -4,6 +4,7 @@ mod approval;
 mod audit;
 mod block;
 mod incident;
+mod keys;
 mod quarantine;
 mod review;
 
@@ -24,11 +25,14 @@ pub use self::approval::{
 pub use self::audit::{AuditPage, AuditQuery, Order, Point, SummaryQuery};
 pub use self::block::{BlockOutcome, Reach};
 pub use self::incident::{Cloned, SecretEnded};
+pub use self::keys::{FleetCa, Keys, Lag, LaggingNode};
 pub use self::quarantine::QuarantineSurvey;
 pub use self::review::{Draft, Review};
 
 /// The media type of a body that is a stream of frames.
 pub const FRAMES: &str = "application/vnd.stockade.frames";
+/// The media type of a backup in the age format.
+pub const ENCRYPTED_BACKUP: &str = "application/octet-stream";
 /// The protocol to which a request for a sandbox's channel upgrades its connection.
 pub const CHANNEL: &str = "stockade-frames";
 /// The header that sets a run's `join_streams`. A server that would refuse that field ignores it.

@@ -5,20 +5,21 @@ use std::io::Seek;
 use axum::{
     Extension, Json,
     body::Body,
-    extract::{Path, State},
+    extract::{Path, Query, State},
     http::{StatusCode, header},
     response::IntoResponse,
 };
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use tokio_util::io::ReaderStream;
-use utoipa::ToSchema;
+use utoipa::{IntoParams, ToSchema};
 
 use super::Shared;
 use crate::{
     audit::Action,
     auth::Member,
     error::{Context, Error, Result},
-    wire::{Issued, NewToken, Principal, Token},
+    store::Recipient,
+    wire::{ENCRYPTED_BACKUP, Issued, NewToken, Principal, Token},
 };
 
 /// Whether the process serves.
@@ -122,24 +123,42 @@ pub(super) async fn revoke_token(
     Ok(Json(revoked))
 }
 
+/// A misspelt parameter must not lead to a plain backup.
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+pub(super) struct BackupQuery {
+    /// Encrypts it in the age format for these public keys, with commas between them.
+    recipients: Option<String>,
+}
+
 /// A backup of the store. It holds the fleet's private keys.
-#[utoipa::path(get, path = "/v1/backup", responses((status = 200, description = "The backup", content_type = "application/jsonl")))]
+#[utoipa::path(get, path = "/v1/backup", params(BackupQuery), responses((status = 200, description = "The backup", content(("application/jsonl"), ("application/octet-stream")))))]
 pub(super) async fn download_backup(
     State(plane): Shared,
     Extension(admin): Extension<Principal>,
+    Query(query): Query<BackupQuery>,
 ) -> Result<impl IntoResponse> {
+    let (recipients, kind, detail) = match query.recipients {
+        None => (Vec::new(), "application/jsonl", String::new()),
+        Some(list) => (
+            Recipient::parse_all(list.split(','))?,
+            ENCRYPTED_BACKUP,
+            format!("encrypted for {list}"),
+        ),
+    };
     // Through a file, so that a slow download does not hold the store.
     let spooling = "cannot spool the backup";
     let mut spool = tempfile::tempfile_in(&plane.config.data).context(spooling)?;
     plane
         .store
-        .write_backup(spool.try_clone().context(spooling)?)
+        .write_backup(spool.try_clone().context(spooling)?, &recipients)
         .await?;
     spool.rewind().context(spooling)?;
     plane
         .audit
-        .record(Action::BackupTaken, admin.name, "")
+        .record(Action::BackupTaken, admin.name, detail)
         .await;
     let body = Body::from_stream(ReaderStream::new(tokio::fs::File::from_std(spool)));
-    Ok(([(header::CONTENT_TYPE, "application/jsonl")], body))
+    Ok(([(header::CONTENT_TYPE, kind)], body))
 }

@@ -7,7 +7,9 @@ use axum::{
     http::header,
     response::IntoResponse,
 };
+use serde::Deserialize;
 use stockade_protocol::audit::chain::Checkpoint;
+use utoipa::IntoParams;
 
 use super::Shared;
 use crate::{
@@ -42,10 +44,21 @@ pub(super) async fn show_checkpoint(State(plane): Shared) -> Result<Json<Checkpo
     plane.audit.end().await.map(Json)
 }
 
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(super) struct ExportQuery {
+    /// Starts with a line for each rotation of the log's key, which older checkpoints need.
+    successions: Option<bool>,
+}
+
 /// The whole audit log with its checkpoints, for verifying elsewhere.
-#[utoipa::path(get, path = "/v1/audit/export", responses((status = 200, description = "The log", content_type = "application/jsonl")))]
-pub(super) async fn export_audit(State(plane): Shared) -> Result<impl IntoResponse> {
-    let body = Body::from_stream(plane.audit.export().await?);
+#[utoipa::path(get, path = "/v1/audit/export", params(ExportQuery), responses((status = 200, description = "The log", content_type = "application/jsonl")))]
+pub(super) async fn export_audit(
+    State(plane): Shared,
+    Query(query): Query<ExportQuery>,
+) -> Result<impl IntoResponse> {
+    let with_successions = query.successions.unwrap_or_default();
+    let body = Body::from_stream(plane.audit.export_under_one_key(with_successions).await?);
     Ok(([(header::CONTENT_TYPE, "application/jsonl")], body))
 }
 

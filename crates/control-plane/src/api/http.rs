@@ -25,6 +25,7 @@ use socket2::{SockRef, TcpKeepalive};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpStream},
+    sync::watch,
     task::JoinSet,
     time::timeout,
 };
@@ -39,7 +40,11 @@ const MAX_CONNECTIONS: usize = 10_000;
 const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Serves callers until the future is dropped.
-pub(crate) async fn serve(plane: Arc<Plane>, listener: TcpListener, tls: Option<TlsAcceptor>) {
+pub(crate) async fn serve(
+    plane: Arc<Plane>,
+    listener: TcpListener,
+    tls: watch::Receiver<Option<TlsAcceptor>>,
+) {
     let router = super::router(&plane);
     let mut connections = JoinSet::new();
     loop {
@@ -49,7 +54,7 @@ pub(crate) async fn serve(plane: Arc<Plane>, listener: TcpListener, tls: Option<
         }
         match listener.accept().await {
             Ok((stream, peer)) => {
-                drop(connections.spawn(connect(stream, peer, router.clone(), tls.clone())))
+                drop(connections.spawn(connect(stream, peer, router.clone(), tls.borrow().clone())))
             }
             Err(error) => {
                 tracing::warn!(%error, "cannot accept a connection");

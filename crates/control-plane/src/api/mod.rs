@@ -7,6 +7,7 @@ mod channel;
 mod fleet;
 mod guard;
 mod http;
+mod keys;
 mod pace;
 mod quarantine;
 mod result;
@@ -92,6 +93,12 @@ routes! {
     get admin::list_tokens [Admin];
     delete admin::revoke_token [Admin];
     get admin::download_backup [Admin];
+
+    get keys::show_keys [Admin, View];
+    post keys::rotate_ca [Admin];
+    post keys::finish_ca_rotation [Admin];
+    post keys::rotate_audit_key [Admin];
+    post keys::rotate_secrets_key [Admin];
 
     get audit::query_audit [Admin, View] teams Viewer;
     get audit::summarise_audit [Admin, View];

@@ -10,15 +10,14 @@ use std::{
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use stockade_protocol::audit::{
-    Event,
-    chain::{Checkpoint, CheckpointKey, Claim},
-};
+use stockade_protocol::audit::{Event, chain::Claim};
 use tokio::sync::{Notify, mpsc, oneshot};
 
 use super::{
     keys::{BLOCK, CHECKPOINT, END, damaged, numbered},
-    records, tally,
+    records,
+    signer::Signer,
+    tally,
 };
 use crate::{
     error::Result,
@@ -36,7 +35,7 @@ const MOST_KEYS: usize = 256;
 /// What the writer shares with the readers.
 pub(super) struct Chain {
     pub(super) store: Arc<Store>,
-    pub(super) key: CheckpointKey,
+    pub(super) key: Signer,
     pub(super) grown: Notify,
 }
 
@@ -85,27 +84,27 @@ async fn commit(chain: &Chain, entries: &[Entry]) -> Result<()> {
     loop {
         let mut transaction = chain.store.begin();
         // Read first: every other write of the log changes it, which undoes this transaction.
-        let end = transaction.get::<Checkpoint>(END).await?;
+        let (end, key) = chain.key.read(&mut transaction, END).await?;
         let events = unseen(&mut transaction, entries).await?;
         if events.is_empty() {
             return Ok(());
         }
         // Signing on from an end that someone else wrote would vouch for their records.
-        let genuine = |end: &Checkpoint| {
-            end.checkpoint == Claim::End && end.key == chain.key.public() && end.is_signed()
-        };
-        let mut position = end.filter(genuine).ok_or_else(damaged)?.at;
+        if end.checkpoint != Claim::End || end.key != key.public() || !end.is_signed() {
+            return Err(damaged());
+        }
+        let mut position = end.at;
         let now = Timestamp::now();
         let mut lines = Vec::new();
         for event in &events {
             let line = position.append((*event).clone(), now)?;
             lines.push((position.seq, line));
             if position.seq % BLOCK == 0 {
-                let checkpoint = chain.key.sign(Claim::Inner, position.clone());
+                let checkpoint = key.sign(Claim::Inner, position.clone());
                 transaction.put(&numbered(CHECKPOINT, position.seq), &checkpoint)?;
             }
         }
-        transaction.put(END, &chain.key.sign(Claim::End, position))?;
+        transaction.put(END, &key.sign(Claim::End, position))?;
         records::add(&mut transaction, lines).await?;
         tally::add(&mut transaction, &events).await?;
         if transaction.commit().await? {

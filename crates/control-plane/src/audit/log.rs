@@ -2,12 +2,9 @@
 
 use std::sync::Arc;
 
-use stockade_protocol::{
-    audit::{
-        Event,
-        chain::{Checkpoint, CheckpointKey, Claim, Position},
-    },
-    bundle::SigningKey,
+use stockade_protocol::audit::{
+    Event,
+    chain::{Checkpoint, Claim, Position},
 };
 use tokio::sync::{Notify, mpsc, oneshot};
 
@@ -15,10 +12,12 @@ use super::{
     append::{self, Chain, Entry, Submission},
     keys::{END, START, damaged},
     refusals::Refusals,
+    signer::Signer,
 };
 use crate::{
     error::{Context, Result},
     store::Store,
+    wrapping::Wrapping,
 };
 
 const WAITING_SUBMISSIONS: usize = 256;
@@ -31,12 +30,15 @@ pub(crate) struct Log {
 }
 
 impl Log {
-    /// Starts this replica's writer, and in a new store the chain.
+    #[cfg(test)]
     pub(crate) async fn open(store: Arc<Store>) -> Result<Self> {
-        let key = store
-            .get_or_insert("audit-key", || Ok(SigningKey::generate()?))
-            .await?;
-        let key = CheckpointKey::load(&key)?;
+        Self::open_with(store, Arc::default()).await
+    }
+
+    /// Starts this replica's writer, and in a new store the chain.
+    pub(crate) async fn open_with(store: Arc<Store>, wrapping: Arc<Wrapping>) -> Result<Self> {
+        let signer = Signer::open(store.clone(), wrapping).await?;
+        let key = signer.current();
         // Only a log that never existed gets a new start: one that was deleted must not verify.
         let mut founding = store.begin();
         if founding.get::<bool>("audit-founded").await?.is_none() {
@@ -47,7 +49,7 @@ impl Log {
         }
         let chain = Arc::new(Chain {
             store,
-            key,
+            key: signer,
             grown: Notify::new(),
         });
         let (submissions, waiting) = mpsc::channel(WAITING_SUBMISSIONS);
@@ -90,6 +92,10 @@ impl Log {
 
     pub(super) async fn checkpoint(&self, key: &str) -> Result<Checkpoint> {
         self.store().get(key).await?.ok_or_else(damaged)
+    }
+
+    pub(crate) fn signer(&self) -> &Signer {
+        &self.chain.key
     }
 
     pub(super) fn store(&self) -> &Store {

@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `audit/SEQ` | a record's exact line, unless it is in a table; see `records` |
 //! | `audit-start`, `audit-end`, `audit-checkpoint/SEQ` | signed checkpoints |
+//! | `audit-key`, `audit-successions` | see `signer` |
 //! | `audit-source/NODE/BOOT` | how far a node's events are in the log |
 //! | `audit-index/`, `audit-block/`, `audit-terms/`, `audit-indexed` | see `index` |
 //! | `audit-minute/`, `audit-hour/` | see `tally` |
@@ -22,6 +23,8 @@ mod query;
 mod records;
 mod refusals;
 mod retention;
+mod rotated_export;
+mod signer;
 mod summary;
 #[cfg(test)]
 mod table_tests;

@@ -2,11 +2,11 @@
 
 use jiff::Timestamp;
 use serde::{Deserialize, de::IgnoredAny};
-use stockade_protocol::audit::chain::{Checkpoint, Claim, Position, Verifier, safe_json};
+use stockade_protocol::audit::chain::{Claim, Position, Verifier, safe_json};
 
 use super::{
     append::{SOURCE, Source},
-    keys::{BLOCK, CHECKPOINT, START, damaged, ordinal},
+    keys::{BLOCK, CHECKPOINT, START, ordinal},
     log::Log,
     records,
     tally::{TIERS, second},
@@ -51,9 +51,8 @@ impl Log {
     pub(super) async fn expire_some(&self, cutoff: Timestamp) -> Result<bool> {
         const FLAWED: &str = "the audit log does not verify, so none of it is removed";
         let mut transaction = self.store().begin().lazily();
-        let start: Checkpoint = transaction.get(START).await?.ok_or_else(damaged)?;
-        let mut verifier =
-            Verifier::new(Some(self.chain.key.public()), Vec::new()).context(FLAWED)?;
+        let (start, signer) = self.chain.key.read(&mut transaction, START).await?;
+        let mut verifier = Verifier::new(Some(signer.public()), Vec::new()).context(FLAWED)?;
         verifier
             .push(safe_json(&start)?.as_bytes())
             .context(FLAWED)?;
@@ -72,7 +71,7 @@ impl Log {
             return Ok(false);
         };
         records::expire(&mut transaction, &expired).await?;
-        transaction.put(START, &self.chain.key.sign(Claim::Start, position))?;
+        transaction.put(START, &signer.sign(Claim::Start, position))?;
         transaction.commit().await
     }
 

@@ -8,13 +8,14 @@ use stockade_policy::Node;
 use stockade_protocol::{
     Blob,
     link::Enrolment,
-    pki::{Authority, JoinToken, NodeKey},
+    pki::{JoinToken, NodeKey},
 };
 
 use super::members::{Enrolled, node_key};
 use crate::{
     audit::{Action, Log},
     auth::{expiry, public_id, random_secret},
+    authority::Authorities,
     error::{Error, Result},
     names::check_name,
     state::SharedState,
@@ -32,6 +33,9 @@ struct Invitation {
     expires: Timestamp,
     reusable: bool,
     used_by: Option<String>,
+    /// That of the CA in its join token.
+    #[serde(default)]
+    generation: u32,
 }
 
 fn key(id: &str) -> String {
@@ -43,7 +47,7 @@ pub(crate) struct Invitations {
     pub(crate) store: Arc<Store>,
     pub(crate) state: Arc<SharedState>,
     pub(crate) audit: Arc<Log>,
-    pub(crate) authority: Arc<Authority>,
+    pub(crate) authorities: Arc<Authorities>,
     /// The replicas' addresses, which go into each join token.
     pub(crate) servers: Vec<String>,
     pub(crate) certificate_lifetime: Duration,
@@ -60,9 +64,11 @@ impl Invitations {
             check_name("a label's name", name)?;
             check_name("a label's value", value)?;
         }
+        let ca = self.authorities.refresh().await?;
         let token = JoinToken {
             servers: self.servers.clone(),
-            authority: self.authority.certificate().clone(),
+            authority: ca.authority.certificate().clone(),
+            founder: ca.lineage.founder.clone(),
             secret: random_secret(),
         };
         let invitation = Invitation {
@@ -71,6 +77,7 @@ impl Invitations {
             expires: expiry(new.lifetime_seconds)?,
             reusable: new.reusable,
             used_by: None,
+            generation: ca.lineage.generation,
         };
         let id = public_id(KIND, &invitation.digest);
         let mut transaction = self.store.begin();
@@ -107,6 +114,7 @@ impl Invitations {
         let public_key = NodeKey::from_request(request).map_err(Error::invalid)?;
         let (node, digest) = (public_key.node_id(), Blob::sha256(&secret.0));
         let id = public_id(KIND, &digest);
+        let ca = self.authorities.refresh().await?;
         loop {
             let mut transaction = self.store.begin();
             let invitation = transaction.get::<Invitation>(&key(&id)).await?;
@@ -116,6 +124,12 @@ impl Invitations {
             if invitation.expires <= Timestamp::now() {
                 return Err(Error::invalid(format_args!(
                     "the join token {id} has expired"
+                )));
+            }
+            // Its holder trusts the old CA, so whoever stole that could have had its secret.
+            if invitation.generation != ca.lineage.generation {
+                return Err(Error::invalid(format_args!(
+                    "the join token {id} was made before the fleet's CA was rotated"
                 )));
             }
             if !invitation.reusable {
@@ -140,16 +154,17 @@ impl Invitations {
                 revoked: false,
             };
             transaction.put(&node_key(&node), &record)?;
+            Authorities::note_enrolment(&mut transaction, &node, &ca)?;
             if transaction.commit().await? {
                 break;
             }
         }
         self.audit.record(Action::NodeEnrolled, &node, &id).await;
         Ok(Enrolment {
-            certificate: self
+            certificate: ca
                 .authority
                 .issue_node(&public_key, self.certificate_lifetime)?,
-            signing_key: self.state.refresh().await?.state.signing_key()?.public(),
+            signing_key: self.state.signer().await?,
         })
     }
 }

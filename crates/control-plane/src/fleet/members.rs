@@ -16,6 +16,7 @@ use super::{
     links::{Link, Links},
 };
 use crate::{
+    authority::Authorities,
     error::{Error, Result},
     state::SharedState,
     store::{Range, Store},
@@ -193,6 +194,7 @@ impl Fleet {
                     transaction.delete(&key);
                     transaction.delete(&report_key(id));
                     transaction.delete(&clone_key(id));
+                    Authorities::forget_node(transaction, id);
                     Ok(state.drained.remove(id))
                 });
                 forgotten.await?;

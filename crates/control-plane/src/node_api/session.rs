@@ -11,7 +11,7 @@ use quinn::{Connection, RecvStream, SendStream};
 use stockade_protocol::{
     frame::{self, Reader},
     link::{Directive, NodeFacts, NodeStatus, ToNode, ToReplica, Trial, TrialVerdict},
-    pki::{Authority, NodeCertificate},
+    pki::NodeCertificate,
     quic::{Channel, Dismissal},
     run::{RunId, RunResult},
 };
@@ -21,6 +21,7 @@ use super::{approvals, prefetch, secrets};
 use crate::{
     approvals::Approvals,
     audit::{self, Log},
+    authority::Authorities,
     error::{Context, Error, Result},
     fleet::{Clones, Enrolled, Fleet, Invitations, Link},
     runs::Records,
@@ -46,7 +47,7 @@ pub(crate) struct NodeApi {
     pub(crate) approvals: Arc<Approvals>,
     pub(crate) audit: Arc<Log>,
     pub(crate) secrets: Arc<Secrets>,
-    pub(crate) authority: Arc<Authority>,
+    pub(crate) authorities: Arc<Authorities>,
     pub(crate) certificate_lifetime: Duration,
 }
 
@@ -76,6 +77,15 @@ pub(super) async fn attend(
 ) -> std::result::Result<Infallible, End> {
     let revocations = api.state.refresh().await?.state.revocations;
     let record = membership(api.fleet.enrolment(&certificate).await?)?;
+    if !api
+        .authorities
+        .admits(&record.node.name, connection)
+        .await?
+    {
+        return Err(refused(
+            "the node's certificate is from a CA that has been replaced",
+        ));
+    }
     let ToReplica::Status(status) = reader.expect().await? else {
         return Err(refused("the node did not start with its status"));
     };
@@ -102,6 +112,7 @@ pub(super) async fn attend(
         never = approvals::attend(&api.approvals, &api.records, &link) => match never {},
         dismissal = api.clones.watch(&link) => End::Dismissed(dismissal),
         never = secrets::attend(&api.secret_changes, &link) => match never {},
+        never = api.authorities.keep_current((&certificate.key, &link.facts), connection, api.certificate_lifetime) => match never {},
         never = audit::collect(&api.audit, session.id(), connection) => match never {},
     };
     api.fleet.links.remove(&link);
@@ -286,7 +297,8 @@ impl Session<'_> {
     ) -> Result<()> {
         let lifetime = self.api.certificate_lifetime;
         if certificate.remaining() <= lifetime / 2 {
-            let renewed = self.api.authority.issue_node(&certificate.key, lifetime)?;
+            let ca = self.api.authorities.current();
+            let renewed = ca.authority.issue_node(&certificate.key, lifetime)?;
             *certificate = NodeCertificate::parse(&renewed.0)?;
             frame::write(writer, ToNode::Certificate(renewed)).await?;
         }

@@ -32,7 +32,7 @@ impl Snapshots {
             None => None,
             Some((repository, source)) => Some(Vault {
                 repository: self.repository(&repository).await?,
-                key: self.secrets.key_from(&source)?,
+                key: self.secrets.key_from(&source).await?,
             }),
         };
         assignment.origin = Some(Origin::new(record, vault, &mut assignment.request));

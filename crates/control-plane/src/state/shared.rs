@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use stockade_policy::PolicyFolder;
-use stockade_protocol::bundle::SigningKey;
+use stockade_protocol::{
+    Blob,
+    bundle::{PublicKey, SigningKey},
+};
 use tokio::sync::{Mutex, watch};
 
 use super::{
@@ -17,6 +20,7 @@ use crate::{
     error::{Error, Result},
     names::AUTOMATIC,
     store::{Store, Transaction},
+    wrapping::{SIGNING_KEY, StoredKey, Wrapping},
 };
 
 const STATE_KEY: &str = "fleet";
@@ -27,6 +31,7 @@ pub(crate) const REVISION: &str = "revision";
 pub(crate) struct SharedState {
     store: Arc<Store>,
     audit: Arc<Log>,
+    wrapping: Arc<Wrapping>,
     snapshot: watch::Sender<Arc<Snapshot>>,
     loading: Mutex<()>,
     /// Updates take turns. If they raced, each would be tried again for every one that came first.
@@ -38,13 +43,19 @@ impl SharedState {
     pub(crate) async fn open(
         store: Arc<Store>,
         audit: Arc<Log>,
+        wrapping: Arc<Wrapping>,
         first: &PolicyFolder,
     ) -> Result<Self> {
         let mut founding = store.begin();
         if founding.get::<FleetState>(STATE_KEY).await?.is_none() {
             let content = Content::of(first)?;
             let origin = Origin::automatic(Timestamp::now(), "First revision");
-            let state = FleetState::new(SigningKey::generate()?, content.digest.clone(), origin)?;
+            let key = SigningKey::generate()?;
+            let mut state = FleetState::new(key.clone(), content.digest.clone(), origin)?;
+            if store.released_have_gone().await? {
+                state.signing_key = None;
+                founding.put(SIGNING_KEY, &wrapping.wrap(SIGNING_KEY, &key)?)?;
+            }
             content.save(&mut founding);
             save_state(&mut founding, state)?;
             founding.commit().await?;
@@ -54,6 +65,7 @@ impl SharedState {
         Ok(Self {
             store,
             audit,
+            wrapping,
             snapshot: watch::Sender::new(snapshot),
             loading: Mutex::new(()),
             updating: Mutex::new(()),
@@ -95,12 +107,22 @@ impl SharedState {
         loop {
             let mut transaction = self.store.begin();
             let mut state: FleetState = transaction.get(STATE_KEY).await?.ok_or_else(no_state)?;
+            let apart = self.key_apart(&state, &mut transaction).await?;
+            if let Some((_, key)) = &apart {
+                state.signing_key = Some(key.clone());
+            }
             let before = serde_json::to_string(&state)?;
             let on_trial = state.canary().map(|canary| canary.seal.revision);
             let value = change(&mut state, &mut transaction)?;
             let went_live = state.went_live_by_itself(on_trial);
             if serde_json::to_string(&state)? != before {
                 state.edition += 1;
+                if let Some((stored, lent)) = apart
+                    && let Some(key) = state.signing_key.take().filter(|key| *key != lent)
+                {
+                    let wrapped = self.wrapping.wrap_like(&stored, SIGNING_KEY, &key)?;
+                    transaction.put(SIGNING_KEY, &wrapped)?;
+                }
                 save_state(&mut transaction, state)?;
             }
             if transaction.commit().await? {
@@ -114,6 +136,45 @@ impl SharedState {
                 return Ok(value);
             }
         }
+    }
+
+    /// The public half of the key that signs bundles.
+    pub(crate) async fn signer(&self) -> Result<PublicKey> {
+        let state = &self.refresh().await?.state;
+        let key = match self.key_apart(state, &mut self.store.begin()).await? {
+            Some((_, key)) => SigningKey::load(&key)?,
+            None => state.signing_key()?,
+        };
+        Ok(key.public())
+    }
+
+    /// Moves the signing key out of the state, which replicas read five times a second, to a
+    /// document of its own. A replica of the previous version cannot read the state afterwards.
+    pub(crate) async fn set_signing_key_apart(&self) -> Result<()> {
+        while self.refresh().await?.state.signing_key.is_some() {
+            let mut transaction = self.store.begin();
+            let mut state: FleetState = transaction.get(STATE_KEY).await?.ok_or_else(no_state)?;
+            if let Some(key) = state.signing_key.take() {
+                transaction.put(SIGNING_KEY, &StoredKey::Plain(key))?;
+                transaction.put(STATE_KEY, &state)?;
+            }
+            transaction.commit().await?;
+        }
+        Ok(())
+    }
+
+    /// The signing key as it is stored and as it is used, unless `state` holds it.
+    async fn key_apart(
+        &self,
+        state: &FleetState,
+        transaction: &mut Transaction<'_>,
+    ) -> Result<Option<(StoredKey, Blob)>> {
+        if state.signing_key.is_some() {
+            return Ok(None);
+        }
+        let stored = transaction.get(SIGNING_KEY).await?.ok_or_else(no_state)?;
+        let key = self.wrapping.open(SIGNING_KEY, &stored)?;
+        Ok(Some((stored, key)))
     }
 }
 

@@ -2,8 +2,8 @@
 
 use std::{
     fs::File,
-    io::{BufRead, BufReader, BufWriter, Write},
-    path::Path,
+    io::{BufRead, Write},
+    path::{Path, PathBuf},
 };
 
 use ring::digest;
@@ -12,7 +12,10 @@ use stockade_protocol::Blob;
 use tokio::sync::mpsc;
 
 use super::{
-    FORMAT, FORMAT_KEY, Location, PAGE, RESTORING, Store, check_format, check_store_format,
+    FORMAT, FORMAT_KEY, Location, PAGE, RESTORING, Store,
+    age::Recipient,
+    backup_file::{Sink, Source},
+    check_format, check_store_format,
 };
 use crate::{
     data_folder,
@@ -34,6 +37,11 @@ enum Line {
 
 /// Writes the store's state at one moment to `file`, which appears whole or not at all.
 pub async fn backup(location: &Location, file: &Path) -> Result<()> {
+    backup_for(location, file, &[]).await
+}
+
+/// Like [`backup`]. If there are `recipients`, the file is encrypted for them in the age format.
+pub async fn backup_for(location: &Location, file: &Path, recipients: &[Recipient]) -> Result<()> {
     let missing = || {
         Error::not_found("there is no control plane's store there")
             .hint("`stockade up --data DIR` keeps it in DIR/server")
@@ -44,12 +52,18 @@ pub async fn backup(location: &Location, file: &Path) -> Result<()> {
     let store = Store::connect_to_read(location).await?;
     check_store_format(store.get(FORMAT_KEY).await?.ok_or_else(missing)?)?;
     let draft = data_folder::Draft::new(file)?;
-    store.write_backup(draft.file()?).await?;
+    store.write_backup(draft.file()?, recipients).await?;
     draft.publish()
 }
 
 /// Fills an empty store from a backup. A damaged backup is refused before anything is written.
 pub async fn restore(file: &Path, location: &Location) -> Result<()> {
+    restore_with(file, location, &[]).await
+}
+
+/// Like [`restore`], also of a backup that is encrypted for a key in one of the files `identities`.
+pub async fn restore_with(file: &Path, location: &Location, identities: &[PathBuf]) -> Result<()> {
+    let file = &Source::new(file, identities)?;
     let digest = verify(file)?;
     let store = Store::connect(location).await?;
     let mut claim = store.begin();
@@ -82,7 +96,8 @@ pub async fn restore(file: &Path, location: &Location) -> Result<()> {
 }
 
 impl Store {
-    pub(crate) async fn write_backup(&self, file: File) -> Result<()> {
+    pub(crate) async fn write_backup(&self, file: File, recipients: &[Recipient]) -> Result<()> {
+        let file = Sink::new(file, recipients).context(WRITING)?;
         let (sink, documents) = mpsc::channel(16);
         let writer = tokio::task::spawn_blocking(move || write_lines(documents, file));
         self.dump(sink).await?;
@@ -90,8 +105,7 @@ impl Store {
     }
 }
 
-fn write_lines(mut documents: mpsc::Receiver<(String, String)>, file: File) -> Result<()> {
-    let mut file = BufWriter::new(file);
+fn write_lines(mut documents: mpsc::Receiver<(String, String)>, mut file: Sink) -> Result<()> {
     let mut sum = digest::Context::new(&digest::SHA256);
     let documents = std::iter::from_fn(|| documents.blocking_recv())
         .filter(|(key, _)| key != FORMAT_KEY)
@@ -103,11 +117,11 @@ fn write_lines(mut documents: mpsc::Receiver<(String, String)>, file: File) -> R
     }
     let end = Line::End(Blob(sum.finish().as_ref().to_vec()));
     writeln!(file, "{}", serde_json::to_string(&end)?).context(WRITING)?;
-    file.flush().context(WRITING)
+    file.finish().context(WRITING)
 }
 
 /// The digest of a backup that is whole.
-fn verify(file: &Path) -> Result<Blob> {
+fn verify(file: &Source<'_>) -> Result<Blob> {
     let mut sum = digest::Context::new(&digest::SHA256);
     let mut lines = lines(file)?.enumerate();
     while let Some((index, line)) = lines.next() {
@@ -124,12 +138,12 @@ fn verify(file: &Path) -> Result<Blob> {
         }
         sum.update(&line);
     }
-    let message = format!("{} is not a whole backup", file.display());
+    let message = format!("{} is not a whole backup", file.path.display());
     Err(Error::invalid(message).hint("it was cut short or altered; use another"))
 }
 
-fn lines(file: &Path) -> Result<impl Iterator<Item = Result<Vec<u8>>>> {
-    let reading = format!("cannot read {}", file.display());
-    let lines = BufReader::new(File::open(file).context(&reading)?).split(b'\n');
+fn lines(file: &Source<'_>) -> Result<impl Iterator<Item = Result<Vec<u8>>>> {
+    let reading = format!("cannot read {}", file.path.display());
+    let lines = file.open()?.split(b'\n');
     Ok(lines.map(move |line| line.context(&reading)))
 }

@@ -3,7 +3,9 @@
 //! The part of a key before its first `/` names the kind of document; the module that owns a kind
 //! also owns its keys. On PostgreSQL, runs and the audit log are rows of `tables` instead.
 
+mod age;
 mod backup;
+mod backup_file;
 mod embedded;
 mod layout;
 mod migration;
@@ -24,7 +26,10 @@ use std::{
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::mpsc;
 
-pub use self::backup::{backup, restore};
+pub use self::{
+    age::Recipient,
+    backup::{backup, backup_for, restore, restore_with},
+};
 use self::{
     embedded::Embedded,
     migration::check_store_format,

@@ -138,7 +138,7 @@ async fn backup_of_many_documents(folder: &Path) -> String {
     }
     let file = folder.join("backup");
     store
-        .write_backup(std::fs::File::create(&file).unwrap())
+        .write_backup(std::fs::File::create(&file).unwrap(), &[])
         .await
         .unwrap();
     let text = std::fs::read_to_string(file).unwrap();

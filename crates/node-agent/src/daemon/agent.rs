@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     approvals::Approvals, enrol::Identity, memory::Admission, monitor::Monitor, policy::Policy,
-    readiness::Readiness, runs::Runs, secrets::RunSecrets, store::Store,
+    readiness::Readiness, runs::Runs, secrets::RunSecrets, store::Store, trust::Trust,
 };
 use crate::audit::Spool;
 
@@ -51,6 +51,7 @@ pub(super) struct Link {
     pub(super) serial: u64,
     /// `None` until the replica has sent its first.
     pub(super) directive: watch::Sender<Option<Directive>>,
+    pub(super) trust: Trust,
 }
 
 impl Agent {

@@ -38,6 +38,10 @@ pub(super) async fn answer(agent: Arc<Agent>, link: Arc<Link>, mut channel: Chan
         Call::Snapshot(errand) => super::snapshots::answer(&agent, *errand, channel).await,
         Call::Ping => Ok(()),
         Call::Secrets => agent.secrets.answer(channel, agent.policy.watch()).await,
+        Call::Handover(handover) => {
+            let node = (&agent.identity, &agent.store);
+            link.trust.answer(node, *handover, channel).await
+        }
         Call::Approvals => agent.approvals.answer(channel).await,
         Call::Audit => agent
             .spool

@@ -27,11 +27,50 @@ pub(super) struct Identity {
     /// The key that signed bundles at enrolment. A stored bundle may name a successor.
     pub(super) signing_key: PublicKey,
     pub(super) servers: Vec<String>,
+    /// The SHA-256 of each CA that the node has left behind, after that of the fleet's first.
+    #[serde(default)]
+    former: Vec<Blob>,
+    /// Rises when a join token gives the node another CA. It then starts from the signing key of
+    /// that enrolment, since the one that it had may be a thief's or unknown to a restored store.
+    #[serde(default)]
+    pub(super) epoch: u32,
 }
 
 impl Identity {
     pub(super) fn certificate(&self) -> Result<NodeCertificate> {
         NodeCertificate::parse(&self.credential.certificate.0).context("the node's certificate")
+    }
+
+    pub(super) fn has_left(&self, authority: &Blob) -> bool {
+        self.former.contains(&Blob::sha256(&authority.0))
+    }
+
+    /// The same node with a certificate from `authority`, which is then the only CA that it trusts.
+    pub(super) fn under(&self, authority: &Blob, certificate: &Blob) -> Self {
+        let mut next = self.clone();
+        if *authority != self.authority {
+            next.former.push(Blob::sha256(&self.authority.0));
+            next.authority = authority.clone();
+        }
+        next.credential.certificate = certificate.clone();
+        next
+    }
+
+    pub(super) fn check_same_key(&self, next: &Self) -> Result<()> {
+        match self.certificate()?.key == next.certificate()?.key {
+            true => Ok(()),
+            false => Err(Code::Invalid.problem("the new certificate is for another node's key")),
+        }
+    }
+
+    /// Compare [`JoinToken::fleet`].
+    fn fleet(&self) -> Blob {
+        let first = self.former.first().cloned();
+        first.unwrap_or_else(|| Blob::sha256(&self.authority.0))
+    }
+
+    fn is_valid(&self) -> Result<bool> {
+        Ok(!self.certificate()?.remaining().is_zero())
     }
 
     pub(super) fn save(&self, store: &Store) -> Result<()> {
@@ -40,21 +79,35 @@ impl Identity {
 }
 
 /// The stored identity while its certificate lasts, and otherwise a new one for the join token.
+/// A token with a CA that the node has not had yet also gives it a new one.
 pub(super) async fn identity(store: &Store, config: &NodeConfig) -> Result<Identity> {
     let stored = store.get::<Identity>(KEY)?;
     let mut token = config.join.clone();
     if let Some(token) = token.as_mut().filter(|_| !config.servers.is_empty()) {
         token.servers.clone_from(&config.servers);
     }
-    let mut identity = match (stored, &token) {
-        (Some(stored), Some(token)) if stored.authority != token.authority => {
+    // A service goes on passing the token with which the node once joined.
+    let is_outdated = |token: &JoinToken| {
+        (stored.as_ref()).is_some_and(|stored| stored.has_left(&token.authority))
+    };
+    let usable = token.as_ref().filter(|token| !is_outdated(token));
+    let mut identity = match (stored, usable) {
+        (Some(stored), Some(token)) if stored.fleet() != token.fleet() => {
             let hint = "to move the node, give it a new data folder";
             return Err(Code::Invalid
                 .problem("the node belongs to another fleet than the join token")
                 .hint(hint));
         }
-        (Some(stored), _) if !stored.certificate()?.remaining().is_zero() => stored,
-        (_, Some(token)) => enrol(store, token).await?,
+        (Some(stored), Some(token)) if stored.authority != token.authority => {
+            rejoin(store, stored, token).await?
+        }
+        (Some(stored), _) if stored.is_valid()? => stored,
+        (Some(stored), Some(token)) => Identity {
+            former: stored.former,
+            epoch: stored.epoch,
+            ..enrol(store, token).await?
+        },
+        (None, Some(token)) => enrol(store, token).await?,
         (Some(_), None) => {
             return Err(Code::Unauthenticated
                 .problem("the node's certificate has expired")
@@ -73,6 +126,23 @@ pub(super) async fn identity(store: &Store, config: &NodeConfig) -> Result<Ident
     }
     identity.save(store)?;
     Ok(identity)
+}
+
+/// Enrols the same key under another CA of the same fleet. If the token is refused, the node may
+/// still get to the present CA from the one that it has.
+async fn rejoin(store: &Store, stored: Identity, token: &JoinToken) -> Result<Identity> {
+    match enrol(store, token).await {
+        Ok(enrolled) => Ok(Identity {
+            signing_key: enrolled.signing_key,
+            epoch: stored.epoch + 1,
+            ..stored.under(&enrolled.authority, &enrolled.credential.certificate)
+        }),
+        Err(error) if stored.is_valid()? => {
+            tracing::warn!(%error, "the join token is not used");
+            Ok(stored)
+        }
+        Err(error) => Err(error),
+    }
 }
 
 /// Asks each replica in turn until one answers.
@@ -94,6 +164,8 @@ async fn enrol(store: &Store, token: &JoinToken) -> Result<Identity> {
                     authority: token.authority.clone(),
                     signing_key,
                     servers: token.servers.clone(),
+                    former: Vec::from_iter(token.founder.clone()),
+                    epoch: 0,
                 });
             }
             Ok(Err(dismissal)) => {

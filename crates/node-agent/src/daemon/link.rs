@@ -26,6 +26,7 @@ use super::{
     error::{Context, Result},
     greeting::greet,
     monitor::Findings,
+    trust::{self, Trust},
 };
 
 const LOST: &str = "the connection was lost";
@@ -44,12 +45,18 @@ pub(super) async fn maintain(agent: Arc<Agent>, server: String) -> Result<()> {
         let dial = quic::dial(&server, &identity.authority, Some(&identity.credential));
         match agent.stopped.run_until_cancelled(dial).await {
             None => return Ok(()),
+            Some(Err(error)) if quic::is_tls_failure(&error) => tracing::error!(
+                server,
+                %error,
+                "cannot connect; if the node has missed a rotation of the CA, start it with a new join token"
+            ),
             Some(Err(error)) => {
                 tracing::warn!(server, %error, "cannot connect; QUIC needs UDP to this port")
             }
             Some(Ok(connection)) => {
                 let since = Instant::now();
-                hold(&agent, &server, &connection).await?;
+                let trust = Trust::new(&connection, identity.authority.clone());
+                hold(&agent, &server, &connection, trust).await?;
                 backoff.connection_lasted(since.elapsed());
             }
         }
@@ -64,11 +71,17 @@ pub(super) async fn maintain(agent: Arc<Agent>, server: String) -> Result<()> {
     }
 }
 
-async fn hold(agent: &Arc<Agent>, server: &str, connection: &Connection) -> Result<()> {
+async fn hold(
+    agent: &Arc<Agent>,
+    server: &str,
+    connection: &Connection,
+    trust: Trust,
+) -> Result<()> {
     static SERIALS: AtomicU64 = AtomicU64::new(0);
     let link = Arc::new(Link {
         serial: SERIALS.fetch_add(1, Ordering::Relaxed),
         directive: watch::Sender::new(None),
+        trust,
     });
     let ended = agent
         .stopped
@@ -109,6 +122,7 @@ async fn converse(
         ended = receive(agent, link, reader, replies) => ended,
         ended = report(agent, link, writer, unsent) => ended.context(LOST),
         ended = accept_calls(agent, link, connection) => ended.context(LOST),
+        ended = link.trust.watch(&agent.identity) => ended,
     }
 }
 
@@ -138,12 +152,7 @@ async fn receive(
                 }
             }
             ToNode::Certificate(certificate) => {
-                let mut identity = agent.identity.borrow().clone();
-                identity.credential.certificate = certificate;
-                identity.certificate()?;
-                tokio::task::block_in_place(|| identity.save(&agent.store))?;
-                agent.identity.send_replace(identity);
-                tracing::info!("renewed the certificate");
+                trust::renew((&agent.identity, &agent.store), &certificate)?;
             }
             ToNode::Recorded(id) => agent.runs.recorded(id),
         }

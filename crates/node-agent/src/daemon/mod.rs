@@ -26,6 +26,7 @@ mod runs;
 mod secrets;
 mod snapshots;
 mod store;
+mod trust;
 
 use std::{
     path::{Path, PathBuf},

@@ -16,6 +16,7 @@ const KEY: &str = "policy";
 pub(super) struct Policy {
     sync: Mutex<PolicySync>,
     active: watch::Sender<Option<ActivePolicy>>,
+    epoch: u32,
 }
 
 #[derive(Deserialize, Serialize)]
@@ -23,17 +24,22 @@ struct Stored {
     signer: PublicKey,
     bundle: SignedBundle,
     content: String,
+    /// That of the node's identity when the bundle was stored.
+    #[serde(default)]
+    epoch: u32,
 }
 
 impl Policy {
     /// Verifies the stored revision again, and activates it.
     pub(super) fn resume(store: &Store, identity: &Identity) -> Result<Self> {
-        let (sync, active) = match store.get::<Stored>(KEY)? {
+        let (stored, epoch) = (store.get::<Stored>(KEY)?, identity.epoch);
+        let (sync, active) = match stored.filter(|stored| stored.epoch == epoch) {
             None => (PolicySync::new(identity.signing_key.clone()), None),
             Some(Stored {
                 signer,
                 mut bundle,
                 content,
+                ..
             }) => {
                 bundle.content = content.into();
                 let (sync, active) = PolicySync::resume(signer, bundle);
@@ -53,6 +59,7 @@ impl Policy {
         Ok(Self {
             sync: Mutex::new(sync),
             active: watch::Sender::new(active),
+            epoch,
         })
     }
 
@@ -71,7 +78,7 @@ impl Policy {
     /// Blocks while it verifies, validates, stores and activates a bundle.
     pub(super) fn offer(&self, store: &Store, bundle: SignedBundle) -> Result<(), BundleError> {
         let mut sync = self.sync.lock().unwrap_or_else(PoisonError::into_inner);
-        let active = sync.offer(bundle, |verified| save(store, verified))?;
+        let active = sync.offer(bundle, |verified| save(store, verified, self.epoch))?;
         if self.seal().as_ref() != Some(&active.seal) {
             tracing::info!(revision = active.seal.revision, "activated a revision");
             self.active.send_replace(Some(active));
@@ -80,11 +87,12 @@ impl Policy {
     }
 }
 
-fn save(store: &Store, verified: &VerifiedBundle) -> Result<(), String> {
+fn save(store: &Store, verified: &VerifiedBundle, epoch: u32) -> Result<(), String> {
     let stored = Stored {
         signer: verified.signer().clone(),
         bundle: verified.signed().clone(),
         content: String::from_utf8_lossy(&verified.signed().content).into(),
+        epoch,
     };
     store.put(KEY, &stored).map_err(|error| error.to_string())
 }

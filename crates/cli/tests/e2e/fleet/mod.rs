@@ -20,7 +20,7 @@ mod impostors;
 mod launcher;
 mod lists;
 mod load;
-mod namespace;
+pub mod namespace;
 mod outages;
 mod partitions;
 mod pruning;

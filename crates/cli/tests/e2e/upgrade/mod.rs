@@ -14,7 +14,7 @@ use crate::fleet::database::TestDatabase;
 use crate::fleet::rig::{Caller, Daemon, daemon};
 use crate::harness::{Decoys, Finish, stockade, wait_until};
 
-const COMMITTED: &str = concat!(
+pub const COMMITTED: &str = concat!(
     env!("CARGO_MANIFEST_DIR"),
     "/../../tests/released/stored.tar.xz"
 );

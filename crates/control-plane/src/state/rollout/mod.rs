@@ -15,7 +15,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use stockade_protocol::{
     Blob,
-    bundle::{Seal, SigningKey, Succession},
+    bundle::{KeyError, Seal, SigningKey, Succession},
     link::{Block, Trial, TrialVerdict},
 };
 
@@ -39,7 +39,13 @@ pub(crate) struct FleetState {
     pub(crate) revocations: u64,
     /// The digest of the folder that a server was last started with.
     pub(crate) seed: Option<Blob>,
-    signing_key: Blob,
+    /// Rises with every change of the CA, which makes each replica read that again.
+    #[serde(default)]
+    pub(crate) authority_edition: u64,
+    /// Stored here only while a replica of the previous version may read it. Otherwise it has a
+    /// document of its own, and is here only during an update.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) signing_key: Option<Blob>,
     successions: Vec<Succession>,
     stable: Seal,
     canary: Option<Canary>,
@@ -122,7 +128,8 @@ impl FleetState {
             drained: BTreeSet::new(),
             revocations: 0,
             seed: None,
-            signing_key,
+            authority_edition: 0,
+            signing_key: Some(signing_key),
             successions: Vec::new(),
             unsaved: vec![origin.entry(&stable, Stage::Released)],
             stable,
@@ -130,8 +137,9 @@ impl FleetState {
         })
     }
 
-    pub(crate) fn signing_key(&self) -> Result<SigningKey> {
-        Ok(SigningKey::load(&self.signing_key)?)
+    pub(super) fn signing_key(&self) -> Result<SigningKey> {
+        let key = self.signing_key.as_ref().ok_or(KeyError)?;
+        Ok(SigningKey::load(key)?)
     }
 
     pub(crate) fn successions(&self) -> &[Succession] {
@@ -206,7 +214,7 @@ impl FleetState {
             .signing_key()?
             .hand_over(SigningKey::load(&next)?.public());
         self.successions.push(succession);
-        self.signing_key = next;
+        self.signing_key = Some(next);
         self.go_live(self.stable.digest.clone(), origin, 0)
     }
 
@@ -242,13 +250,17 @@ impl FleetState {
         Ok(())
     }
 
-    /// Rolls back a revision whose canaries have been silent for too long.
-    pub(crate) fn expire(&mut self, now: Timestamp) -> Result<()> {
-        let overdue = |canary: &&Canary| {
+    /// The revision whose canaries have been silent for too long, if there is one.
+    pub(crate) fn overdue(&self, now: Timestamp) -> Option<&Canary> {
+        self.canary().filter(|canary| {
             let allowed = CANARY_SECONDS + CANARY_SECONDS_PER_TASK * canary.plan.tasks.len() as i64;
             now.duration_since(canary.entry.time).as_secs() > allowed
-        };
-        let Some(canary) = self.canary().filter(overdue) else {
+        })
+    }
+
+    /// Rolls back a revision that is overdue.
+    pub(crate) fn expire(&mut self, now: Timestamp) -> Result<()> {
+        let Some(canary) = self.overdue(now) else {
             return Ok(());
         };
         let silent: Vec<_> = canary

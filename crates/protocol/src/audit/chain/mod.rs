@@ -3,7 +3,9 @@
 //! A record's hash covers the hash before it and the line's exact text, so verifying needs no
 //! canonical form, and any version of Stockade can verify records with fields that it does not know.
 
-use std::{fmt::Write, io};
+mod succession;
+
+use std::{collections::VecDeque, fmt::Write, io};
 
 use jiff::Timestamp;
 use ring::{
@@ -14,6 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
 
+pub use self::succession::{MAX_SUCCESSIONS, Succession};
 use super::{Batch, Event};
 use crate::blob::Blob;
 use crate::bundle::KeyError;
@@ -183,6 +186,20 @@ impl CheckpointKey {
             .to_vec();
         checkpoint
     }
+
+    /// Names the key that signs the log after `at`.
+    pub fn hand_over(&self, successor: &Self, at: Position) -> Succession {
+        let mut succession = Succession {
+            successor: successor.public(),
+            at,
+            time: Timestamp::now(),
+            key: self.public(),
+            signature: Blob(Vec::new()),
+        };
+        let signature = self.0.sign(succession.message().as_bytes());
+        succession.signature.0 = signature.as_ref().to_vec();
+        succession
+    }
 }
 
 /// What is wrong with a log.
@@ -233,27 +250,30 @@ pub struct Verifier {
     /// Highest first.
     saved: Vec<Checkpoint>,
     met: usize,
+    /// Oldest first. Each is dropped once the log has passed through it.
+    successions: VecDeque<Succession>,
     start: Option<u64>,
     position: Position,
     end: Option<Checkpoint>,
 }
 
 impl Verifier {
-    /// Trusts `key`, else that of the `saved` checkpoints, else that of the log's first line.
+    /// Trusts `key` and those of the `saved` checkpoints, or with neither that of the log's first
+    /// line. Each must be the log's key, or have handed over to it.
     pub fn new(key: Option<String>, mut saved: Vec<Checkpoint>) -> Result<Self, Flaw> {
         saved.sort_by_key(|checkpoint| std::cmp::Reverse(checkpoint.at.seq));
-        let mut verifier = Self {
+        for checkpoint in &saved {
+            authenticate(checkpoint, &checkpoint.key)?;
+        }
+        Ok(Self {
             key,
-            saved: Vec::new(),
+            saved,
             met: 0,
+            successions: VecDeque::new(),
             start: None,
             position: Position::default(),
             end: None,
-        };
-        saved
-            .iter()
-            .try_for_each(|checkpoint| verifier.authenticate(checkpoint))?;
-        Ok(Self { saved, ..verifier })
+        })
     }
 
     /// Checks a whole export. The outer error is that of reading it.
@@ -286,6 +306,9 @@ impl Verifier {
         if self.end.is_some() {
             return Err(Flaw::Foreign(seq));
         }
+        if line.starts_with("{\"successor\":") {
+            return self.succession(serde_json::from_str(line).or(Err(Flaw::Foreign(seq)))?);
+        }
         match line.starts_with("{\"checkpoint\":") {
             true => self.checkpoint(serde_json::from_str(line).or(Err(Flaw::Foreign(seq)))?),
             false => self.record(line),
@@ -297,6 +320,14 @@ impl Verifier {
             }
             self.met += usize::from(saved.at == *position);
         }
+        while let Some(passed) = self.successions.front()
+            && passed.at.seq <= position.seq
+        {
+            if passed.at.seq == position.seq && passed.at != *position {
+                return Err(Flaw::Rewritten(position.seq));
+            }
+            self.successions.pop_front();
+        }
         Ok(())
     }
 
@@ -304,8 +335,9 @@ impl Verifier {
     pub fn finish(self) -> Result<Verified, Flaw> {
         let seq = self.position.seq;
         let (expired, end) = self.start.zip(self.end).ok_or(Flaw::Truncated(seq))?;
-        match self.saved.first() {
-            Some(saved) => Err(Flaw::RolledBack(seq, saved.at.seq)),
+        let saved = self.saved.first().map(|saved| saved.at.seq);
+        match saved.max(self.successions.back().map(|last| last.at.seq)) {
+            Some(reached) => Err(Flaw::RolledBack(seq, reached)),
             None => Ok(Verified {
                 records: seq - expired,
                 expired,
@@ -331,7 +363,10 @@ impl Verifier {
     }
 
     fn checkpoint(&mut self, checkpoint: Checkpoint) -> Result<(), Flaw> {
-        self.authenticate(&checkpoint)?;
+        if self.start.is_none() {
+            self.key = Some(self.signer(&checkpoint)?);
+        }
+        authenticate(&checkpoint, self.key.as_deref().unwrap_or_default())?;
         let seq = self.position.seq;
         match (checkpoint.checkpoint, self.start) {
             (Claim::Start, None) => {
@@ -348,15 +383,47 @@ impl Verifier {
         Ok(())
     }
 
-    fn authenticate(&mut self, checkpoint: &Checkpoint) -> Result<(), Flaw> {
-        let key = self.key.get_or_insert_with(|| checkpoint.key.clone());
-        if !key.eq_ignore_ascii_case(&checkpoint.key) || !checkpoint.is_signed() {
-            return Err(Flaw::Forged(checkpoint.at.seq));
+    /// Successions stand before the log's start.
+    fn succession(&mut self, succession: Succession) -> Result<(), Flaw> {
+        if self.start.is_some() || self.successions.len() == MAX_SUCCESSIONS {
+            return Err(Flaw::Foreign(self.position.seq));
         }
-        match checkpoint.format {
-            FORMAT => Ok(()),
-            format => Err(Flaw::Format(format)),
+        if !succession.follows(self.successions.back()) {
+            return Err(Flaw::Forged(succession.at.seq));
         }
+        self.successions.push_back(succession);
+        Ok(())
+    }
+
+    /// The key that must sign the log, if every trusted key leads to it.
+    fn signer(&self, first: &Checkpoint) -> Result<String, Flaw> {
+        let signer = (self.successions.back()).map_or(&first.key, |last| &last.successor);
+        let signed_at = |key: &str, seq| {
+            let covers = |succession: &Succession| succession.covers(key, seq);
+            key.eq_ignore_ascii_case(signer) || self.successions.iter().any(covers)
+        };
+        let saved = self.saved.iter();
+        let mut trusted = saved.clone().map(|saved| &saved.key).chain(&self.key);
+        if !trusted.all(|key| signed_at(key, 0)) {
+            return Err(Flaw::Forged(first.at.seq));
+        }
+        match saved
+            .rev()
+            .find(|saved| !signed_at(&saved.key, saved.at.seq))
+        {
+            Some(late) => Err(Flaw::Forged(late.at.seq)),
+            None => Ok(signer.clone()),
+        }
+    }
+}
+
+fn authenticate(checkpoint: &Checkpoint, key: &str) -> Result<(), Flaw> {
+    if !key.eq_ignore_ascii_case(&checkpoint.key) || !checkpoint.is_signed() {
+        return Err(Flaw::Forged(checkpoint.at.seq));
+    }
+    match checkpoint.format {
+        FORMAT => Ok(()),
+        format => Err(Flaw::Format(format)),
     }
 }
 

@@ -118,3 +118,52 @@ fn hostile_text_stays_on_its_line_and_inert() {
     let record: Record = serde_json::from_str(&log[1]).unwrap();
     assert!(matches!(record.event.what, What::Admin(act) if act.detail == hostile));
 }
+
+/// The export of a log whose key `old` handed over to `new` at the checkpoint `at`.
+fn rotated(old: &CheckpointKey, new: &CheckpointKey, at: &str, details: &[&str]) -> Vec<String> {
+    let at = serde_json::from_str::<Checkpoint>(at).unwrap().at;
+    let mut lines = export(new, details);
+    lines.insert(0, safe_json(&old.hand_over(new, at)).unwrap());
+    lines
+}
+
+#[test]
+fn a_rotated_log_verifies_with_either_key_and_with_old_checkpoints() {
+    let (old, new) = (new_key(), new_key());
+    let before = export(&old, &["one", "two"]).pop().unwrap();
+    let log = rotated(&old, &new, &before, &["one", "two", "three"]);
+    for key in [&old, &new] {
+        assert_eq!(verify(key, &[&before, log.last().unwrap()], &log), Ok(3));
+    }
+    assert_eq!(verify(&new, &[], &log[1..]), Ok(3));
+    assert_eq!(verify(&old, &[], &log[1..]), Err(Flaw::Forged(0)));
+    assert_eq!(verify(&new_key(), &[], &log), Err(Flaw::Forged(0)));
+
+    // The old key's last word holds against the new one.
+    let altered = |details| verify(&old, &[], &rotated(&old, &new, &before, details));
+    assert_eq!(altered(&["1", "two", "three"]), Err(Flaw::Rewritten(2)));
+    assert_eq!(altered(&["one"]), Err(Flaw::RolledBack(1, 2)));
+}
+
+#[test]
+fn a_retired_key_signs_nothing_new() {
+    let (old, new, thief) = (new_key(), new_key(), new_key());
+    let details = ["one", "two", "three"];
+    let before = export(&old, &details[..2]).pop().unwrap();
+    let log = rotated(&old, &new, &before, &details);
+    let late = export(&old, &details);
+    let diverted = rotated(&old, &thief, &before, &details);
+    let both = [&log[..1], &diverted[..]].concat();
+    let extended = [&log[..1], &late[..]].concat();
+    for forged in [&late, &diverted, &both, &extended] {
+        assert!(matches!(verify(&new, &[], forged), Err(Flaw::Forged(_))));
+        let saved = [&before, log.last().unwrap()];
+        assert!(matches!(verify(&old, &saved, forged), Err(Flaw::Forged(_))));
+    }
+    let saved = [late.last().unwrap()];
+    assert_eq!(verify(&new, &saved, &log), Err(Flaw::Forged(3)));
+
+    let mut claimed = rotated(&thief, &new, &before, &details);
+    claimed[0] = claimed[0].replace(&thief.public(), &old.public());
+    assert_eq!(verify(&old, &[], &claimed), Err(Flaw::Forged(2)));
+}
