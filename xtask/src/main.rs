@@ -4,6 +4,7 @@ mod apt;
 mod bench;
 mod cargo;
 mod dist;
+mod e2b;
 mod needs;
 mod oracle;
 mod programs;

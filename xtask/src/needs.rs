@@ -1,5 +1,6 @@
 //! The programs that the tests drive.
 
+use std::path::Path;
 use std::process::Command;
 
 use crate::shell::{cache, is_root, link_in_target, repository, run};
@@ -78,6 +79,7 @@ pub fn install() -> Result<&'static [&'static str]> {
     crate::python::install()?;
     if is_root()? {
         debian_image()?;
+        crate::e2b::install()?;
     }
     if install_kubernetes()? {
         Ok(&[])
@@ -149,10 +151,14 @@ fn install_kubernetes() -> Result<bool> {
     if !found("micromamba") {
         return Ok(false);
     }
+    from_conda_forge(&prefix, &KUBERNETES)?;
+    Ok(true)
+}
+
+pub fn from_conda_forge(prefix: &Path, packages: &[&str]) -> Result {
     run(Command::new("micromamba")
         .args(["create", "--yes", "--quiet", "--override-channels"])
         .args(["--channel", "conda-forge", "--prefix"])
         .arg(prefix)
-        .args(KUBERNETES))?;
-    Ok(true)
+        .args(packages))
 }

@@ -42,7 +42,7 @@ pub fn install() -> Result {
     Ok(fs::write(record, wanted)?)
 }
 
-fn tool(name: &str) -> Command {
+pub fn tool(name: &str) -> Command {
     let mut command = Command::new(repository().join("target/test-tools/bin").join(name));
     command.current_dir(repository());
     command

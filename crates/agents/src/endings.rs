@@ -42,7 +42,7 @@ pub(crate) fn not_open(sandbox: RunId) -> RunResult {
     }
 }
 
-fn folder() -> Option<PathBuf> {
+pub(crate) fn folder() -> Option<PathBuf> {
     let named = |name| {
         std::env::var_os(name)
             .map(PathBuf::from)

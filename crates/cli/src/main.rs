@@ -34,6 +34,8 @@ enum Command {
     Image(commands::image::Command),
     /// Offer the tasks that you may run as tools, over MCP on standard input and output
     Mcp(Box<commands::mcp::Args>),
+    /// Serve E2B's Python and TypeScript SDKs, on this host or in front of a fleet
+    E2b(Box<commands::e2b::Args>),
     /// Serve one request of the Python SDK on this host
     #[command(hide = true)]
     Frames(Box<commands::frames::Args>),
@@ -89,6 +91,7 @@ fn main() -> ExitCode {
         Command::Snapshot(args) => commands::snapshot::main(args),
         Command::Image(command) => commands::image::main(command),
         Command::Mcp(args) => commands::mcp::main(&args),
+        Command::E2b(args) => commands::e2b::main(*args),
         Command::Frames(args) => commands::frames::main(&args),
         Command::Doctor(args) => commands::doctor::main(&args),
         Command::Up(args) => commands::up::main(&args),

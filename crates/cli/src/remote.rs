@@ -26,7 +26,16 @@ pub(crate) fn chosen_fleet(
     local_flag: Option<&str>,
     needs_fleet: Option<&str>,
 ) -> Result<Option<Client>, Error> {
-    match (Client::from_env()?, local_flag, needs_fleet) {
+    check_flags(Client::from_env()?, local_flag, needs_fleet)
+}
+
+/// The same for a fleet that has been chosen in another way.
+pub(crate) fn check_flags(
+    fleet: Option<Client>,
+    local_flag: Option<&str>,
+    needs_fleet: Option<&str>,
+) -> Result<Option<Client>, Error> {
+    match (fleet, local_flag, needs_fleet) {
         (None, _, Some(message)) => Err(Error::invalid(message).hint("set STOCKADE_SERVER")),
         (Some(_), Some(flag), _) => Err(Error::invalid(format_args!(
             "{flag} cannot be used with a control plane, whose policy alone decides"

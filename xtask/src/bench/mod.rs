@@ -2,6 +2,7 @@
 
 mod audit;
 mod commands;
+mod e2b;
 mod fleet;
 mod images;
 mod local;
@@ -27,6 +28,7 @@ const BENCHMARKS: &[Benchmark] = &[
     ("work", true, local::work),
     ("api", true, node::latency),
     ("commands", true, commands::round_trip),
+    ("e2b", true, e2b::round_trip),
     ("usual", true, usual::local_and_api),
     ("images", true, images::local),
     ("snapshots", true, images::on_a_node),

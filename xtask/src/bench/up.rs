@@ -21,7 +21,7 @@ pub struct Up {
 }
 
 /// Stopped when dropped.
-pub struct Daemon(Child);
+pub struct Daemon(pub Child);
 
 impl Up {
     /// `name` keeps its data apart from that of other benchmarks.

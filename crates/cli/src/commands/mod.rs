@@ -4,6 +4,7 @@ pub(crate) mod approvals;
 pub(crate) mod audit;
 pub(crate) mod backup;
 pub(crate) mod doctor;
+pub(crate) mod e2b;
 pub(crate) mod fleet;
 pub(crate) mod frames;
 pub(crate) mod image;

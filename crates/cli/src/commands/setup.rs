@@ -1,9 +1,9 @@
-//! What `sandbox create`, `mcp` and `frames` share: the flags that say where and how tasks run.
+//! What `sandbox create`, `mcp`, `e2b` and `frames` share: the flags that say where and how tasks run.
 
 use std::num::NonZeroU16;
 use std::path::PathBuf;
 
-use stockade_client::Backend;
+use stockade_client::{Backend, Client};
 use stockade_local::{Host, guard_failed};
 use stockade_policy::{Permit, TimeSpan};
 use stockade_protocol::Problem;
@@ -11,16 +11,16 @@ use stockade_protocol::open::Open;
 use stockade_protocol::run::RunRequest;
 
 use crate::flags::{EnvironmentFlags, LimitFlags, PermitFlags, duration, key_and_value, port};
-use crate::remote::chosen_fleet;
+use crate::remote::check_flags;
 
 #[derive(clap::Args)]
 pub(crate) struct Setup {
     /// The policy folder; without it, the built-in policy applies
     #[arg(long, value_name = "DIR")]
-    policies: Option<PathBuf>,
+    pub(super) policies: Option<PathBuf>,
     /// A file, or a folder's contents, to put in /workspace; the original never changes
     #[arg(long = "in", value_name = "PATH")]
-    inputs: Vec<PathBuf>,
+    pub(super) inputs: Vec<PathBuf>,
     /// Also show the --in folder at its path on this host, with its git repository, and start there
     #[arg(long)]
     keep_path: bool,
@@ -63,6 +63,12 @@ impl Setup {
 
     /// The fleet that the environment names, if it names one.
     pub(crate) fn fleet(&self) -> miette::Result<Option<Backend>> {
+        let client = self.checked(Client::from_env()?)?;
+        Ok(client.map(|client| Backend::fleet(client, self.inputs.clone())))
+    }
+
+    /// Refuses the flags that do not work on that fleet or, without one, on this host.
+    pub(super) fn checked(&self, fleet: Option<Client>) -> miette::Result<Option<Client>> {
         let local_flag = self
             .policies
             .as_ref()
@@ -71,8 +77,7 @@ impl Setup {
             .or((!self.expose.is_empty()).then_some("--expose"))
             .or(self.permits.first_given());
         let needs_fleet = (!self.on.is_empty()).then_some("--on needs a control plane");
-        let client = chosen_fleet(local_flag, needs_fleet)?;
-        Ok(client.map(|client| Backend::fleet(client, self.inputs.clone())))
+        Ok(check_flags(fleet, local_flag, needs_fleet)?)
     }
 
     /// This host. No thread may exist yet.

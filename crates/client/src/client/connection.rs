@@ -10,6 +10,7 @@ use super::settings::ClientSettings;
 use crate::{
     error::{Context, Error, Result},
     tls,
+    wire::Principal,
 };
 
 /// For every request that does not wait for a task.
@@ -52,6 +53,20 @@ impl Client {
             server,
             token: settings.token.clone(),
         })
+    }
+
+    /// Another caller's access to the same control plane, over the same connections.
+    #[must_use]
+    pub fn with_token(&self, token: String) -> Self {
+        Self {
+            token,
+            ..self.clone()
+        }
+    }
+
+    /// Whom the token stands for.
+    pub async fn caller(&self) -> Result<Principal> {
+        self.json(self.get(&["caller"])).await
     }
 
     /// The port of the API, and so of the console.

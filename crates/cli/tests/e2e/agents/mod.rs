@@ -2,6 +2,7 @@
 
 mod bad_operations;
 mod commands;
+mod e2b;
 mod episode;
 mod files;
 mod fleet;
