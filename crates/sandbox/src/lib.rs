@@ -32,7 +32,7 @@ pub use channel::is_hang_up;
 pub use error::{Cause, Error};
 pub use folders::Folders;
 pub use handle::{
-    Checking, DecoyNetwork, Launcher, Network, Pending, Process, Sandbox, Starting, Streams,
+    Checking, DecoyNetwork, Held, Launcher, Network, Pending, Process, Sandbox, Starting, Streams,
 };
 pub use mounts::disk_footprint;
 pub use released::Range;

@@ -38,6 +38,17 @@ impl Sandbox {
         Process::started(self.0.spawn(command, descriptors)?).await
     }
 
+    /// Prepares a command of an open sandbox while `first` goes on. It starts only if that succeeds.
+    pub(crate) async fn spawn_after(
+        &self,
+        command: Command,
+        first: impl Future<Output = Result<(), Error>>,
+    ) -> Result<(Process, Streams), Error> {
+        let held = self.0.hold(command);
+        first.await?;
+        Process::started(held?.release()).await
+    }
+
     /// Lets the proxy listen on the task's own network.
     pub(crate) fn network(&self) -> Arc<dyn TaskNetwork> {
         Arc::new(Sockets(self.0.network()))

@@ -100,8 +100,8 @@ impl Observer {
         })
     }
 
-    /// Puts an operation in an open sandbox on record, before it is carried out.
-    pub(crate) async fn operating(&self, operation: &Operation) -> Result<(), Error> {
+    /// Notes an operation in an open sandbox. It may be carried out after [`Observer::on_record`].
+    pub(crate) fn operating(&self, operation: &Operation) -> Result<(), Error> {
         let only_winds_down = matches!(
             operation,
             Operation::Wait { .. }
@@ -124,7 +124,7 @@ impl Observer {
         }
         self.journal()
             .inspect(|(_, journal)| journal.operating(operation));
-        self.on_record().await
+        Ok(())
     }
 
     /// Takes the result of such an operation, which may have released files.

@@ -8,6 +8,19 @@ use crate::error::{Cause, Result, Step};
 use crate::process::messages::{FromProcess, ToProcess};
 use crate::spec::Exit;
 
+/// A process that is prepared and has run nothing. If this is dropped, it never does.
+#[derive(Debug)]
+pub struct Held(pub(super) Channel<ToProcess, FromProcess>);
+
+impl Held {
+    /// Lets its program start.
+    pub fn release(self) -> Starting {
+        // If this fails, `Starting::wait` says why.
+        let _ = self.0.send(&ToProcess::Release, &[]);
+        Starting(self.0)
+    }
+}
+
 /// A process that is being started. Its descriptor turns readable when [`Starting::wait`] can return.
 #[derive(Debug)]
 pub struct Starting(pub(super) Channel<ToProcess, FromProcess>);

@@ -12,7 +12,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use rustix::event::{PollFd, PollFlags};
 use rustix::process::{Pid, WaitOptions, waitpid};
 
-pub use self::command::{Process, Starting, Streams};
+pub use self::command::{Held, Process, Starting, Streams};
 pub use self::decoy_network::DecoyNetwork;
 use crate::cgroup::{CgroupVersion, Hierarchy};
 use crate::channel::{Channel, is_hang_up, out_of_turn};

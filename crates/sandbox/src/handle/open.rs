@@ -2,13 +2,20 @@
 
 use std::time::Duration;
 
-use super::Sandbox;
+use super::{Held, Sandbox};
 use crate::cgroup;
-use crate::error::Result;
+use crate::error::{Cause, Result, Step};
 use crate::process::messages::{ToInit, ToKeeper};
+use crate::spec::Command;
 
 // A message fails only if the sandbox has ended, and its news then say so.
 impl Sandbox {
+    /// Prepares a process, so that the caller can do something else meanwhile that must come first.
+    pub fn hold(&self, command: Command) -> Result<Held> {
+        let request = self.init.ask(&ToInit::Hold(command), &[]);
+        request.map(Held).step(Cause::Launcher, "send the command")
+    }
+
     /// Raises its wall time, which counts from its first use.
     pub fn extend(&self, wall_time: Duration) {
         let _ = self.keeper.channel.send(&ToKeeper::Extend(wall_time), &[]);

@@ -91,18 +91,27 @@ pub(crate) struct Expire;
 pub(crate) enum ToInit {
     /// Also with the descriptors for a built-in.
     Spawn(Command),
+    /// For an open sandbox: the same, but the program waits for [`ToProcess::Release`].
+    Hold(Command),
     /// Answered with a socket, or with an `errno` alone.
     Bind(Protocol, SocketAddr),
     /// Kills every other process. It has no answer.
     KillAll,
 }
 
-/// To PID 1, which has sent a [`Command`] with the descriptors of its [`ToInit::Spawn`].
+/// From PID 1, with the descriptors of its [`ToInit::Spawn`] or [`ToInit::Hold`].
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct ToSupervisor {
+    pub(crate) command: Command,
+    pub(crate) is_held: bool,
+}
+
+/// The answers to a [`ToSupervisor`].
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum FromSupervisor {
     /// With the command's pid.
     Started(i32),
-    /// The caller has heard of the command's end.
+    /// The caller has heard of the command's end, and some of its processes are left.
     Reported,
     /// None of the command's processes is left.
     Idle,
@@ -110,6 +119,7 @@ pub(crate) enum FromSupervisor {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum ToProcess {
+    Release,
     Signal(i32),
 }
 

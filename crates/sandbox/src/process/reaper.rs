@@ -8,7 +8,7 @@ use rustix::event::{PollFd, PollFlags};
 use rustix::process::{self, Pid, WaitOptions};
 
 use super::command::{self, Caller};
-use super::messages::{Expire, FromProcess, ToInit, ToProcess};
+use super::messages::{Expire, FromProcess, ToInit, ToProcess, ToSupervisor};
 use super::supervisors::Supervisors;
 use super::{deaths, poll};
 use crate::channel::Channel;
@@ -106,7 +106,8 @@ impl Reaper<'_> {
             return;
         };
         match request {
-            ToInit::Spawn(command) => self.spawn(&command, reply.into(), descriptors.collect()),
+            ToInit::Spawn(command) => self.spawn(command, reply.into(), descriptors.collect()),
+            ToInit::Hold(command) => self.supervise(command, true, reply.into(), &[]),
             ToInit::Bind(protocol, address) => {
                 let caller = Channel::<i32, ()>::from(reply);
                 drop(match network::bind(protocol, address) {
@@ -118,30 +119,39 @@ impl Reaper<'_> {
         }
     }
 
-    fn spawn(&mut self, command: &Command, caller: Caller, descriptors: Vec<OwnedFd>) {
+    fn spawn(&mut self, command: Command, caller: Caller, descriptors: Vec<OwnedFd>) {
         let config = self.config;
         let fork = |caller, descriptors| {
-            let streams = command::hand_over_streams(command, caller)?;
-            command::fork(command, streams, descriptors, caller, config)
+            let streams = command::hand_over_streams(&command, caller)?;
+            command::fork(&command, streams, descriptors, caller, config)
         };
         let forked = match (&mut self.open, &command.program) {
             (None, _) => fork(&caller, descriptors),
             (Some(open), Program::Builtin(_)) => {
                 open.supervisors.as_the_task(|| fork(&caller, descriptors))
             }
-            // A caller whose channel closes takes that for the sandbox's end.
-            (Some(_), _) if self.is_expired => return,
-            (Some(open), _) => {
-                return open
-                    .supervisors
-                    .start(command, caller, &descriptors, config);
-            }
+            (Some(_), _) => return self.supervise(command, false, caller, &descriptors),
         };
         match forked {
             Ok(pid) => self
                 .running
                 .push(Running::new(pid, caller, command.ends_sandbox)),
             Err(error) => drop(caller.send(&FromProcess::Failed(error), &[])),
+        }
+    }
+
+    fn supervise(
+        &mut self,
+        command: Command,
+        is_held: bool,
+        caller: Caller,
+        descriptors: &[OwnedFd],
+    ) {
+        // Otherwise the caller's channel closes, which it takes for the sandbox's end.
+        if let Some(open) = self.open.as_mut().filter(|_| !self.is_expired) {
+            let order = ToSupervisor { command, is_held };
+            open.supervisors
+                .start(&order, caller, descriptors, self.config);
         }
     }
 

@@ -11,13 +11,13 @@ use rustix::event::{PollFd, PollFlags};
 use rustix::process::{self, Pid, Signal, WaitOptions};
 
 use super::command::{self, Caller};
-use super::messages::{FromProcess, FromSupervisor, ToProcess};
+use super::messages::{FromProcess, FromSupervisor, ToProcess, ToSupervisor};
 use super::{deaths, poll};
 use crate::channel::Channel;
-use crate::spec::{Command, Config, Exit};
+use crate::spec::{Config, Exit};
 use crate::sys;
 
-type Init = Channel<FromSupervisor, Command>;
+type Init = Channel<FromSupervisor, ToSupervisor>;
 
 /// One command, for as long as any of its processes lives.
 struct Supervised {
@@ -34,8 +34,8 @@ pub(super) fn serve(init: &Init, config: &Config) -> io::Result<()> {
     process::set_child_subreaper(Some(process::getpid()))?;
     let deaths = deaths()?;
     loop {
-        let (command, descriptors) = init.receive()?;
-        if let Some((pid, caller)) = start(&command, descriptors, config) {
+        let (order, descriptors) = init.receive()?;
+        if let Some((pid, caller)) = start(&order, descriptors, config) {
             init.send(&FromSupervisor::Started(pid.as_raw_nonzero().get()), &[])?;
             let command = Supervised {
                 pid: Some(pid),
@@ -48,19 +48,25 @@ pub(super) fn serve(init: &Init, config: &Config) -> io::Result<()> {
     }
 }
 
-fn start(command: &Command, descriptors: Vec<OwnedFd>, config: &Config) -> Option<(Pid, Caller)> {
+fn start(
+    order: &ToSupervisor,
+    descriptors: Vec<OwnedFd>,
+    config: &Config,
+) -> Option<(Pid, Caller)> {
     let mut descriptors = descriptors.into_iter();
-    let caller = Caller::from(descriptors.next()?);
-    let started = command::hand_over_streams(command, &caller).and_then(|streams| {
-        match command::spawn_without_fork(command, &streams) {
-            Some(pid) => Ok(pid),
-            None => command::fork(command, streams, descriptors.collect(), &caller, config),
-        }
-    });
-    started
-        .map_err(|error| caller.send(&FromProcess::Failed(error), &[]))
-        .ok()
-        .map(|pid| (pid, caller))
+    let (command, caller) = (&order.command, Caller::from(descriptors.next()?));
+    let report = |error| caller.send(&FromProcess::Failed(error), &[]);
+    let streams = command::hand_over_streams(command, &caller)
+        .map_err(report)
+        .ok()?;
+    if order.is_held && !matches!(caller.receive(), Ok((ToProcess::Release, _))) {
+        return None;
+    }
+    let pid = match command::spawn_without_fork(command, &streams) {
+        Some(pid) => Ok(pid),
+        None => command::fork(command, streams, descriptors.collect(), &caller, config),
+    };
+    Some((pid.map_err(report).ok()?, caller))
 }
 
 impl Supervised {
@@ -79,14 +85,15 @@ impl Supervised {
             }
             deaths.read_signal()?;
             let has_children = self.reap(WaitOptions::NOHANG);
-            if let Some(exit) = self.exit.take() {
-                if let Some(caller) = &self.caller {
-                    let _ = caller.send(&FromProcess::Exited(exit), &[]);
-                }
-                init.send(&FromSupervisor::Reported, &[])?;
+            let exit = self.exit.take();
+            if let (Some(exit), Some(caller)) = (exit.clone(), &self.caller) {
+                let _ = caller.send(&FromProcess::Exited(exit), &[]);
             }
             if !has_children {
                 return Ok(());
+            }
+            if exit.is_some() {
+                init.send(&FromSupervisor::Reported, &[])?;
             }
         }
     }

@@ -9,11 +9,11 @@ use nix::sched::CloneFlags;
 use rustix::process::{self, Pid, Signal};
 
 use super::command::{self, Caller};
-use super::messages::{FromProcess, FromSupervisor};
+use super::messages::{FromProcess, FromSupervisor, ToSupervisor};
 use super::supervisor;
 use crate::channel::Channel;
 use crate::error::{Cause, Result, Step};
-use crate::spec::{Command, Config};
+use crate::spec::Config;
 use crate::sys;
 
 /// The out-of-memory score of every process of a task, and the highest that there is.
@@ -29,7 +29,7 @@ pub(super) struct Supervisors {
 
 struct Supervisor {
     pid: Pid,
-    channel: Channel<Command, FromSupervisor>,
+    channel: Channel<ToSupervisor, FromSupervisor>,
     is_idle: bool,
     /// Its command's caller, until that has heard how the command ended.
     caller: Option<Caller>,
@@ -73,7 +73,7 @@ impl Supervisors {
     /// Hands a command to a supervisor, which answers `caller` from then on.
     pub(super) fn start(
         &mut self,
-        command: &Command,
+        order: &ToSupervisor,
         caller: Caller,
         descriptors: &[OwnedFd],
         config: &Config,
@@ -81,12 +81,12 @@ impl Supervisors {
         let passed = [caller.as_fd()].into_iter();
         let passed = Vec::from_iter(passed.chain(descriptors.iter().map(AsFd::as_fd)));
         let idle = self.all.extract_if(.., |one| one.is_idle).next();
-        let taken = match idle.filter(|idle| idle.channel.send(command, &passed).is_ok()) {
+        let taken = match idle.filter(|idle| idle.channel.send(order, &passed).is_ok()) {
             Some(idle) => Ok(idle),
             None => self
                 .as_the_task(|| Supervisor::fork(config))
                 .and_then(|new| {
-                    let sent = new.channel.send(command, &passed);
+                    let sent = new.channel.send(order, &passed);
                     sent.step(Cause::Launcher, "pass the command on")
                         .map(|()| new)
                 }),

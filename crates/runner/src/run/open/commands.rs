@@ -34,7 +34,13 @@ impl OpenSandbox {
     pub(super) async fn exec(&self, start: Start, announces: bool, caller: Caller) {
         let id = start.id.unwrap_or_else(RunId::generate);
         let (record, signals) = Record::new(id, start.background, &start.argv, self.output_share());
-        match self.enter(&record) {
+        let entered = self.enter(&record);
+        if !matches!(entered, Ok(true))
+            && let Err(failed) = self.on_record().await
+        {
+            return caller.answer(Some(*failed));
+        }
+        match entered {
             Ok(true) => {}
             Ok(false) if start.background => return caller.answer(Some(self.success(id))),
             Ok(false) => {
@@ -109,18 +115,27 @@ impl OpenSandbox {
         id: RunId,
         start: &Start,
     ) -> Result<(Decided, Circumstances, Child), Box<RunResult>> {
-        let decided = self.decide(id, start)?;
+        let decided = match self.decide(id, start) {
+            Ok(decided) => decided,
+            Err(refused) => return self.on_record().await.and(Err(refused)),
+        };
         let spawn = async {
             let circumstances = self.circumstances()?;
-            Ok((
-                circumstances,
-                Child::spawn(&self.run.sandbox, decided.command.clone()).await?,
-            ))
+            let (command, recorded) = (decided.command.clone(), self.run.job.observer.on_record());
+            let started = self.run.sandbox.spawn_after(command, recorded).await?;
+            Ok((circumstances, Child::of(started)?))
         };
         match spawn.await {
             Ok((circumstances, child)) => Ok((decided, circumstances, child)),
             Err(error) => Err(outcome::not_started(&decided.job, &error).into()),
         }
+    }
+
+    /// A command that does not start is also answered only once the log is sure to hear of it.
+    async fn on_record(&self) -> Result<(), Box<RunResult>> {
+        let job = &self.run.job;
+        let recorded = job.observer.on_record().await;
+        recorded.map_err(|error| outcome::not_started(job, &error).into())
     }
 
     /// Carries the command's streams until it ends. Also returns why the runner killed it, if it did.

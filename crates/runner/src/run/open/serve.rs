@@ -133,7 +133,13 @@ impl OpenSandbox {
         }
         self.clock.note_use();
         let observer = &self.run.job.observer;
-        if let Err(error) = observer.operating(&operation).await {
+        // A command is prepared while its record goes to the disk, so `exec` waits for that itself.
+        let is_command = matches!(operation, Operation::Exec(_) | Operation::Start(_)) && !is_full;
+        let recorded = match observer.operating(&operation) {
+            Ok(()) if !is_command => observer.on_record().await,
+            noted => noted,
+        };
+        if let Err(error) = recorded {
             let problem = Code::Unavailable.problem(error);
             return caller.answer(Some(self.failure(Status::Error, problem)));
         }
