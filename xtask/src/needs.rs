@@ -42,6 +42,8 @@ const PACKAGES: &[&str] = &[
     // Partitions between nodes.
     "iproute2",
     "nftables",
+    // A disk whose syncs fail.
+    "strace",
     // The files in deploy/, and the console.
     "apparmor",
     "chromium",

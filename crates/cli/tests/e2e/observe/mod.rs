@@ -9,6 +9,7 @@ mod replay;
 mod replay_gaps;
 mod shadows;
 mod traces;
+mod unrecorded;
 
 use std::fs::File;
 
