@@ -15,10 +15,11 @@ use super::{
 /// The newest value of some keys. `None` is a key that was removed.
 pub(super) type Changes = BTreeMap<String, Option<String>>;
 
-/// The most that a page of several documents holds, before compression.
-const PAGE_BYTES: usize = 48 << 10;
+/// The most that a page of several documents holds, before compression. A run's audit records
+/// can have 11 KiB, nearly all the same as the last run's, so a page must hold many runs.
+const PAGE_BYTES: usize = 192 << 10;
 /// A page with less than this is joined with the next.
-const SMALL_BYTES: usize = PAGE_BYTES / 8;
+const SMALL_BYTES: usize = 6 << 10;
 /// About what one step rewrites, before compression. Readers wait while sled takes a step.
 const STEP_BYTES: usize = 512 << 10;
 
