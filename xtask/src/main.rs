@@ -7,6 +7,7 @@ mod dist;
 mod e2b;
 mod needs;
 mod oracle;
+mod power_cut;
 mod programs;
 mod python;
 mod shell;
@@ -22,6 +23,8 @@ usage: cargo xtask test [FILTER]          install what the tests need, and run t
        cargo xtask programs [FILTER]      the same for large programs and real registries
        cargo xtask vm [GUEST [FILTER]]    run the sandbox tests on other kernels
        cargo xtask vm-image               only build the guests' image
+       cargo xtask power-cut [SUBJECT [CUTS [SEED]]]
+                                          check that a power cut loses nothing acknowledged
        cargo xtask upgrade [CHECK]...     check that the latest release's promises are kept
        cargo xtask bench [NAME]...        measure an optimised build against its peers
        cargo xtask oracle [SETS [SEED]]   compare the prover with Cedar's symbolic compiler
@@ -38,6 +41,7 @@ fn main() -> ExitCode {
         ["programs", filters @ ..] => programs::main(filters),
         ["vm", rest @ ..] => vm::main(rest),
         ["vm-image"] => vm::prepare().map(drop),
+        ["power-cut", rest @ ..] => power_cut::main(rest),
         ["upgrade", names @ ..] => upgrade::main(names),
         ["bench", names @ ..] => bench::main(names),
         ["oracle", rest @ ..] => oracle::main(rest),

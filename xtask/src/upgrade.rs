@@ -48,7 +48,7 @@ pub fn main(names: &[&str]) -> Result {
         return Err(needs::left_out().into());
     }
     let upgrade = Upgrade {
-        release: build_release()?,
+        release: with_tools(build_release()?)?,
         scratch: Scratch::new("upgrade")?,
     };
     copy_binaries(&upgrade.scratch.0)?;
@@ -62,7 +62,7 @@ pub fn main(names: &[&str]) -> Result {
 }
 
 /// Builds the release and its tests, unless that was done before.
-fn build_release() -> Result<PathBuf> {
+pub fn build_release() -> Result<PathBuf> {
     let release = cache(&format!("release-{RELEASE}"))?;
     let (source, ready) = (release.join("source"), release.join("ready"));
     if !ready.exists() {
@@ -71,8 +71,12 @@ fn build_release() -> Result<PathBuf> {
         fs::remove_dir_all(source.join("target"))?;
         fs::write(ready, "")?;
     }
-    // The release's tests look for their tools in its own `target`, and one needs a real folder there.
-    let (ours, target) = (repository().join("target"), source.join("target"));
+    Ok(release)
+}
+
+/// The release's tests look for their tools in its own `target`, and one needs a real folder there.
+fn with_tools(release: PathBuf) -> Result<PathBuf> {
+    let (ours, target) = (repository().join("target"), release.join("source/target"));
     let _ = fs::remove_dir_all(&target);
     fs::create_dir(&target)?;
     symlink(ours.join("kubernetes"), target.join("kubernetes"))?;

@@ -37,6 +37,7 @@ const BENCHMARKS: &[Benchmark] = &[
     ("memory", true, node::memory),
     ("fleet", true, fleet::push_and_return),
     ("teams", true, teams::one_push),
+    ("storage", false, node::storage),
     ("soak", false, node::soak),
     ("audit", false, audit::on_postgresql),
 ];

@@ -5,10 +5,10 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use super::timing::{Contender, command, compare_busy_and_idle};
-use super::up::{TRUE, Up, eventually, mebibytes};
+use super::up::{Connection, TRUE, Up, eventually, mebibytes, succeeded};
 use super::{Bench, peers};
 use crate::Result;
-use crate::shell::run;
+use crate::shell::{output, run};
 
 /// Longer than a prepared sandbox is kept.
 const SETTLE: Duration = Duration::from_secs(12);
@@ -166,6 +166,29 @@ pub fn soak(bench: &Bench) -> Result {
             fs::read_to_string("/proc/self/mountinfo")?.lines().count(),
             task_cgroups()?
         );
+    }
+    Ok(())
+}
+
+/// What runs add to the server's embedded store, in blocks of its disk.
+pub fn storage(bench: &Bench) -> Result {
+    const STEP: usize = 5000;
+    let up = Up::start(bench, "storage", 64, &[])?;
+    let kibibytes = || -> Result<f64> {
+        let store = bench.scratch.0.join("storage/server/store");
+        let said = output(std::process::Command::new("du").arg("-sk").arg(store))?;
+        Ok(said.split_whitespace().next().unwrap_or_default().parse()?)
+    };
+    let empty = kibibytes()?;
+    println!("\nThe server's store, with the built-in policy and an idempotency key for each run");
+    for done in (STEP..=4 * STEP).step_by(STEP) {
+        let one = |connection: &mut Connection<'_>, number| {
+            succeeded(connection.run_with_key(TRUE, &format!("{done}-{number}"))?).map(drop)
+        };
+        in_parallel(4, STEP, || up.connect(), one)?;
+        std::thread::sleep(SETTLE);
+        let each = (kibibytes()? - empty) / done as f64;
+        println!("  after {done:>6} runs: {each:.2} KiB a run");
     }
     Ok(())
 }
