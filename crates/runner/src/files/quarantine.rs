@@ -255,6 +255,18 @@ impl Intake {
         Ok(())
     }
 
+    /// On a node, puts the files and their names on the disk.
+    pub(super) fn sync(&self) -> io::Result<()> {
+        if !self.quarantine.is_on_node {
+            return Ok(());
+        }
+        self.data.sync_data()?;
+        self.index.sync_data()?;
+        // The format's folder and the quarantine's own may be as new as the files.
+        let mut folders = self.quarantine.folder.ancestors().take(3);
+        folders.try_for_each(|folder| File::open(folder)?.sync_all())
+    }
+
     /// Removes the oldest other runs until this one can have `used`, if that is within its share.
     fn reserve(&mut self, used: u64) -> io::Result<bool> {
         let quarantine = &self.quarantine;

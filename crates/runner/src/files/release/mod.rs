@@ -117,6 +117,10 @@ impl<'a> OutputRelease<'a> {
             Ok(scan) => self.follow(scan).await,
             Err(problem) => Err(problem),
         };
+        if !self.withheld.sync().await {
+            let outputs = self.listing.outputs.iter_mut();
+            outputs.for_each(|output| output.quarantined = false);
+        }
         scan::end(&inspection, outcome).await
     }
 

@@ -63,6 +63,18 @@ impl<'a> Withheld<'a> {
         self.intake.is_some()
     }
 
+    /// Says whether the files that were taken would survive a power cut, where that is promised.
+    pub(super) async fn sync(&mut self) -> bool {
+        let Some(intake) = self.intake.take() else {
+            return true;
+        };
+        match blocking(intake, |intake| intake.sync()).await {
+            Ok((intake, ())) => self.intake = Some(intake),
+            Err(error) => self.give_up(&error),
+        }
+        self.intake.is_some()
+    }
+
     fn give_up(&mut self, error: &io::Error) {
         tracing::warn!(run = %self.run, %error, "withheld files could not be quarantined");
         self.quarantine = None;
