@@ -79,6 +79,12 @@ def test_files_go_in_and_out(box):
         box.files.write("/usr/a", b"x" * 3_000_000)
 
 
+def test_a_tilde_is_the_home_that_commands_have():
+    with Sandbox.create(envs={"HOME": "/tmp"}) as box:
+        assert box.files.write("~/a", "home").path == "/tmp/a"
+        assert box.commands.run("cat a ~/a", cwd="~").stdout == "homehome"
+
+
 def test_a_full_disk():
     with Sandbox.create("small") as box, pytest.raises(e2b.NotEnoughSpaceException):
         box.files.write("a", b"x" * 5_000_000)

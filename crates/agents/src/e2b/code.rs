@@ -100,7 +100,7 @@ impl Interpreters<'_> {
         let default = CodeContext {
             id: DEFAULT.to_owned(),
             interpreter: DEFAULT.to_owned(),
-            cwd: self.sandbox.path("."),
+            cwd: self.sandbox.joined("."),
         };
         let others = self
             .records
@@ -126,6 +126,10 @@ impl Interpreters<'_> {
     }
 
     async fn create(&self, order: Order) -> Outcome<Response> {
+        let cwd = self
+            .sandbox
+            .path(&order.cwd.unwrap_or_default(), None)
+            .await?;
         let lock = self.records.lock(self.id).await?;
         let mut record = self.record().await?;
         let is_free = |name: &String| record.contexts.iter().all(|it| it.interpreter != *name);
@@ -138,7 +142,7 @@ impl Interpreters<'_> {
         let context = CodeContext {
             id: name(RunId::generate()),
             interpreter: free.ok_or(full.hint("Remove one."))?,
-            cwd: self.sandbox.path(&order.cwd.unwrap_or_default()),
+            cwd,
         };
         record.contexts.push(context.clone());
         self.records.put(&record).await?;

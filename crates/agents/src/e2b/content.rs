@@ -36,8 +36,9 @@ const GZIP_STEP: usize = 4 << 10;
 /// Nothing comes before the scanner has released the file, so a withheld one gets a status.
 pub(super) async fn read(sandbox: &Sandbox, head: &Parts) -> Outcome<Response> {
     let file: FileQuery = query(head)?;
-    let path = sandbox.path(&file.path);
-    let mut running = sandbox.begin(match sandbox.other_user(file.username).await? {
+    let user = sandbox.other_user(file.username).await?;
+    let path = sandbox.path(&file.path, user.as_deref()).await?;
+    let mut running = sandbox.begin(match user {
         Some(user) => Operation::ReadAs { path, user },
         None => Operation::Read { path },
     });
@@ -84,7 +85,9 @@ pub(super) async fn write(sandbox: &Sandbox, head: &Parts, body: &mut Intake) ->
     };
     let written = match boundary {
         Some(boundary) => write_form(sandbox, &file.path, user, boundary, body).await?,
-        None => vec![write_one(Writer::new(sandbox, &file.path, user)?, is_gzip, body).await?],
+        None => {
+            vec![write_one(Writer::new(sandbox, &file.path, user).await?, is_gzip, body).await?]
+        }
     };
     Ok(Json(written).into_response())
 }
@@ -152,7 +155,8 @@ async fn write_form(
             sandbox,
             if path.is_empty() { &name } else { path },
             user.clone(),
-        )?;
+        )
+        .await?;
         while let Some(chunk) = timeout(PAUSE, part.chunk())
             .await
             .map_err(|_| stalled())?
@@ -175,11 +179,12 @@ struct Writer {
 }
 
 impl Writer {
-    fn new(sandbox: &Sandbox, path: &str, user: Option<String>) -> Outcome<Self> {
+    async fn new(sandbox: &Sandbox, path: &str, user: Option<String>) -> Outcome<Self> {
         if path.is_empty() {
             return Err(Refusal::invalid("the file has no path"));
         }
-        let (path, text, (input, unsent)) = (sandbox.path(path), None, mpsc::channel(2));
+        let path = sandbox.path(path, user.as_deref()).await?;
+        let (text, (input, unsent)) = (None, mpsc::channel(2));
         let operation = match user {
             Some(user) => Operation::WriteAs {
                 path: path.clone(),

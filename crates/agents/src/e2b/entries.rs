@@ -28,7 +28,7 @@ pub(super) async fn answer(sandbox: &Sandbox, method: &str, order: Order) -> Out
     if order.path.is_empty() && matches!(method, "Remove" | "Move") {
         return Err(Refusal::invalid("the path is empty"));
     }
-    let mut path = sandbox.path(&order.path);
+    let mut path = sandbox.path(&order.path, None).await?;
     match method {
         "Stat" => {}
         "ListDir" => return list(sandbox, path, order.depth).await,
@@ -39,7 +39,7 @@ pub(super) async fn answer(sandbox: &Sandbox, method: &str, order: Order) -> Out
                 .map(|_| json!({}));
         }
         "Move" => {
-            let to = sandbox.path(&order.destination);
+            let to = sandbox.path(&order.destination, None).await?;
             let from = std::mem::replace(&mut path, to.clone());
             sandbox.require(Operation::Move { from, to }).await?;
         }

@@ -112,19 +112,21 @@ pub(super) async fn answer(
 
 async fn start(sandbox: &Sandbox, head: &Parts, new: NewCommand) -> Outcome<Response> {
     let (program, terminal) = (new.process, new.pty.map(TerminalSize::from));
+    let user = sandbox.other_user(named_user(head)?).await?;
+    let cwd = match program.cwd.filter(|cwd| !cwd.is_empty()) {
+        Some(cwd) => Some(sandbox.path(&cwd, user.as_deref()).await?),
+        None => None,
+    };
     let start = Start {
         // With an id, the command outlives this connection.
         id: Some(RunId::generate()),
         argv: [vec![program.cmd], program.args].concat(),
         env: program.envs,
-        cwd: program
-            .cwd
-            .filter(|cwd| !cwd.is_empty())
-            .map(|cwd| sandbox.path(&cwd)),
+        cwd,
         timeout: rpc::timeout_ms(head)?.map(TimeSpan),
         keep_stdin: new.stdin.unwrap_or(true),
         terminal,
-        user: sandbox.other_user(named_user(head)?).await?,
+        user,
         ..Start::default()
     };
     follow(sandbox, Operation::Start(start), terminal.is_some(), None).await

@@ -1,7 +1,7 @@
 //! Operations in one open sandbox, with one caller's rights.
 
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use axum::body::Body;
 use bytes::Bytes;
@@ -9,14 +9,15 @@ use futures_util::stream;
 use serde::de::DeserializeOwned;
 use stockade_client::{Backend, not_started};
 use stockade_protocol::Code;
-use stockade_protocol::open::{Operation, SandboxStatus};
+use stockade_protocol::open::{Operation, SandboxStatus, Start};
 use stockade_protocol::run::{RunEvent, RunId, RunInput, RunResult, Status};
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::refusal::{Outcome, Refusal, succeeded};
 
-const HOME: &str = "/home/task";
+/// What an operation may give as its answer. A listing of long names is the largest.
+const ANSWER_BYTES: usize = 32 << 20;
 /// What E2B's templates call their ordinary user.
 const ORDINARY_USER: &str = "user";
 
@@ -59,12 +60,19 @@ impl Sandbox {
 
     /// The JSON that an operation gives as its output.
     pub(super) async fn ask<T: DeserializeOwned>(&self, operation: Operation) -> Outcome<T> {
-        let (mut running, mut json) = (self.begin(operation), Vec::new());
-        while let Some(bytes) = running.output().await {
-            json.extend_from_slice(&bytes);
-        }
-        succeeded(running.result().await)?;
+        let json = self.output(operation).await?;
         serde_json::from_slice(&json).map_err(|error| Code::Internal.problem(error).into())
+    }
+
+    async fn output(&self, operation: Operation) -> Outcome<Vec<u8>> {
+        let (mut running, mut output) = (self.begin(operation), Vec::new());
+        while let Some(bytes) = running.output().await {
+            if output.len() + bytes.len() > ANSWER_BYTES {
+                return Err(Refusal::too_large("the sandbox's answer is too large"));
+            }
+            output.extend_from_slice(&bytes);
+        }
+        succeeded(running.result().await).map(|_| output)
     }
 
     /// Fails unless the sandbox can still run commands.
@@ -107,19 +115,27 @@ impl Sandbox {
         }
     }
 
-    pub(super) fn path(&self, given: &str) -> String {
-        match given.strip_prefix('~') {
-            Some(rest) if rest.is_empty() || rest.starts_with('/') => format!("{HOME}{rest}"),
-            _ if given.is_empty() => self.path("."),
-            _ => {
-                let whole = Path::new(&self.folder).join(given);
-                whole
-                    .components()
-                    .collect::<std::path::PathBuf>()
-                    .display()
-                    .to_string()
-            }
-        }
+    /// The path that a caller means. A `~` at its start is the home of `user`.
+    pub(super) async fn path(&self, given: &str, user: Option<&str>) -> Outcome<String> {
+        let beneath = given.strip_prefix('~');
+        let Some(rest) = beneath.filter(|rest| rest.is_empty() || rest.starts_with('/')) else {
+            return Ok(self.joined(given));
+        };
+        // Only a process inside knows the home, which depends on the image and on the user.
+        let print_home = Start {
+            argv: ["/bin/sh", "-c", r#"printf %.4096s "$HOME""#]
+                .map(Into::into)
+                .into(),
+            user: user.map(Into::into),
+            ..Start::default()
+        };
+        let home = self.output(Operation::Start(print_home)).await?;
+        Ok(self.joined(&format!("{}{rest}", String::from_utf8_lossy(&home))))
+    }
+
+    pub(super) fn joined(&self, path: &str) -> String {
+        let whole = Path::new(&self.folder).join(if path.is_empty() { "." } else { path });
+        PathBuf::from_iter(whole.components()).display().to_string()
     }
 }
 

@@ -169,7 +169,7 @@ fn take_lines(path: &Path) -> io::Result<(Vec<Value>, Option<String>)> {
 impl Changes {
     /// Returns once every later change will be seen.
     async fn begin(sandbox: &Sandbox, order: &Order) -> Outcome<Self> {
-        let path = sandbox.path(&order.path);
+        let path = sandbox.path(&order.path, None).await?;
         let watch = Watch {
             path: path.clone(),
             recursive: order.recursive,
