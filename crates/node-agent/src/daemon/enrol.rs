@@ -105,9 +105,9 @@ pub(super) async fn identity(store: &Store, config: &NodeConfig) -> Result<Ident
         (Some(stored), Some(token)) => Identity {
             former: stored.former,
             epoch: stored.epoch,
-            ..enrol(store, token).await?
+            ..enrol(store, token, false).await?
         },
-        (None, Some(token)) => enrol(store, token).await?,
+        (None, Some(token)) => enrol(store, token, false).await?,
         (Some(_), None) => {
             return Err(Code::Unauthenticated
                 .problem("the node's certificate has expired")
@@ -131,7 +131,7 @@ pub(super) async fn identity(store: &Store, config: &NodeConfig) -> Result<Ident
 /// Enrols the same key under another CA of the same fleet. If the token is refused, the node may
 /// still get to the present CA from the one that it has.
 async fn rejoin(store: &Store, stored: Identity, token: &JoinToken) -> Result<Identity> {
-    match enrol(store, token).await {
+    match enrol(store, token, stored.is_valid()?).await {
         Ok(enrolled) => Ok(Identity {
             signing_key: enrolled.signing_key,
             epoch: stored.epoch + 1,
@@ -145,8 +145,9 @@ async fn rejoin(store: &Store, stored: Identity, token: &JoinToken) -> Result<Id
     }
 }
 
-/// Asks each replica in turn until one answers.
-async fn enrol(store: &Store, token: &JoinToken) -> Result<Identity> {
+/// Asks each replica in turn until one answers. If the node `has_identity` to go on with, a replica
+/// that cannot be verified under the token's CA counts as a refusal.
+async fn enrol(store: &Store, token: &JoinToken, has_identity: bool) -> Result<Identity> {
     // Stored first: if the answer is lost, only the same key can use a one-time token again.
     let key = store.get_or_insert("key", || {
         NodeKey::generate_private().context("cannot make a key")
@@ -154,7 +155,7 @@ async fn enrol(store: &Store, token: &JoinToken) -> Result<Identity> {
     let request = NodeKey::request(&key).context("cannot ask for a certificate")?;
     let mut backoff = Backoff::default();
     for server in token.servers.iter().cycle() {
-        match ask(server, token, &request).await {
+        match ask(server, token, &request, has_identity).await {
             Ok(Ok(Enrolment {
                 certificate,
                 signing_key,
@@ -188,10 +189,15 @@ async fn ask(
     server: &str,
     token: &JoinToken,
     request: &Blob,
+    has_identity: bool,
 ) -> Result<Result<Enrolment, Dismissal>> {
-    let connection = quic::dial(server, &token.authority, None)
-        .await
-        .context("cannot connect")?;
+    let connection = match quic::dial(server, &token.authority, None).await {
+        Err(error) if has_identity && quic::is_tls_failure(&error) => {
+            let why = "its certificate is not from the join token's CA";
+            return Ok(Err(Dismissal::Refused(why.into())));
+        }
+        dialled => dialled.context("cannot connect")?,
+    };
     let greeting = Greeting::Enrol {
         secret: token.secret.clone(),
         request: request.clone(),
