@@ -3,9 +3,11 @@
 use std::{
     fs::File,
     io::{BufRead, Write},
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
+use nix::unistd::Uid;
 use ring::digest;
 use serde::{Deserialize, Serialize};
 use stockade_protocol::Blob;
@@ -49,11 +51,27 @@ pub async fn backup_for(location: &Location, file: &Path, recipients: &[Recipien
     if matches!(location, Location::Folder(folder) if !folder.join("store").exists()) {
         return Err(missing());
     }
+    if let Location::Folder(folder) = location {
+        refuse_root_unless_owner(&folder.join("store"))?;
+    }
     let store = Store::connect_to_read(location).await?;
     check_store_format(store.get(FORMAT_KEY).await?.ok_or_else(missing)?)?;
     let draft = data_folder::Draft::new(file)?;
     store.write_backup(draft.file()?, recipients).await?;
     draft.publish()
+}
+
+/// Opening the embedded store makes files in it. The server could not write to those of root.
+fn refuse_root_unless_owner(store: &Path) -> Result<()> {
+    let owner = std::fs::metadata(store).map_or(0, |metadata| metadata.uid());
+    if owner == 0 || !Uid::effective().is_root() {
+        return Ok(());
+    }
+    let message = format!(
+        "{} belongs to user {owner}, who could not use it after root had opened it",
+        store.display()
+    );
+    Err(Error::invalid(message).hint("take the backup as that user, or from the running server"))
 }
 
 /// Fills an empty store from a backup. A damaged backup is refused before anything is written.
