@@ -3,7 +3,7 @@
 //! A database passes through each [`Layout`] in order. A write names the layout that it was made
 //! for, and fails if that has changed. A read of documents counts only if they are still in use after it.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
 use serde::{Deserialize, Serialize};
 
@@ -52,15 +52,6 @@ impl Layout {
     pub(crate) fn has_rows(self) -> bool {
         self != Self::Documents
     }
-}
-
-/// What this replica has seen of its database's migration. Nothing here is ever undone.
-#[derive(Default)]
-pub(super) struct Progress {
-    pub(super) released_seen: AtomicBool,
-    pub(super) released_gone: AtomicBool,
-    in_tables: AtomicBool,
-    pub(super) finished: AtomicBool,
 }
 
 impl Store {

@@ -10,6 +10,7 @@ mod embedded;
 mod layout;
 mod migration;
 mod postgres;
+mod progress;
 pub(crate) mod run_record;
 mod tables;
 #[cfg(test)]

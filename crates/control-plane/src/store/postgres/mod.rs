@@ -40,7 +40,7 @@ use self::{
     pool::{Attempt, Lease, Pool, QUERYING, begin, retry},
     settings::{Settings, Target},
 };
-use super::{Changes, Range, layout::Progress, utf8};
+use super::{Changes, Range, progress::Progress, utf8};
 use crate::error::{Context, Error, Result};
 
 /// How long a statement may take, with all of its attempts.
