@@ -81,6 +81,8 @@ pub(super) type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
 pub(super) struct Parameters {
     values: BTreeMap<String, Vec<u8>>,
     home: Option<PathBuf>,
+    /// Whether `sslrootcert` can only have come from a variable.
+    pub(super) inherits_roots: bool,
 }
 
 impl Parameters {
@@ -88,11 +90,13 @@ impl Parameters {
         let mut parameters = Self {
             values: checked(url::parse(url)?)?,
             home: environment("HOME").map(PathBuf::from),
+            inherits_roots: false,
         };
         if let Some(service) = parameters.text("service").or(environment("PGSERVICE")) {
             let pairs = parameters.service(&service, environment)?;
             parameters.fill_in(checked(pairs)?);
         }
+        parameters.inherits_roots = parameters.text("sslrootcert").is_none();
         let variables = LIMITED.iter().map(|(name, variable, _)| (*name, *variable));
         let set = variables
             .chain(KNOWN.iter().copied())

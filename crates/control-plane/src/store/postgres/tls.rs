@@ -40,6 +40,7 @@ pub(super) struct Tls {
     /// The host's CAs, if they are trusted. They are read when first needed.
     system: Option<OnceLock<RootCertStore>>,
     roots: Option<PathBuf>,
+    checks_name: bool,
     revocations: Option<PathBuf>,
     /// The client's certificate and key.
     identity: Option<(PathBuf, PathBuf)>,
@@ -70,8 +71,12 @@ impl Tls {
                 (mode, usual.is_none() || mode < Mode::VerifyCa, usual)
             }
         };
+        // Anyone can get a certificate from a public CA, so with those the name always counts. A
+        // variable may name them too, and must not weaken a URL that version 0.1.0 accepted.
+        let may_be_public = trusts_system || (parameters.inherits_roots && mode < Mode::VerifyCa);
         Ok(Self {
             mode,
+            checks_name: mode == Mode::VerifyFull || may_be_public,
             system: trusts_system.then(OnceLock::new),
             roots,
             revocations: match trusts_system {
@@ -88,13 +93,11 @@ impl Tls {
     pub(super) fn connector(&self) -> Result<MakeRustlsConnect> {
         let system = self.system.as_ref();
         let system = system.map(|roots| roots.get_or_init(system_roots).clone());
-        // Anyone can get a certificate from a public CA, so with those the name always counts.
-        let checks_name = self.mode == Mode::VerifyFull || system.is_some();
         let trust = Trust::new(
             system.unwrap_or_else(RootCertStore::empty),
             read_all::<CertificateDer>("sslrootcert", self.roots.as_deref())?,
             read_all::<CertificateRevocationListDer>("sslcrl", self.revocations.as_deref())?,
-            checks_name,
+            self.checks_name,
         )?;
         let builder = ClientConfig::builder_with_provider(crypto_provider())
             .with_protocol_versions(&self.versions)

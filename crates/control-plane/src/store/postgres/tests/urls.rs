@@ -254,6 +254,10 @@ async fn certificates_are_checked_as_psql_checks_them_and_never_left_unchecked()
             ),
         ];
         rig.refuses(false, &refused).await;
+        let inherited =
+            format!("NAMED?sslmode=require&host=unused.test | PGSSLROOTCERT=~/{root}.crt");
+        rig.refuses(true, &[(&*inherited, "connect by a name")])
+            .await;
         let unchecked = [
             "NAMED?",
             "NAMED?sslmode=require",
