@@ -9,6 +9,7 @@ import contextlib
 import http.client
 import json
 import os
+import random
 import re
 import subprocess
 import sys
@@ -87,8 +88,10 @@ def acknowledge(*promise: object) -> None:
 
 def push() -> None:
     message = os.urandom(8).hex()
+    # Both sled and the embedded store keep a large document in a file of its own.
+    filler = os.urandom(random.choice([0, 0, 75_000])).hex()
     files = {
-        "tasks.toml": "[tasks.shell]\n",
+        "tasks.toml": f"[tasks.shell]\n# {filler}\n",
         "main.cedar": f"{POLICY}// {os.urandom(2000).hex()}\n",
     }
     folder = {name: base64.b64encode(text.encode()).decode() for name, text in files.items()}
