@@ -47,7 +47,7 @@ impl Pusher {
                 assert!([200, 503].contains(&status), "{status} {answer}");
                 let revision = answer["revision"].as_u64();
                 noted.lock().unwrap().insert(message, revision);
-                std::thread::sleep(Duration::from_millis(50));
+                std::thread::sleep(Duration::from_millis(150));
             }
         });
         let pusher = Self {
