@@ -15,5 +15,5 @@ pub fn on_postgresql(bench: &Bench) -> Result {
     println!("\nThe audit log on PostgreSQL, with two replicas");
     run(Command::new(repository().join("xtask/src/bench/audit.sh"))
         .args([&bench.stockade, &example])
-        .args(["500000", "1000", "10000000"]))
+        .args(["300000", "1000", "10000000"]))
 }
