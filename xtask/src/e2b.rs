@@ -64,7 +64,7 @@ fn npm(folder: &Path, list: &Path) -> Result {
     let mut node = PathBuf::from(found.trim());
     if !node.with_file_name("npm").exists() {
         let prefix = folder.join("prefix");
-        crate::needs::from_conda_forge(&prefix, &["nodejs=22"]).map_err(|error| {
+        crate::conda::install(&prefix, &["nodejs=22"]).map_err(|error| {
             format!("E2B's npm SDK needs Node.js 22 and npm on PATH, or micromamba: {error}")
         })?;
         node = prefix.join("bin/node");

@@ -3,6 +3,7 @@
 mod apt;
 mod bench;
 mod cargo;
+mod conda;
 mod dist;
 mod e2b;
 mod needs;

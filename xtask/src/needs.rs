@@ -1,10 +1,9 @@
 //! The programs that the tests drive.
 
-use std::path::Path;
 use std::process::Command;
 
 use crate::shell::{cache, is_root, link_in_target, repository, run};
-use crate::{Result, apt};
+use crate::{Result, apt, conda};
 
 /// Debian packages.
 const PACKAGES: &[&str] = &[
@@ -153,14 +152,6 @@ fn install_kubernetes() -> Result<bool> {
     if !found("micromamba") {
         return Ok(false);
     }
-    from_conda_forge(&prefix, &KUBERNETES)?;
+    conda::install(&prefix, &KUBERNETES)?;
     Ok(true)
-}
-
-pub fn from_conda_forge(prefix: &Path, packages: &[&str]) -> Result {
-    run(Command::new("micromamba")
-        .args(["create", "--yes", "--quiet", "--override-channels"])
-        .args(["--channel", "conda-forge", "--prefix"])
-        .arg(prefix)
-        .args(packages))
 }
