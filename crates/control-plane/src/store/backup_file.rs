@@ -31,7 +31,7 @@ impl Sink {
     pub(super) fn finish(self) -> io::Result<()> {
         match self {
             Self::Plain(mut file) => file.flush(),
-            Self::Encrypted(file) => file.finish(),
+            Self::Encrypted(file) => file.finish().map(drop),
         }
     }
 

@@ -2,14 +2,24 @@
 
 use std::{
     fs,
-    io::Read,
     process::{Command, Output},
 };
 
-use super::{
-    payload::{CHUNK, TAG},
-    *,
-};
+use super::*;
+
+/// The format's chunk, and the tag after each.
+const CHUNK: usize = 64 << 10;
+const TAG: usize = 16;
+
+impl Identity {
+    fn new() -> Self {
+        Self(x25519::Identity::generate())
+    }
+
+    fn recipient(&self) -> Recipient {
+        Recipient(self.0.to_public())
+    }
+}
 
 fn succeeded(output: io::Result<Output>) -> Vec<u8> {
     let output = output.expect("these tests need the package `age`");
@@ -39,7 +49,7 @@ fn each_side_reads_what_the_other_wrote() {
     let key = String::from_utf8(succeeded(Command::new("age-keygen").output())).unwrap();
     fs::write(folder.path().join("key"), &key).unwrap();
     let identities = Identity::parse_all(&key).unwrap();
-    let to = [Identity([7; 32]).recipient(), identities[0].recipient()];
+    let to = [Identity::new().recipient(), identities[0].recipient()];
     let [other, own] = to.clone().map(|recipient| recipient.to_string());
     assert!(key.contains(&format!("public key: {own}\n")));
 
@@ -50,13 +60,13 @@ fn each_side_reads_what_the_other_wrote() {
         fs::write(folder.path().join("plain"), &plain).unwrap();
         let theirs = age(&["-r", &other, "-r", &own, "plain"]);
         assert!(decrypted(&theirs, &identities) == Some(plain), "{length}");
-        assert!(matches!(decrypt(&*theirs, &[Identity([8; 32])]), Ok(None)));
+        assert!(matches!(decrypt(&*theirs, &[Identity::new()]), Ok(None)));
     }
 }
 
 #[test]
 fn an_altered_cut_or_extended_file_does_not_decrypt() {
-    let identity = [Identity([7; 32])];
+    let identity = [Identity::new()];
     let file = encrypted(&[5; 2 * CHUNK], &[identity[0].recipient()]);
     assert!(decrypted(&file, &identity).is_some());
     let (first, second) = (file.len() - 2 * (CHUNK + TAG), file.len() - (CHUNK + TAG));
@@ -76,10 +86,12 @@ fn an_altered_cut_or_extended_file_does_not_decrypt() {
 
 #[test]
 fn only_a_usable_public_key_is_a_recipient() {
-    let good = Identity([7; 32]).recipient().to_string();
+    let good = Identity::new().recipient().to_string();
     assert!(Recipient::parse_all([good.as_str()]).is_ok());
-    let (mistyped, of_low_order) = (good.replacen("age1", "age1q", 1), Recipient([0; 32]));
-    for bad in ["", "ssh-ed25519 AAAA", &mistyped, &of_low_order.to_string()] {
+    let mistyped = good.replacen("age1", "age1q", 1);
+    let kind = bech32::Hrp::parse_unchecked("age");
+    let of_low_order = bech32::encode::<bech32::Bech32>(kind, &[0; 32]).unwrap();
+    for bad in ["", "ssh-ed25519 AAAA", &mistyped, &of_low_order] {
         assert!(Recipient::parse_all([bad]).is_err(), "{bad}");
     }
     for count in [0, Recipient::MOST + 1] {
