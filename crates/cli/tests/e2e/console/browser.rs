@@ -114,6 +114,28 @@ impl Browser {
         });
     }
 
+    /// Waits until no element that matches shows this text.
+    #[track_caller]
+    pub(super) fn lacks(&self, selector: &str, text: &str) {
+        wait_until(&format!("{selector} does not show {text:?}"), || {
+            let texts = self.texts(selector);
+            !texts.iter().any(|shown| shown.contains(text))
+        });
+    }
+
+    /// Clicks the first element that matches.
+    #[track_caller]
+    pub(super) fn clicks(&self, selector: &str) {
+        self.act(("css selector", selector), "click", json!({}));
+    }
+
+    /// Replaces the text of a field.
+    #[track_caller]
+    pub(super) fn fills(&self, selector: &str, text: &str) {
+        self.act(("css selector", selector), "clear", json!({}));
+        self.types(selector, text);
+    }
+
     /// Clicks the link, button or option that has this text, once there is one that is enabled.
     #[track_caller]
     pub(super) fn press(&self, text: &str) {
@@ -145,7 +167,7 @@ impl Browser {
 
     /// Tries until it works: a live page may replace the element at any moment.
     #[track_caller]
-    fn act(&self, (using, value): (&str, &str), action: &str, body: Value) {
+    pub(super) fn act(&self, (using, value): (&str, &str), action: &str, body: Value) {
         wait_until(&format!("{value} takes a {action}"), || {
             self.send("/element", json!({"using": using, "value": value}))
                 .and_then(|found| {
@@ -156,7 +178,7 @@ impl Browser {
         });
     }
 
-    fn send(&self, path: &str, body: Value) -> Result<Value, Value> {
+    pub(super) fn send(&self, path: &str, body: Value) -> Result<Value, Value> {
         let answer = self
             .client
             .post(format!("{}{path}", self.session))

@@ -7,4 +7,5 @@ mod guards;
 mod journey;
 mod scale;
 mod shadows;
+mod site;
 mod teams;
