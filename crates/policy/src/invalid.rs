@@ -19,6 +19,20 @@ impl Invalid {
         }
     }
 
+    pub(crate) fn missing_quote() -> Self {
+        Self::new(
+            "a quote is missing on this line",
+            "close each text on the same line; inside \"quotes\", write a quote as \\\" and a backslash as \\\\",
+        )
+    }
+
+    pub(crate) fn conflict() -> Self {
+        Self::new(
+            "a merge has left two versions of these lines",
+            "keep the lines that you want, and delete the three lines <<<<<<<, ======= and >>>>>>>",
+        )
+    }
+
     /// The message with the hint on a second line, for printing. Nothing parses it.
     pub fn with_hint(&self) -> String {
         match &self.hint {

@@ -35,6 +35,7 @@ mod teams;
 #[cfg(test)]
 mod tests;
 mod time;
+mod toml_syntax;
 mod typed;
 mod var_tmp;
 mod witness;
@@ -46,7 +47,7 @@ pub use cedar::SCHEMA;
 pub use decider::Decider;
 pub use decision::{Allowed, Decision, Denial, Refusal};
 pub use environment::{Storage, User};
-pub use folder::PolicyFolder;
+pub use folder::{FileChange, PolicyFolder};
 pub use grant::{Grant, TaskRequest};
 pub use invalid::Invalid;
 pub use limits::{LimitOverrides, LimitRule, Limits};

@@ -291,7 +291,11 @@ fn exposed(text: &str, context: &Context) -> Result<Asked, Invalid> {
 
 /// A JSON array as the audit log has it, or names with commas between them.
 fn names(list: &str) -> Vec<String> {
-    serde_json::from_str(list).unwrap_or_else(|_| list.split(',').map(Into::into).collect())
+    let named = list
+        .split(',')
+        .map(str::trim)
+        .filter(|name| !name.is_empty());
+    serde_json::from_str(list).unwrap_or_else(|_| named.map(Into::into).collect())
 }
 
 fn check_keys(action: Action, context: &Context) -> Result<(), Invalid> {

@@ -5,7 +5,7 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use encoding_rs::{UTF_8, UTF_16BE, UTF_16LE};
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 
 use crate::invalid::{Invalid, is_invisible, printable};
 use crate::mistake::{Excerpt, Mistake, Severity};
@@ -32,10 +32,7 @@ impl Place {
     /// The error holds the place of the first character that is not text.
     pub(crate) fn of_file(name: &str, bytes: &[u8]) -> Result<Self, (Self, Invalid)> {
         let (text, is_malformed) = decode(bytes);
-        let text = text
-            .trim_start_matches('\u{feff}')
-            .trim_end_matches('\u{1a}');
-        let whole = Self::of_text(name, text.replace("\r\n", "\n").replace('\r', "\n"));
+        let whole = Self::of_text(name, Self::plain(&text));
         if !is_malformed && !text.contains('\0') {
             return Ok(whole);
         }
@@ -45,6 +42,14 @@ impl Place {
             "save it as UTF-8; in another encoding, a name with accents would match nothing",
         );
         Err((whole.part(start..start), problem))
+    }
+
+    /// Decoded text without the marks that an editor puts at its ends, and with `\n` line ends.
+    pub(crate) fn plain(text: &str) -> String {
+        let text = text
+            .trim_start_matches('\u{feff}')
+            .trim_end_matches('\u{1a}');
+        text.replace("\r\n", "\n").replace('\r', "\n")
     }
 
     pub(crate) fn of_text(name: &str, text: String) -> Self {
@@ -112,9 +117,14 @@ impl Place {
         )
     }
 
-    /// Explains a syntax error here by a character that a word processor or web page put in.
+    /// Explains a syntax error here by what a word processor, a web page or a merge put in.
     pub(crate) fn typographic_cause(&self) -> Option<Invalid> {
         let (before, after) = self.split_line();
+        let line = [before, after].concat();
+        let marks = ["<<<<<<<", "=======", ">>>>>>>"];
+        if marks.iter().any(|mark| line.starts_with(mark)) {
+            return Some(Invalid::conflict());
+        }
         let curly = |c| matches!(c, '\u{2018}'..='\u{201f}' | '«' | '»');
         if before.contains(curly) || after.contains(curly) {
             return Some(Invalid::new(
@@ -172,11 +182,14 @@ impl fmt::Debug for Place {
 
 /// The text, and whether any bytes were malformed and became U+FFFD.
 pub(crate) fn decode(bytes: &[u8]) -> (Cow<'_, str>, bool) {
+    encoding_of(bytes).decode_without_bom_handling(bytes)
+}
+
+pub(crate) fn encoding_of(bytes: &[u8]) -> &'static Encoding {
     // Stored revisions may hold UTF-16 with no byte-order mark, and must go on loading.
-    let encoding = match bytes {
+    match bytes {
         [0xff, 0xfe, ..] | [1..=255, 0, ..] => UTF_16LE,
         [0xfe, 0xff, ..] | [0, 1..=255, ..] => UTF_16BE,
         _ => UTF_8,
-    };
-    encoding.decode_without_bom_handling(bytes)
+    }
 }

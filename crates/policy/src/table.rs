@@ -10,6 +10,7 @@ use crate::invalid::{Invalid, choices, quote};
 use crate::quantity::Unparsed;
 use crate::report::Report;
 use crate::source::Place;
+use crate::toml_syntax;
 
 /// A table whose keys are taken out one by one.
 pub(crate) struct Table<'a> {
@@ -35,14 +36,8 @@ impl<'a> Table<'a> {
     /// The top table of a file.
     pub(crate) fn parse(file: &'a Place, report: &'a Report) -> Option<Self> {
         let parsed = DeTable::parse(file.text()).map_err(|error| {
-            let place = file.part(error.span().unwrap_or_default());
-            let hint =
-                "this is not valid TOML; text needs straight quotes, as in memory = \"512MiB\"";
-            let problem = place.typographic_cause();
-            report.error(
-                &place,
-                problem.unwrap_or_else(|| Invalid::new(error.message(), hint)),
-            );
+            let (place, problem) = toml_syntax::explain(file, &error);
+            report.error(&place, problem);
         });
         Some(Self {
             entries: parsed.ok()?.into_inner(),

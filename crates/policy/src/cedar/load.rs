@@ -11,6 +11,7 @@ use miette::Diagnostic;
 use super::annotations::Annotations;
 use super::clock;
 use super::normalise::Normaliser;
+use super::statement::unpaired_quote;
 use super::{Kind, Named, Rule, SCHEMA, id_of, statements};
 use crate::action::Action;
 use crate::invalid::Invalid;
@@ -120,6 +121,10 @@ pub(crate) fn parse(statement: &Place, report: &Report) -> Option<Policy> {
         Ok(policy) => return Some(policy),
         Err(errors) => errors,
     };
+    if let Some((place, problem)) = unpaired_quote(statement) {
+        report.error(&place, problem);
+        return None;
+    }
     // Errors after the first mostly follow from it.
     let first = errors
         .iter()

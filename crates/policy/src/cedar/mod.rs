@@ -10,6 +10,7 @@ mod load;
 mod meaning;
 mod normalise;
 mod query;
+mod quotes;
 mod range;
 mod reduce;
 mod rule;

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::quotes::missing_quote;
 use crate::invalid::Invalid;
 use crate::report::Report;
 use crate::source::Place;
@@ -33,10 +34,21 @@ pub(crate) fn statements<'a>(
             }
         }
         let place = file.part(first.start..end);
-        let checked = report.accept(&place, size.check(place.text().len()));
-        Some(checked.map(|()| place))
+        let Err(problem) = size.check(place.text().len()) else {
+            return Some(Some(place));
+        };
+        let (place, problem) = unpaired_quote(&place).unwrap_or((place, problem));
+        report.error(&place, problem);
+        Some(None)
     };
     std::iter::from_fn(next).flatten()
+}
+
+/// For a policy that was refused: the place where it lacks a quote, if that is the cause.
+pub(super) fn unpaired_quote(policy: &Place) -> Option<(Place, Invalid)> {
+    let text = policy.text();
+    let is_string = |span: &Range<usize>| text.as_bytes().get(span.start) == Some(&b'"');
+    missing_quote(policy, Tokens { text, at: 0 }.filter(is_string))
 }
 
 /// Words, strings and single marks, without white space and comments.

@@ -1,7 +1,11 @@
 //! The files of a policy folder, byte for byte.
 
+mod compare;
 mod foreign;
+mod merge;
 mod read;
+mod renames;
+mod saved;
 mod stray;
 mod teams;
 #[cfg(test)]
@@ -12,6 +16,7 @@ use std::collections::BTreeMap;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
+pub use self::compare::FileChange;
 use self::stray::Stray;
 use crate::invalid::{Invalid, is_invisible, quote};
 use crate::name::{split_team_file, team_of_file};
@@ -128,6 +133,7 @@ impl PolicyFolder {
             .filter(|(name, _)| FileKind::of(name) == Some(kind));
         files
             .filter_map(|(name, bytes)| foreign::text(name, bytes, report))
+            .filter(|file| !merge::report_conflicts(file, report))
             .collect()
     }
 
