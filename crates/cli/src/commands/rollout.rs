@@ -295,7 +295,10 @@ fn history_row(revision: &Revision) -> [String; 6] {
             Some(team) => format!("{} (teams/{team})", revision.author),
             None => revision.author.clone(),
         },
-        revision.stage.to_string(),
+        match revision.in_force {
+            true => format!("{} (in force)", revision.stage),
+            false => revision.stage.to_string(),
+        },
         format!("{commit:.12}{dirty}"),
         revision
             .message

@@ -7,7 +7,7 @@ use stockade_policy::PolicyFolder;
 use super::connection::Client;
 use crate::{
     error::{Context, Error, Result},
-    wire::{Draft, Page, Progress, Push, Review, Revision, Rollback, Stage},
+    wire::{Draft, Merge, Merged, Page, Progress, Push, Review, Revision, Rollback, Stage},
 };
 
 const PROGRESS_POLL: Duration = Duration::from_millis(100);
@@ -33,6 +33,16 @@ impl Client {
             None => self.post(&["drafts", "review"]),
         };
         self.json(request.json(draft)).await
+    }
+
+    /// Carries the changes of a folder, or of one team's files, over to the newest revision. It
+    /// changes nothing on the server.
+    pub async fn merge(&self, team: Option<&str>, merge: &Merge) -> Result<Merged> {
+        let request = match team {
+            Some(team) => self.post(&["teams", team, "merge"]),
+            None => self.post(&["drafts", "merge"]),
+        };
+        self.json(request.json(merge)).await
     }
 
     /// The number of the revision that the whole fleet has.

@@ -27,7 +27,7 @@ pub use self::block::{BlockOutcome, Reach};
 pub use self::incident::{Cloned, SecretEnded};
 pub use self::keys::{FleetCa, Keys, Lag, LaggingNode};
 pub use self::quarantine::QuarantineSurvey;
-pub use self::review::{Draft, Review};
+pub use self::review::{Draft, Merge, Merged, Review, TextChanges};
 
 /// The media type of a body that is a stream of frames.
 pub const FRAMES: &str = "application/vnd.stockade.frames";
@@ -294,6 +294,10 @@ pub struct Revision {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schema(required = false)]
     pub too_old: Vec<String>,
+    /// In the history: whether it is the one that the fleet has now, apart from any canaries.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    #[schema(required = false)]
+    pub in_force: bool,
 }
 
 /// How far a revision got.

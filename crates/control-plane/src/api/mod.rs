@@ -5,6 +5,7 @@ mod approvals;
 mod audit;
 mod channel;
 mod fleet;
+mod folder_body;
 mod guard;
 mod http;
 mod keys;
@@ -147,12 +148,15 @@ routes! {
 
     post review::review_draft [Author] body MAX_PUSH_BYTES;
     post review::explain_draft [Author] body MAX_PUSH_BYTES;
+    post review::merge_draft [Author] body MAX_PUSH_BYTES;
     get review::show_changes [Author, View] teams Any;
+    get review::show_text_changes [Author, View] teams Any;
     post review::derive_grant [Author, View] teams Any;
 
     post teams::push_team [Author] teams Author;
     post teams::review_team [Author] teams Author;
     post teams::explain_team [Author] teams Author;
+    post teams::merge_team [Author] teams Author;
 
     put secrets::set_secret [Admin];
     get secrets::list_secrets [Admin, Author];

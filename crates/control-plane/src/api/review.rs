@@ -4,50 +4,74 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use axum::{
     Extension, Json,
-    extract::{Path, State},
+    extract::{Path, Query, State},
 };
 use serde::{Deserialize, Serialize};
 use stockade_policy::{
-    Caller, Difference, Invalid, Node, PolicyFolder, PolicySet, Proposal, Question, Summary,
+    Action, Caller, Difference, Invalid, Node, PolicyFolder, PolicySet, Proposal, Question, Summary,
 };
+use stockade_protocol::Code;
 use tokio::task::spawn_blocking;
-use utoipa::ToSchema;
+use utoipa::{IntoParams, ToSchema};
 
-use super::Shared;
+use super::{Shared, folder_body::WithFolder};
 use crate::{
     auth::Sight,
     error::{Error, Result},
     plane::Plane,
     revisions::Revisions,
     state::Content,
-    wire::{Draft, Page, Principal, Review, Stage},
+    wire::{Draft, Merge, Merged, Principal, Review, TextChanges},
 };
 
 /// Validates a policy folder, runs its tests, and compares it with a revision.
 #[utoipa::path(post, path = "/v1/drafts/review", request_body = Draft, responses((status = 200, description = "The review", body = Review)))]
 pub(super) async fn review_draft(
     State(plane): Shared,
-    Json(draft): Json<Draft>,
+    WithFolder(draft): WithFolder<Draft>,
 ) -> Result<Json<Review>> {
     review(&plane, None, draft).await.map(Json)
 }
 
 /// Judges a draft as a push over its base would be judged.
 pub(super) async fn review(plane: &Plane, team: Option<&str>, draft: Draft) -> Result<Review> {
-    let base = match draft.base {
+    // A team's push is always judged beneath the live top.
+    let base = match draft.base.filter(|_| team.is_none()) {
         Some(base) => base,
         None => plane.state.refresh().await?.state.stable().revision,
     };
     let earlier = plane.revisions.folder_of(base).await?;
     let proposal = Revisions::propose(team, &draft.folder, &earlier)?;
+    let behind = match draft.base {
+        Some(base) => plane.revisions.behind(base, &proposal).await?,
+        None => None,
+    };
+    let earlier = Revisions::unpinned(&earlier)?;
     // A draft may be the repair of a base that this version no longer accepts.
-    let base = Revisions::unpinned(&earlier)?.compile().await.ok();
-    let (review, policies) = spawn_blocking(move || judge(&proposal, base)).await?;
+    let (base, earlier) = (earlier.compile().await.ok(), earlier.folder()?);
+    let work = move || {
+        (
+            judge(&proposal, base),
+            earlier.changed_files(proposal.folder()),
+        )
+    };
+    let ((review, policies), text) = spawn_blocking(work).await?;
     let too_old = policies.map(|policies| plane.revisions.too_old_for(&policies));
     Ok(Review {
         too_old: too_old.unwrap_or_default(),
+        behind,
+        text,
         ..review
     })
+}
+
+/// Carries a draft's changes over to the newest revision.
+#[utoipa::path(post, path = "/v1/drafts/merge", request_body = Merge, responses((status = 200, description = "The merged draft", body = Merged)))]
+pub(super) async fn merge_draft(
+    State(plane): Shared,
+    WithFolder(merge): WithFolder<Merge>,
+) -> Result<Json<Merged>> {
+    plane.revisions.merge(None, merge).await.map(Json)
 }
 
 fn judge(proposal: &Proposal, base: Option<Arc<PolicySet>>) -> (Review, Option<Arc<PolicySet>>) {
@@ -77,7 +101,7 @@ fn judge(proposal: &Proposal, base: Option<Arc<PolicySet>>) -> (Review, Option<A
         tests_passed: report.passed,
         tasks: policies.tasks().map(|task| task.name.clone()).collect(),
         difference: base.map(|base| cut(base).diff(&policies)),
-        too_old: Vec::new(),
+        ..Review::default()
     };
     (review, Some(policies))
 }
@@ -98,7 +122,7 @@ pub(super) struct Inquiry {
     task: String,
     /// The action, such as `read`.
     action: String,
-    /// The resource, such as `/srv/data`. `run` needs none.
+    /// The resource, such as `/srv/data`. For `run` it is the task to be run, in place of `task`.
     #[serde(default)]
     resource: String,
     /// The action's context, such as `method`.
@@ -125,11 +149,15 @@ pub(super) struct Explanation {
     reason: Option<String>,
     /// What the policy that denied it advises.
     advice: Option<String>,
+    /// The shadow forbids that would deny it.
+    shadowed: Vec<String>,
 }
 
 /// Decides one question under a policy folder.
 #[utoipa::path(post, path = "/v1/drafts/explain", request_body = Inquiry, responses((status = 200, description = "The decision", body = Explanation)))]
-pub(super) async fn explain_draft(Json(inquiry): Json<Inquiry>) -> Result<Json<Explanation>> {
+pub(super) async fn explain_draft(
+    WithFolder(inquiry): WithFolder<Inquiry>,
+) -> Result<Json<Explanation>> {
     let policies = Content::of(&inquiry.folder)?.compile().await?;
     let explanation = spawn_blocking(move || explain(&policies, &inquiry)).await?;
     explanation.map(Json).map_err(invalid)
@@ -139,8 +167,13 @@ pub(super) fn explain(
     policies: &PolicySet,
     asked: &Inquiry,
 ) -> std::result::Result<Explanation, Invalid> {
-    let question = Question::parse(asked.action.parse()?, &asked.resource, &asked.context)?;
-    let decider = policies.decider(Some(&asked.task), &asked.caller, &asked.node)?;
+    let action = asked.action.parse()?;
+    let question = Question::parse(action, &asked.resource, &asked.context)?;
+    let task = match action == Action::Run && !asked.resource.is_empty() {
+        true => &asked.resource,
+        false => &asked.task,
+    };
+    let decider = policies.decider(Some(task), &asked.caller, &asked.node)?;
     Ok(match decider.assuming_approval().answer(&question)? {
         Ok(allowed) => Explanation {
             allowed: allowed.approval.is_none(),
@@ -152,6 +185,7 @@ pub(super) fn explain(
             policies: allowed.policies,
             reason: None,
             advice: None,
+            shadowed: allowed.shadowed,
         },
         Err(denial) => Explanation {
             allowed: false,
@@ -159,6 +193,7 @@ pub(super) fn explain(
             policies: denial.policies,
             reason: Some(denial.reason),
             advice: denial.advice,
+            shadowed: Vec::new(),
         },
     })
 }
@@ -181,20 +216,38 @@ pub(super) async fn show_changes(
     Path(number): Path<u64>,
 ) -> Result<Json<Option<Changes>>> {
     let new = compiled(&plane, &viewer, number).await?;
-    let page = Page {
-        before: Some(number.to_string()),
-        limit: Some(u32::MAX),
-    };
-    let earlier = plane.revisions.history(&page).await?;
-    let Some(previous) = earlier.iter().find(|entry| entry.stage == Stage::Released) else {
+    let Some(from) = plane.revisions.live_before(number).await? else {
         return Ok(Json(None));
     };
-    let old = compiled(&plane, &viewer, previous.revision).await?;
+    // A caller can tell this from the refusal of a revision that does not load itself.
+    let old = compiled(&plane, &viewer, from).await;
+    let old = old.map_err(|error| match error.code {
+        Code::Invalid => Error::conflict(format_args!("revision {from} no longer loads")),
+        _ => error,
+    })?;
     let difference = spawn_blocking(move || old.diff(&new)).await?;
-    Ok(Json(Some(Changes {
-        from: previous.revision,
-        difference,
-    })))
+    Ok(Json(Some(Changes { from, difference })))
+}
+
+/// What to compare a revision with.
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(super) struct Since {
+    /// A revision; by default the last one before it that went to the whole fleet.
+    from: Option<u64>,
+}
+
+/// What a revision changed in the files' text. A team's members get the changes to its files.
+#[utoipa::path(get, path = "/v1/revisions/{number}/text", params(("number" = u64, Path), Since), responses((status = 200, description = "The changes", body = TextChanges)))]
+pub(super) async fn show_text_changes(
+    State(plane): Shared,
+    Extension(viewer): Extension<Principal>,
+    Path(number): Path<u64>,
+    Query(Since { from }): Query<Since>,
+) -> Result<Json<TextChanges>> {
+    let sight = Sight::of_policies(&plane.state, &viewer).await?;
+    let changes = plane.revisions.text_changes(&sight, from, number);
+    changes.await.map(Json)
 }
 
 /// Whose grant to derive.

@@ -6,7 +6,7 @@ use axum::{
 };
 use stockade_policy::PolicyFolder;
 
-use super::Shared;
+use super::{Shared, folder_body::WithFolder};
 use crate::{
     auth::Sight,
     error::Result,
@@ -18,7 +18,7 @@ use crate::{
 pub(super) async fn push_policy(
     State(plane): Shared,
     Extension(author): Extension<Principal>,
-    Json(push): Json<Push>,
+    WithFolder(push): WithFolder<Push>,
 ) -> Result<Json<Revision>> {
     plane.revisions.push(&author, None, push).await.map(Json)
 }
@@ -63,11 +63,7 @@ pub(super) async fn pull_revision(
     Path(number): Path<u64>,
 ) -> Result<Json<PolicyFolder>> {
     let sight = Sight::of_policies(&plane.state, &caller).await?;
-    let folder = plane.revisions.content(number).await?.folder()?;
-    Ok(Json(match sight.teams() {
-        Some(teams) => folder.of_teams(teams),
-        None => folder,
-    }))
+    plane.revisions.folder_in(&sight, number).await.map(Json)
 }
 
 /// Replaces the key that signs revisions.

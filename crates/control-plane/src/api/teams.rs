@@ -8,6 +8,7 @@ use tokio::task::spawn_blocking;
 
 use super::{
     Shared,
+    folder_body::WithFolder,
     review::{Explanation, Inquiry, explain, invalid, review},
 };
 use crate::{
@@ -16,7 +17,7 @@ use crate::{
     plane::Plane,
     revisions::Revisions,
     state::rejected,
-    wire::{Draft, Principal, Push, Review, Revision},
+    wire::{Draft, Merge, Merged, Principal, Push, Review, Revision},
 };
 
 /// Replaces the files in `teams/TEAM/`, and keeps the rest of the live revision.
@@ -25,7 +26,7 @@ pub(super) async fn push_team(
     State(plane): Shared,
     Extension(author): Extension<Principal>,
     Path(team): Path<String>,
-    Json(push): Json<Push>,
+    WithFolder(push): WithFolder<Push>,
 ) -> Result<Json<Revision>> {
     admit(&plane, &author, &team).await?;
     let pushed = plane.revisions.push(&author, Some(&team), push);
@@ -38,14 +39,9 @@ pub(super) async fn review_team(
     State(plane): Shared,
     Extension(author): Extension<Principal>,
     Path(team): Path<String>,
-    Json(draft): Json<Draft>,
+    WithFolder(draft): WithFolder<Draft>,
 ) -> Result<Json<Review>> {
     admit(&plane, &author, &team).await?;
-    // A push is always judged beneath the live top.
-    let draft = Draft {
-        base: None,
-        ..draft
-    };
     review(&plane, Some(&team), draft).await.map(Json)
 }
 
@@ -55,7 +51,7 @@ pub(super) async fn explain_team(
     State(plane): Shared,
     Extension(author): Extension<Principal>,
     Path(team): Path<String>,
-    Json(inquiry): Json<Inquiry>,
+    WithFolder(inquiry): WithFolder<Inquiry>,
 ) -> Result<Json<Explanation>> {
     let live = admit(&plane, &author, &team).await?;
     let live = plane.revisions.folder_of(live).await?;
@@ -65,6 +61,18 @@ pub(super) async fn explain_team(
         explain(&policies.of_teams(&[team]), &inquiry).map_err(invalid)
     };
     spawn_blocking(answer).await?.map(Json)
+}
+
+/// Carries the changes of a team's draft over to the team's newest files.
+#[utoipa::path(post, path = "/v1/teams/{team}/merge", params(("team" = String, Path)), request_body = Merge, responses((status = 200, description = "The merged draft", body = Merged)))]
+pub(super) async fn merge_team(
+    State(plane): Shared,
+    Extension(author): Extension<Principal>,
+    Path(team): Path<String>,
+    WithFolder(merge): WithFolder<Merge>,
+) -> Result<Json<Merged>> {
+    admit(&plane, &author, &team).await?;
+    plane.revisions.merge(Some(&team), merge).await.map(Json)
 }
 
 /// Lets in the team's authors at the team's rate, and gives the live revision's number.

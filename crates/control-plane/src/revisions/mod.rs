@@ -1,6 +1,7 @@
 //! Revisions: pushing, rolling back, rotating the key that signs them, and their history.
 
 mod canaries;
+mod drafts;
 mod pins;
 mod push;
 
@@ -108,7 +109,10 @@ impl Revisions {
                 earlier.revision
             ))
             .with_code(Code::Invalid)
-            .hint("to try it again, pull it and push it"));
+            .hint(format_args!(
+                "to try it again, pull it, run `stockade policy merge DIR --base {} --keep-failed`, and push it",
+                earlier.revision
+            )));
         }
         let content = Content::load(&self.store, &earlier.digest).await?;
         let policies = content.compile().await?;
@@ -198,10 +202,11 @@ impl Revisions {
     /// The history as a caller may see it. For a team's members, that is their teams' pushes, and
     /// the number of the live revision.
     pub(crate) async fn history_in(&self, sight: &Sight, page: &Page) -> Result<Vec<Revision>> {
-        if sight.teams().is_none() {
-            return self.history(page).await;
-        }
         let live = self.state.refresh().await?.state.stable().revision;
+        if sight.teams().is_none() {
+            let entries = self.history(page).await?.into_iter();
+            return Ok(entries.map(|entry| seen_in(sight, live, entry)).collect());
+        }
         let (mut found, mut before) = (Vec::new(), page.before.clone());
         while found.len() < page.size() {
             let limit = Some(u32::MAX);
@@ -214,7 +219,7 @@ impl Revisions {
                 entries
                     .into_iter()
                     .filter(is_shown)
-                    .map(|entry| seen_in(sight, entry)),
+                    .map(|entry| seen_in(sight, live, entry)),
             );
         }
         found.truncate(page.size());
@@ -255,7 +260,7 @@ impl Revisions {
             }
         };
         Ok(Progress {
-            revision: seen_in(sight, revision),
+            revision: seen_in(sight, snapshot.state.stable().revision, revision),
             done,
             waiting_for,
         })
@@ -263,7 +268,8 @@ impl Revisions {
 }
 
 /// An entry of the history, without who made it and why unless the caller may know that.
-fn seen_in(sight: &Sight, entry: Revision) -> Revision {
+fn seen_in(sight: &Sight, live: u64, mut entry: Revision) -> Revision {
+    entry.in_force = entry.revision == live;
     if sight.covers(entry.team.as_deref()) {
         return entry;
     }

@@ -147,7 +147,13 @@ impl Revisions {
         let live = self.folder_of(before.state.stable().revision).await?;
         let proposal = Self::propose(job.team, &job.push.folder, &live)?;
         let (proposal, mut policies) = vet_proposal(proposal).await?;
-        self.check_base(job.base, &before, &proposal, &live).await?;
+        if self.would_undo(job.base, &before, &proposal, &live).await? {
+            let (newest, base) = (before.state.newest(), job.base);
+            let message = format!("the newest revision is {newest}, and this push replaces {base}");
+            return Err(Error::conflict(message).hint(format_args!(
+                "merge its changes first, as `stockade policy merge DIR --base {base}` does"
+            )));
+        }
         let too_old = self.too_old_for(&policies);
         if !too_old.is_empty() && too_old.len() >= self.links.all().len() {
             let names = too_old.join(", ");
@@ -184,28 +190,21 @@ impl Revisions {
         })
     }
 
-    /// Refuses a push that would undo a revision after `base`. With teams, only one that changed
-    /// the same files counts.
-    async fn check_base(
+    /// Whether a push would undo a revision after `base`. With teams, only one that changed the
+    /// same files counts.
+    pub(super) async fn would_undo(
         &self,
         base: u64,
         now: &Snapshot,
         proposal: &Proposal,
         live: &PolicyFolder,
-    ) -> Result<()> {
+    ) -> Result<bool> {
         let newest = now.state.newest();
-        if base == newest {
-            return Ok(());
-        }
         if (1..newest).contains(&base) && !live.defined_teams().is_empty() {
             let then = pins::without_pins(&self.folder_of(base).await?)?;
-            if proposal.replaces_the_same_in(&then, &pins::without_pins(live)?) {
-                return Ok(());
-            }
+            return Ok(!proposal.replaces_the_same_in(&then, &pins::without_pins(live)?));
         }
-        let message = format!("the newest revision is {newest}, and this push replaces {base}");
-        Err(Error::conflict(message)
-            .hint("see what changed with `stockade policy history` and `stockade policy pull`"))
+        Ok(base != newest)
     }
 
     /// The new revision's number, unless another came first.

@@ -162,7 +162,7 @@ impl Fmt {
         let changed = PolicyFolder::read(&self.dir)?.reformatted()?;
         for (name, text) in changed.iter().filter(|_| !self.check) {
             let path = self.dir.join(name);
-            written(&path, replace(&path, text))?;
+            written(&path, replace(&path, text.as_bytes()))?;
         }
         if self.json {
             print::json(&json!({ "changed": changed.keys().collect::<Vec<_>>() }))?;
@@ -180,19 +180,19 @@ fn show(mistakes: &[Mistake]) {
 }
 
 /// Replaces a file whole, so that a full disk or a crash never leaves half a policy.
-fn replace(path: &Path, text: &str) -> io::Result<()> {
+pub(super) fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let path = path.canonicalize()?;
     let draft = path.with_added_extension(format!("{}.new", std::process::id()));
     let mut file = File::create_new(&draft)?;
     let replaced = file
         .set_permissions(fs::metadata(&path)?.permissions())
-        .and_then(|()| file.write_all(text.as_bytes()))
+        .and_then(|()| file.write_all(bytes))
         .and_then(|()| file.sync_all())
         .and_then(|()| fs::rename(&draft, &path));
     replaced.inspect_err(|_| _ = fs::remove_file(&draft))
 }
 
-fn written(path: &Path, outcome: io::Result<()>) -> miette::Result<()> {
+pub(super) fn written(path: &Path, outcome: io::Result<()>) -> miette::Result<()> {
     outcome
         .into_diagnostic()
         .wrap_err_with(|| format!("cannot write {}", path.display()))

@@ -79,6 +79,19 @@ impl Grant {
     }
 
     fn decider(&self, task: Option<&str>) -> miette::Result<Decider> {
+        // A comma may be part of a name, as in a directory's groups, so it splits nothing.
+        let values = self.labels.iter().map(|(_, value)| value);
+        for list in self
+            .groups
+            .iter()
+            .chain(values)
+            .filter(|it| it.contains(','))
+        {
+            print::hinted(
+                format_args!("`{list}` is taken as one value"),
+                ["for several, give --group or --label once for each"],
+            );
+        }
         let you = local::caller();
         let caller = match (&self.caller, self.groups.is_empty()) {
             (None, true) => you,

@@ -3,6 +3,7 @@
 mod author;
 pub(super) mod folder;
 mod inspect;
+mod merge;
 mod preview;
 mod replay;
 mod review;
@@ -32,6 +33,8 @@ pub(crate) enum Command {
     Replay(replay::Replay),
     /// Have the server check, test and compare a folder as a push would; exits 1 for an error
     Review(preview::Review),
+    /// Carry a folder's changes over to the newest revision, in place; exits 1 for a conflict
+    Merge(merge::Args),
     #[command(flatten)]
     Rollout(super::rollout::Command),
 }
@@ -48,6 +51,7 @@ pub(crate) fn main(command: Command) -> miette::Result<ExitCode> {
         Command::Suggest(args) => args.main(),
         Command::Replay(args) => args.main(),
         Command::Review(args) => args.main(),
+        Command::Merge(args) => args.main(),
         Command::Rollout(command) => super::rollout::main(command),
     }
 }

@@ -18,6 +18,9 @@ pub(crate) struct Review {
     /// Judge it as this team's files, beneath the live revision's top
     #[arg(long, value_name = "NAME")]
     team: Option<String>,
+    /// The revision that the folder began as; exit 1 if a push with this --base would be refused
+    #[arg(long, value_name = "N")]
+    base: Option<u64>,
     /// Exit 1 for warnings too
     #[arg(long)]
     deny_warnings: bool,
@@ -32,7 +35,10 @@ impl Review {
     pub(super) fn main(self) -> miette::Result<ExitCode> {
         let team = self.team.as_deref();
         let folder = read_part(&self.dir, team)?;
-        let draft = Draft { folder, base: None };
+        let draft = Draft {
+            folder,
+            base: self.base,
+        };
         with_client(async |client| {
             let mut review = client.review(team, &draft).await.map_err(explain)?;
             // The server is never sent an ignored file.
@@ -45,6 +51,7 @@ impl Review {
             let warnings = review.mistakes.len() - errors;
             let may_grant_more = (review.difference.as_ref()).is_none_or(is_looser);
             let failed = errors > 0
+                || review.behind.is_some()
                 || self.deny_warnings && (warnings > 0 || !review.too_old.is_empty())
                 || self.deny_more && may_grant_more;
             if self.format.json {
@@ -58,6 +65,14 @@ impl Review {
                 print::hinted(
                     format_args!("too old for this folder: {nodes}"),
                     ["upgrade them before you push it"],
+                );
+            }
+            if let Some((newest, base)) = review.behind.zip(self.base) {
+                print::hinted(
+                    format_args!("a push would undo changes up to revision {newest}"),
+                    [format!(
+                        "run `stockade policy merge DIR --base {base}` first"
+                    )],
                 );
             }
             review.difference.iter().try_for_each(show_difference)?;

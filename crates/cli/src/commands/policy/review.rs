@@ -8,7 +8,10 @@ use std::process::ExitCode;
 use miette::{IntoDiagnostic, WrapErr, miette};
 use serde::Deserialize;
 use stockade_client::Client;
-use stockade_policy::{Denial, Difference, Direction, PolicyFolder, PolicySet, Removal, suggest};
+use stockade_policy::{
+    Denial, Difference, Direction, PolicyFolder, PolicySet, Proposal, Removal, suggest,
+};
+use stockade_scan::printable;
 
 use super::folder::compile_over;
 use crate::print;
@@ -23,6 +26,9 @@ pub(crate) struct Diff {
     old: PathBuf,
     /// Another
     new: PathBuf,
+    /// Compare the files' text instead, as a unified diff; exits 1 if they differ
+    #[arg(long)]
+    text: bool,
     /// Print the changes as JSON
     #[arg(long)]
     json: bool,
@@ -41,6 +47,9 @@ pub(crate) struct Suggest {
 impl Diff {
     pub(super) fn main(self) -> miette::Result<ExitCode> {
         let (old, new) = (Side::read(&self.old)?, Side::read(&self.new)?);
+        if self.text {
+            return self.compare_text(&old, &new);
+        }
         let after = match (&old, &new) {
             (Side::Revision(live), Side::Folder(folder)) => compile_over(folder, live)?,
             _ => new.compile()?,
@@ -51,6 +60,23 @@ impl Diff {
             false => show_difference(&difference)?,
         }
         Ok(exit_code(is_looser(&difference)))
+    }
+
+    fn compare_text(&self, old: &Side, new: &Side) -> miette::Result<ExitCode> {
+        let files = match (old, new) {
+            (Side::Revision(live), Side::Folder(folder)) => {
+                live.changed_files(Proposal::of_top(folder, live)?.folder())
+            }
+            _ => old.folder().changed_files(new.folder()),
+        };
+        if self.json {
+            print::json(&files)?;
+        } else {
+            let text = String::from_iter(files.iter().map(ToString::to_string));
+            let shown = |line: &str| Vec::from_iter(line.split('\t').map(printable)).join("\t");
+            text.lines().map(shown).try_for_each(print::text)?;
+        }
+        Ok(exit_code(!files.is_empty()))
     }
 }
 
@@ -98,6 +124,11 @@ impl Side {
             }
             None => Self::Folder(PolicyFolder::read(name)?),
         })
+    }
+
+    fn folder(&self) -> &PolicyFolder {
+        let (Self::Folder(folder) | Self::Revision(folder)) = self;
+        folder
     }
 
     fn compile(&self) -> miette::Result<PolicySet> {

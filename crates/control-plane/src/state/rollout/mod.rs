@@ -114,6 +114,7 @@ impl Origin {
             stage,
             failure: None,
             too_old: Vec::new(),
+            in_force: false,
         }
     }
 }
