@@ -22,7 +22,7 @@ use super::{Changes, Range};
 use crate::error::{Context, Error, Result};
 
 const SIZES: Sizes = Sizes {
-    journal: 4 << 20,
+    journal: 2 << 20,
     ahead: 256 << 10,
 };
 /// How long a lazy commit waits for a durable one to take it to the disk.

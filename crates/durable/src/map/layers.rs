@@ -142,7 +142,8 @@ impl Layers {
         }
         self.pages.set_folded(start)?;
         self.recent.write().older = Arc::default();
-        self.journal.remove_before(start)
+        self.journal.remove_before(start)?;
+        self.pages.tidy()
     }
 }
 

@@ -43,6 +43,15 @@ const CACHE_BYTES: usize = 8 << 20;
 /// sled can wait for ever once one of its writes has failed.
 const BATCH_PATIENCE: Duration = Duration::from_secs(60);
 
+/// sled writes a node anew at every tenth change to it.
+const CHANGES_FOR_A_REWRITE: u8 = 10;
+/// The most nodes that one call of [`Pages::tidy`] moves.
+const MOST_MOVES: u64 = 32;
+/// A write that is smaller than this moved no node.
+const IDLE_BYTES: usize = 2 << 10;
+/// sled's list can name nodes that have moved already, so one idle round does not show it empty.
+const IDLE_ROUNDS: u32 = 6;
+
 const FINAL: u8 = 0xff;
 const FOLDED: [u8; 2] = [0xff, 0];
 const IN_USE: [u8; 2] = [0xff, 1];
@@ -52,6 +61,8 @@ const IN_FILE: u8 = 1;
 
 pub(super) struct Pages {
     sled: sled::Db,
+    /// See [`Pages::tidy`].
+    tidying: sled::Tree,
     /// A second handle on sled's file, by which to sync it.
     sled_file: File,
     large: PathBuf,
@@ -108,6 +119,9 @@ impl Pages {
             .segment_size(SEGMENT_BYTES)
             .cache_capacity(SLED_CACHE_BYTES);
         let sled = files::open_sled(&path, config)?;
+        let tidying = sled.open_tree("tidying")?;
+        sled.flush()?;
+        sled_file.sync_data()?;
         files::sync(&path)?;
 
         let (mut names, mut next_file) = (HashSet::new(), 0);
@@ -119,6 +133,7 @@ impl Pages {
         files::remove_where(&large, |name| !names.contains(name))?;
         Ok(Self {
             sled,
+            tidying,
             sled_file,
             large,
             next_file: next_file.into(),
@@ -209,6 +224,32 @@ impl Pages {
         }
         let remove = |file: &u64| fs::remove_file(self.large.join(file.to_string()));
         rewrite.unused_files.iter().try_for_each(remove)
+    }
+
+    /// Has sled empty the parts of its file that are mostly dead, so that it can use them again.
+    ///
+    /// Without its flusher thread, sled moves one node out of them only when it writes some other
+    /// node anew, which is too seldom. So this keeps changing a tree of no other use.
+    pub(super) fn tidy(&self) -> io::Result<()> {
+        let mut idle = 0;
+        for _ in 0..MOST_MOVES {
+            let was_set = self.tidying.get([0])?.is_some_and(|value| value == [1]);
+            let mut batch = sled::Batch::default();
+            for key in 0..CHANGES_FOR_A_REWRITE {
+                batch.insert(&[key], &[u8::from(!was_set)]);
+            }
+            self.sync()?;
+            let readers_wait = self.cache.write();
+            self.tidying.apply_batch(batch)?;
+            drop(readers_wait);
+            let written = self.sled.flush()?;
+            self.sled_file.sync_data()?;
+            idle = if written < IDLE_BYTES { idle + 1 } else { 0 };
+            if idle == IDLE_ROUNDS {
+                break;
+            }
+        }
+        Ok(())
     }
 
     fn sync(&self) -> io::Result<()> {
