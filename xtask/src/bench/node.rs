@@ -190,6 +190,29 @@ pub fn storage(bench: &Bench) -> Result {
         let each = (kibibytes()? - empty) / done as f64;
         println!("  after {done:>6} runs: {each:.2} KiB a run");
     }
+    runs_during_a_backup(bench, &up)
+}
+
+fn runs_during_a_backup(bench: &Bench, up: &Up) -> Result {
+    let (file, mut connection) = (bench.scratch.0.join("backup"), up.connect()?);
+    let mut timed = || -> Result<Duration> {
+        let started = Instant::now();
+        connection.run_true().map(|()| started.elapsed())
+    };
+    let (mut backup, mut during) = (up.command(bench), Vec::new());
+    let mut backup = backup.arg("backup").arg(&file).spawn()?;
+    while backup.try_wait()?.is_none() {
+        during.push(timed()?);
+    }
+    let megabytes = fs::metadata(&file)?.len() / 1_000_000;
+    let after = during.iter().map(|_| timed()).collect::<Result<Vec<_>>>()?;
+    let [during_it, after_it] = [&during, &after].map(|all| all.iter().max().copied());
+    println!(
+        "  the slowest of {} runs during a backup of {megabytes} MB: {:.0?}; of as many after it: {:.0?}",
+        during.len(),
+        during_it.unwrap_or_default(),
+        after_it.unwrap_or_default(),
+    );
     Ok(())
 }
 
