@@ -20,7 +20,7 @@ use tokio::sync::watch;
 use crate::{
     error::{Error, Result},
     state::SharedState,
-    store::Store,
+    store::{Store, Transaction},
     wrapping::{AUTHORITY, StoredKey, Wrapping},
 };
 
@@ -34,6 +34,14 @@ pub(crate) struct StoredCa {
     pub(crate) key: StoredKey,
     #[serde(default)]
     lineage: Lineage,
+}
+
+impl StoredCa {
+    /// Stores a change outside [`Authorities`]. A rotation that read the document earlier then fails.
+    pub(crate) async fn save(mut self, transaction: &mut Transaction<'_>) -> Result<()> {
+        self.lineage.edition = SharedState::count_authority_change(transaction).await?;
+        transaction.put(AUTHORITY, &self)
+    }
 }
 
 /// What came before the CA.
@@ -212,5 +220,5 @@ impl Authorities {
 
 fn overtaken() -> Error {
     Error::conflict("the CA has just been changed by someone else")
-        .hint("see `stockade fleet keys`")
+        .hint("see `stockade fleet keys`, and try again if need be")
 }

@@ -43,7 +43,7 @@ impl Keyring {
         let ca: Option<StoredCa> = transaction.get(AUTHORITY).await?;
         let mut ca = ca.ok_or_else(|| lost(AUTHORITY))?;
         ca.key = again(AUTHORITY, &ca.key)?;
-        transaction.put(AUTHORITY, &ca)?;
+        ca.save(&mut transaction).await?;
         for name in [AUDIT_KEY, SIGNING_KEY] {
             let stored: StoredKey = transaction.get(name).await?.ok_or_else(|| lost(name))?;
             transaction.put(name, &again(name, &stored)?)?;

@@ -163,6 +163,14 @@ impl SharedState {
         Ok(())
     }
 
+    /// Counts a change that `transaction` makes to the CA's document, and gives its new edition.
+    pub(crate) async fn count_authority_change(transaction: &mut Transaction<'_>) -> Result<u64> {
+        let mut state: FleetState = transaction.get(STATE_KEY).await?.ok_or_else(no_state)?;
+        state.authority_edition += 1;
+        transaction.put(STATE_KEY, &state)?;
+        Ok(state.authority_edition)
+    }
+
     /// The signing key as it is stored and as it is used, unless `state` holds it.
     async fn key_apart(
         &self,
