@@ -19,6 +19,9 @@ pub struct Handover {
     pub authority: Blob,
     /// A certificate for the key that the node has.
     pub certificate: Blob,
+    /// The SHA-256 of each earlier CA's certificate. The node may have missed some of them.
+    #[serde(default)]
+    pub replaced: Vec<Blob>,
     proof: Blob,
 }
 
@@ -32,6 +35,7 @@ impl Handover {
         Ok(Self {
             authority: authority.certificate().clone(),
             certificate,
+            replaced: Vec::new(),
             proof: authority.sign(&binding.0)?,
         })
     }

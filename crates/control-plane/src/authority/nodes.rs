@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, convert::Infallible, future::pending, time::Dur
 
 use quinn::Connection;
 use stockade_protocol::{
+    Blob,
     handover::{Binding, Followed, Handover},
     link::{Call, Feature, NodeFacts},
     pki::NodeKey,
@@ -110,7 +111,9 @@ impl Authorities {
         let binding = Binding::of(connection);
         let binding = binding.ok_or_else(|| Error::internal("the connection has no keys"))?;
         let certificate = ca.authority.issue_node(node, lifetime)?;
-        let handover = Handover::new(&ca.authority, certificate, &binding)?;
+        let mut handover = Handover::new(&ca.authority, certificate, &binding)?;
+        let earlier = ca.lineage.earlier.iter();
+        handover.replaced = Vec::from_iter(earlier.map(|old| Blob::sha256(&old.certificate.0)));
         let mut channel = Channel::open(connection, Call::Handover(Box::new(handover))).await?;
         channel.reader.expect::<Followed>().await?;
         let key = key(&node.node_id());

@@ -5,6 +5,7 @@ use stockade_protocol::{
     Blob, Code,
     backoff::Backoff,
     bundle::PublicKey,
+    handover::Handover,
     link::{Enrolment, Greeting},
     pki::{Credential, JoinToken, NodeCertificate, NodeKey},
     quic::{self, Dismissal},
@@ -27,7 +28,7 @@ pub(super) struct Identity {
     /// The key that signed bundles at enrolment. A stored bundle may name a successor.
     pub(super) signing_key: PublicKey,
     pub(super) servers: Vec<String>,
-    /// The SHA-256 of each CA that the node has left behind, after that of the fleet's first.
+    /// The SHA-256 of each CA that the node has left behind or skipped, after that of the fleet's first.
     #[serde(default)]
     former: Vec<Blob>,
     /// Rises when a join token gives the node another CA. It then starts from the signing key of
@@ -53,6 +54,17 @@ impl Identity {
             next.authority = authority.clone();
         }
         next.credential.certificate = certificate.clone();
+        next
+    }
+
+    /// The same node after a handover. It never goes back, not even to a CA that it skipped.
+    pub(super) fn following(&self, handover: &Handover) -> Self {
+        let mut next = self.under(&handover.authority, &handover.certificate);
+        for digest in &handover.replaced {
+            if !next.former.contains(digest) {
+                next.former.push(digest.clone());
+            }
+        }
         next
     }
 

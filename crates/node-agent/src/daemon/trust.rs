@@ -52,7 +52,7 @@ impl Trust {
             let may_replace =
                 *self.proven.borrow() == known.authority && !known.has_left(&handover.authority);
             followed = !is_new || may_replace;
-            (is_new && may_replace).then(|| known.under(&handover.authority, &handover.certificate))
+            (is_new && may_replace).then(|| known.following(&handover))
         });
         match changed {
             Ok(true) => tracing::info!("moved to the fleet's new CA"),

@@ -35,15 +35,22 @@ fn connected_nodes_follow_the_ca_with_their_tasks_and_absent_ones_later() {
     fleet.admin.await_event("ca_rotated", "the new CA is");
     let joined = fleet.node_command("new", &["--join", &token]).finish();
     joined.fails(125, &["before the fleet's CA was rotated"]);
+    let skipped = fleet.admin.invite(&[]);
     fleet.admin.call(&["fleet", "rotate-ca"]).ok();
     fleet.admin.call(&["fleet", "rotate-key"]).ok();
     release(task);
 
     fleet.restart(Signal::SIGKILL);
-    let _late = fleet.start_node("late", &[]);
+    // Its token is for a CA that it never had. Once it has followed, it does not even try that CA.
+    let tries = |node: &Daemon| node.log().matches("the join token is not used").count();
+    let mut late = fleet.start_node("late", &["--join", &skipped]);
     wait_until("the node has followed", || {
         behind(&fleet) == json!({&lost.name: "offline"})
     });
+    assert_eq!(tries(&late), 1);
+    late.stop(Signal::SIGTERM);
+    let late = fleet.start_node("late", &["--join", &skipped]);
+    assert_eq!(tries(&late), 1, "{}", late.log());
     let finish = ["fleet", "rotate-ca", "--finish", "--force"];
     fleet.admin.call(&finish[..3]).fails(125, &[&lost.name]);
     fleet.admin.call(&finish).ok();
