@@ -46,6 +46,21 @@ pub(super) async fn all(store: &Store) -> Result<BTreeMap<String, Cloned>> {
     Ok(records.map(|(key, record)| (key, record.cloned)).collect())
 }
 
+/// Keeps a node that is shut out drained when it is readmitted.
+pub(super) async fn keep_drained(store: &Store, id: &str) -> Result<()> {
+    loop {
+        let mut transaction = store.begin();
+        let Some(mut record) = transaction.get::<Record>(&clone_key(id)).await? else {
+            return Ok(());
+        };
+        record.was_drained = true;
+        transaction.put(&clone_key(id), &record)?;
+        if transaction.commit().await? {
+            return Ok(());
+        }
+    }
+}
+
 /// Decides which connections become links.
 pub(crate) struct Clones {
     pub(crate) store: Arc<Store>,

@@ -160,6 +160,9 @@ impl Fleet {
                     .hint("revoke it, or once the copy is destroyed, run `stockade fleet readmit`"),
             );
         }
+        if drained {
+            super::clones::keep_drained(&self.store, id).await?;
+        }
         let changed = self.state.update(|state, _| match drained {
             true => Ok(state.drained.insert(id.to_owned())),
             false => Ok(state.drained.remove(id)),

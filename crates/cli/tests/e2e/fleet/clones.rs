@@ -89,7 +89,10 @@ fn two_holders_get_no_runs_and_raise_one_alert_until_an_administrator_acts() {
     resumed.fails(125, &["fleet readmit"]);
     assert_eq!(alerts(admin).len(), 1);
 
+    admin.call(&["fleet", "drain", id]).ok();
     admin.call(&["fleet", "readmit", id]).ok();
+    admin.await_state(id, "drained");
+    admin.call(&["fleet", "resume", id]).ok();
     admin.await_state(id, "ready");
     assert_eq!(admin.result(&[], "true")["exit_code"], 0);
     let again = admin.call(&["fleet", "readmit", id]);
