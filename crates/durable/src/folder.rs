@@ -67,6 +67,11 @@ impl Folder {
         Ok((Self { _lock: lock }, opened))
     }
 
+    /// Whether version 0.1.0's database is there, which [`Folder::open`] would take over for good.
+    pub fn is_earlier(path: &Path) -> bool {
+        path.join(EARLIER_FILE).exists()
+    }
+
     /// Keeps out the daemons of this and earlier versions, and writes nothing.
     pub fn lock(path: &Path) -> io::Result<Vec<File>> {
         let paths = [path.to_owned(), path.join(EARLIER_FILE)];

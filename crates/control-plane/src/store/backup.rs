@@ -10,6 +10,7 @@ use std::{
 use nix::unistd::Uid;
 use ring::digest;
 use serde::{Deserialize, Serialize};
+use stockade_durable::Folder;
 use stockade_protocol::Blob;
 use tokio::sync::mpsc;
 
@@ -83,6 +84,9 @@ pub async fn restore(file: &Path, location: &Location) -> Result<()> {
 pub async fn restore_with(file: &Path, location: &Location, identities: &[PathBuf]) -> Result<()> {
     let file = &Source::new(file, identities)?;
     let digest = verify(file)?;
+    if matches!(location, Location::Folder(folder) if Folder::is_earlier(&folder.join("store"))) {
+        return Err(not_empty());
+    }
     let store = Store::connect(location).await?;
     let mut claim = store.begin();
     let resumable = match claim.get::<u32>(FORMAT_KEY).await? {
@@ -93,8 +97,7 @@ pub async fn restore_with(file: &Path, location: &Location, identities: &[PathBu
     claim.put(FORMAT_KEY, &RESTORING)?;
     claim.put("restoring", &digest)?;
     if !resumable || !claim.commit().await? {
-        return Err(Error::conflict("the store is not empty")
-            .hint("restore into a new data folder or an empty database"));
+        return Err(not_empty());
     }
     let mut transaction = store.begin();
     for line in lines(file)? {
@@ -111,6 +114,11 @@ pub async fn restore_with(file: &Path, location: &Location, identities: &[PathBu
     transaction.put(FORMAT_KEY, &FORMAT)?;
     transaction.commit().await?;
     store.adopt_restored().await
+}
+
+fn not_empty() -> Error {
+    Error::conflict("the store is not empty")
+        .hint("restore into a new data folder or an empty database")
 }
 
 impl Store {

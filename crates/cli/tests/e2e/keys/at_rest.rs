@@ -79,6 +79,36 @@ fn a_mistaken_request_for_encryption_gives_no_plain_backup() {
 }
 
 #[test]
+fn a_refused_backup_or_restore_leaves_the_folder_as_it_was() {
+    let (fleet, files) = (Fleet::start(&[]), Decoys::new());
+    let (backup, data) = (files.path("backup"), files.path("data"));
+    fleet.admin.call(&["backup", &backup]).ok();
+    let restore = || {
+        stockade()
+            .args(["restore", &backup, "--data", &data])
+            .finish()
+    };
+    // Version 0.1.0 kept its database in this file.
+    files.file("data/store/db", "");
+    restore().fails(125, &["not empty"]);
+    let store = files.path("data/store");
+    assert_eq!(fs::read_dir(&store).unwrap().count(), 1);
+
+    fs::remove_dir_all(&store).unwrap();
+    restore().ok();
+    let copy = |name: &str| {
+        stockade()
+            .args(["backup", &files.path(name), "--data", &data])
+            .finish()
+    };
+    copy("own").ok();
+    if crate::harness::is_root() {
+        std::os::unix::fs::chown(&store, Some(54321), None).unwrap();
+        copy("another's").fails(125, &["belongs to user 54321"]);
+    }
+}
+
+#[test]
 fn wrapped_keys_are_in_no_backup_and_need_their_key_to_start() {
     let mut fleet = Fleet::start(&[]);
     let node = fleet.add_node("a", &[]);
