@@ -143,8 +143,8 @@ EXCEPTION WHEN lock_not_available THEN
 END
 $$;
 
--- The sessions of version 0.1.0, which sets no name and is known by its statements. Where another
--- role's statement is hidden, waiting for the documents is enough.
+-- The sessions of version 0.1.0, which sets no name and is known by its statements. Where those are
+-- hidden, for another role or by `track_activities`, waiting for the documents is enough.
 CREATE OR REPLACE FUNCTION stockade_released_sessions_1() RETURNS text LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM pg_stat_clear_snapshot();
@@ -159,7 +159,7 @@ BEGIN
                 'SELECT stockade_commit_1($1, $2, $3, $4, $5)',
                 'SET default_transaction_isolation = ''read committed''')
             OR starts_with(query, 'SELECT key, value FROM stockade_documents WHERE key >= $1 AND key < $2 ')
-            OR query = '<insufficient privilege>' AND NOT starts_with(application_name, 'stockade')
+            OR (query = '<insufficient privilege>' OR state = 'disabled') AND NOT starts_with(application_name, 'stockade')
                 AND pid IN (SELECT pid FROM pg_locks WHERE relation = 'stockade_documents'::regclass AND NOT granted))
     );
 END

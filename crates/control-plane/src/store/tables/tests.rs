@@ -99,6 +99,23 @@ async fn the_migration_sees_a_released_replica_behind_pgbouncer() {
     tokio::select! { () = assert_waits(&store) => {}, () = polling => {} }
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn the_migration_sees_a_released_replica_whose_statements_are_not_tracked() {
+    let server = TestDatabase::start();
+    let url = server.create("untracked");
+    let store = Store::open_released(&Location::Database(url.clone())).await;
+    let released = Released::connect(&url).await;
+    let untracked = released.0.batch_execute("SET track_activities = off");
+    untracked.await.unwrap();
+    let polling = async {
+        loop {
+            released.read().await;
+            tokio::time::sleep(Duration::from_millis(200)).await;
+        }
+    };
+    tokio::select! { () = assert_waits(&store) => {}, () = polling => {} }
+}
+
 async fn assert_waits(store: &Store) {
     store.migrate().await.unwrap();
     assert!(!store.released_have_gone().await.unwrap());
