@@ -50,3 +50,14 @@ tests:
         exp_samples:
           - labels: 'ALERTS{addresses="x y",alertname="StockadeNodeCloned",alertstate="firing",node="n",severity="critical"}'
             value: 1
+
+  - name: runs that keep being turned away alert, and do not count as failures
+    interval: 1m
+    input_series:
+      - { series: 'stockade_runs_total{status="turned_away"}', values: 0+5x20 }
+    promql_expr_test:
+      - { expr: 'ALERTS{alertstate="firing"}', eval_time: 5m, exp_samples: [] }
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 15m
+        exp_samples:
+          - { labels: '{alertname="StockadeRunsTurnedAway"}', value: 1 }

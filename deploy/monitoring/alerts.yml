@@ -72,6 +72,13 @@ groups:
         annotations:
           summary: "{{ $value | humanizePercentage }} of runs are lost or fail in Stockade itself"
           description: "`stockade audit list --kind run_ended` has their messages."
+      - alert: StockadeRunsTurnedAway
+        expr: sum(rate(stockade_runs_total{status="turned_away"}[5m])) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "Runs are being turned away for lack of a node or of room"
+          description: "`stockade audit list --kind run_refused --since 15m` says whose, and why."
 
   - name: stockade-audit
     rules:

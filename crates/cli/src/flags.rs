@@ -56,7 +56,7 @@ pub(crate) struct EnvironmentFlags {
     #[arg(long, value_name = "KIND", value_parser = parse::<Storage>)]
     storage: Option<Storage>,
     /// The snapshot to start from
-    #[arg(long, value_name = "SNAPSHOT")]
+    #[arg(long, value_name = "SNAPSHOT", value_parser = crate::ids::origin)]
     from: Option<String>,
 }
 

@@ -2,6 +2,7 @@
 
 mod commands;
 mod flags;
+mod ids;
 mod print;
 mod pulls;
 mod remote;

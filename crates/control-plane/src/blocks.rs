@@ -149,6 +149,6 @@ impl Blocks {
                         .is_empty()
             }
         };
-        Ok(is_current || !self.audit.query(&query).await?.records.is_empty())
+        Ok(is_current || self.audit.has_seen(&query).await?)
     }
 }

@@ -5,7 +5,7 @@ use std::{net::SocketAddr, path::PathBuf, time::Duration};
 use stockade_policy::{ImageName, PolicyFolder};
 use stockade_protocol::snapshot::Quota;
 
-use crate::store::Location;
+use crate::{proxies::TrustedProxy, store::Location};
 
 /// How to run a replica.
 #[derive(Clone)]
@@ -59,6 +59,8 @@ pub struct ServerOptions {
     pub push_approvers: Option<String>,
     /// Files with keys that unwrap the store's private keys. The first also wraps them.
     pub wrapping_keys: Vec<PathBuf>,
+    /// The proxies whose `X-Forwarded-For` gives the audit log a caller's address.
+    pub trusted_proxies: Vec<TrustedProxy>,
 }
 
 /// Where a replica posts events.

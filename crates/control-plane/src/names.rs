@@ -30,3 +30,10 @@ pub(crate) fn check_caller(name: &str, groups: &[String]) -> Result<()> {
         .iter()
         .try_for_each(|group| check_name("a group's name", group))
 }
+
+/// The names that a filter may mean. Spaces around it are stray, unless a name really has them.
+pub(crate) fn spellings(name: &str) -> Vec<String> {
+    let mut names = vec![name.to_owned(), name.trim().to_owned()];
+    names.dedup();
+    names
+}

@@ -16,6 +16,7 @@ use crate::{
     keyring::{Keyring, Owners},
     metrics,
     node_api::NodeApi,
+    proxies::TrustedProxy,
     revisions::{Pins, Revisions},
     runs::Runs,
     sandbox_tokens::SandboxTokens,
@@ -31,6 +32,7 @@ use crate::{
 /// One replica's settings, store and services.
 pub(crate) struct Plane {
     pub(crate) config: ServerConfig,
+    pub(crate) trusted_proxies: Vec<TrustedProxy>,
     pub(crate) store: Arc<Store>,
     pub(crate) authorities: Arc<Authorities>,
     pub(crate) keyring: Keyring,
@@ -149,6 +151,7 @@ impl Plane {
             sandbox_tokens: SandboxTokens::new(&store, &state, &tokens, &runs.records),
             keyring: Keyring::open(keys, &config).await?,
             config,
+            trusted_proxies: options.trusted_proxies,
             store,
             authorities,
             audit,
@@ -189,6 +192,9 @@ impl Plane {
         metrics::register();
         let nodes = self.fleet.list().await?;
         metrics::set_gauges(&nodes, self.state.snapshot().state.stable().revision);
+        let size = self.store.size(&self.config.data).await;
+        let size = size.inspect_err(|error| tracing::debug!(%error, "the store's size is unknown"));
+        metrics::set_store_size(size.ok());
         Ok(())
     }
 }
@@ -202,8 +208,12 @@ async fn open_owners(
     let wrapping = Arc::new(Wrapping::read(&options.wrapping_keys)?);
     let store = Arc::new(Store::open(&config.location()).await?);
     let audit = Arc::new(Log::open_with(store.clone(), wrapping.clone()).await?);
+    // Before any other record. If it fails, upkeep says so and tries again.
+    audit.record_restore().await.ok();
     let state = SharedState::open(store.clone(), audit.clone(), wrapping.clone(), first);
     let state = Arc::new(state.await?);
+    let snapshots = state.watch();
+    metrics::label_tasks_of(move || snapshots.borrow().stable.policies.clone());
     let authorities = Authorities::open(store.clone(), state.clone(), wrapping.clone());
     Ok(Owners {
         authorities: Arc::new(authorities.await?),

@@ -141,6 +141,11 @@ impl SandboxTokens {
         }
     }
 
+    /// The name of the token's maker, whether or not the token is still good.
+    pub(crate) async fn holder(&self, secret: &str) -> Option<String> {
+        Some(self.find(secret).await.ok()??.principal.name)
+    }
+
     /// Removes the tokens whose sandboxes have ended.
     pub(crate) async fn prune(&self) -> Result<()> {
         let mut transaction = self.store.begin().lazily();

@@ -34,10 +34,13 @@ pub(crate) async fn run(plane: &Plane) -> Error {
         failure = every(plane, SWEEP, || plane.approvals.sweep()) => failure,
         failure = every(plane, SWEEP, || plane.keyring.keep_up()) => failure,
         failure = every(plane, POLL, || plane.webhook.send_due()) => failure,
+        failure = every(plane, POLL, || plane.webhook.send_due_findings()) => failure,
         failure = every(plane, PRUNE, || prune(plane)) => failure,
         failure = sleep(RECONNECT).then(|()| every(plane, PRUNE, || forget_nodes(plane))) => failure,
         failure = every(plane, SWEEP, || plane.store.migrate()) => failure,
         failure = every(plane, SWEEP, || plane.audit.extend_index()) => failure,
+        failure = every(plane, COUNT, || plane.runs.records.extend_index()) => failure,
+        failure = every(plane, COUNT, || plane.audit.record_restore()) => failure,
         failure = every(plane, expiry, || plane.audit.expire(ago(plane.config.audit_retention))) => failure,
         failure = every(plane, COUNT, || plane.snapshots.sweep()) => failure,
         failure = every(plane, COUNT, || plane.measure()) => failure,
@@ -91,6 +94,7 @@ async fn prune(plane: &Plane) -> Result<()> {
         tokio::task::yield_now().await;
     }
     plane.tokens.remove(|token| token.expires < cutoff).await?;
+    (plane.tokens.forget_former(ago(config.audit_retention))).await?;
     plane.sandbox_tokens.prune().await?;
     plane.approvals.prune(cutoff).await?;
     plane.clones.holders.prune().await?;

@@ -36,11 +36,13 @@ enum Command {
     /// Show exactly what one request asks
     Show {
         /// Its id
+        #[arg(value_parser = crate::ids::approval)]
         id: RunId,
     },
     /// Agree to someone else's request; by default, once
     Approve {
         /// Its id
+        #[arg(value_parser = crate::ids::approval)]
         id: RunId,
         /// Also agree to the same question for the rest of its run
         #[arg(long)]
@@ -55,6 +57,7 @@ enum Command {
     /// Refuse someone else's request, or take back an agreement that was for a time
     Deny {
         /// Its id
+        #[arg(value_parser = crate::ids::approval)]
         id: RunId,
         /// Say why, for the audit log and the task
         #[arg(short = 'm', long, default_value = "")]

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use miette::{Context, IntoDiagnostic, miette};
 use stockade_client::{
     Client,
-    wire::{AuditQuery, Order},
+    wire::{AuditQuery, Order, parse_time},
 };
 use stockade_protocol::{
     audit::{
@@ -24,8 +24,7 @@ use stockade_scan::printable;
 use tokio::io::BufReader;
 
 use crate::{
-    flags::duration,
-    print,
+    ids, print,
     remote::{Format, block_on, with_client},
 };
 
@@ -83,10 +82,13 @@ enum Command {
 #[derive(clap::Args)]
 struct Filter {
     /// Only these kinds, such as run_started, run_ended, denial, admin or refusal
-    #[arg(long = "kind", value_name = "KIND", value_delimiter = ',')]
-    kinds: Vec<Kind>,
+    #[arg(long = "kind", value_name = "KIND", value_delimiter = ',', value_parser = kind)]
+    kinds: Vec<String>,
+    /// Everything that was refused: the kinds denial, run_refused and refusal
+    #[arg(long)]
+    refused: bool,
     /// Only this run
-    #[arg(long, value_name = "ID")]
+    #[arg(long, value_name = "ID", value_parser = ids::run)]
     run: Option<RunId>,
     /// Only this task
     #[arg(long, value_name = "NAME")]
@@ -97,17 +99,41 @@ struct Filter {
     /// Only this node
     #[arg(long, value_name = "ID")]
     node: Option<String>,
+    /// Only this team's tasks
+    #[arg(long, value_name = "NAME")]
+    team: Option<String>,
+    /// Only decisions and denials about this host
+    #[arg(long, value_name = "HOST")]
+    host: Option<String>,
+    /// Only the uses and changes of this secret
+    #[arg(long, value_name = "NAME")]
+    secret: Option<String>,
+}
+
+fn kind(text: &str) -> Result<String, String> {
+    match text.trim() {
+        name @ ("shadow" | AuditQuery::REFUSED) => Ok(name.to_owned()),
+        name => {
+            (name.parse::<Kind>().map(|kind| kind.to_string())).map_err(|error| format!("{error}"))
+        }
+    }
 }
 
 impl Filter {
     fn query(self) -> AuditQuery {
-        let kinds: Vec<_> = self.kinds.iter().map(Kind::to_string).collect();
+        let mut kinds = self.kinds;
+        if self.refused {
+            kinds.extend(AuditQuery::REFUSALS.map(|kind| kind.to_string()));
+        }
         AuditQuery {
             kind: (!kinds.is_empty()).then(|| kinds.join(",")),
             run: self.run,
             task: self.task,
             caller: self.caller,
             node: self.node,
+            team: self.team,
+            host: self.host,
+            secret: self.secret,
             ..AuditQuery::default()
         }
     }
@@ -125,13 +151,7 @@ struct Period {
 
 /// Parses a moment, a day's start in UTC, or a time before now.
 pub(super) fn time(text: &str) -> Result<Timestamp, String> {
-    let ago = || Timestamp::now().checked_sub(duration(text).ok()?).ok();
-    let absolute = text
-        .parse()
-        .or_else(|_| format!("{text}T00:00:00Z").parse());
-    absolute.ok().or_else(ago).ok_or_else(|| {
-        "write 2027-01-31T12:00:00Z, 2027-01-31, or a time before now such as 90m or 7d".into()
-    })
+    parse_time(text).map_err(String::from)
 }
 
 const HEADINGS: [&str; 8] = [
@@ -262,7 +282,10 @@ fn row(Record { seq, event, .. }: &Record) -> [String; 8] {
         or_dash(&event.caller),
         or_dash(&event.task),
         or_dash(&event.node),
-        event.what.to_string(),
+        match event.source {
+            Some(source) => format!("{} (from {source})", event.what),
+            None => event.what.to_string(),
+        },
     ]
 }
 

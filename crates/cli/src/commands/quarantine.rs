@@ -21,6 +21,7 @@ pub(crate) enum Command {
     /// List the runs that have withheld files, or the files of one
     List {
         /// A run's id
+        #[arg(value_parser = crate::ids::run)]
         run: Option<RunId>,
         #[command(flatten)]
         format: Format,
@@ -28,6 +29,7 @@ pub(crate) enum Command {
     /// Copy a withheld file out. It may harm whatever opens it
     Fetch {
         /// The run's id
+        #[arg(value_parser = crate::ids::run)]
         run: RunId,
         /// The path that the run's result lists
         path: String,

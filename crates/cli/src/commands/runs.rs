@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use stockade_client::wire::Run;
+use stockade_client::wire::{Run, RunQuery};
 use stockade_protocol::run::RunId;
 
 use crate::{
@@ -21,29 +21,75 @@ pub(crate) struct Args {
 #[derive(clap::Subcommand)]
 enum Command {
     /// Show your runs, newest first; with the role view or admin, everyone's
-    List(Paging),
+    List {
+        #[command(flatten)]
+        filter: Filter,
+        #[command(flatten)]
+        paging: Paging,
+    },
     /// Show one run, without its output
     Show {
         /// The run
+        #[arg(value_parser = crate::ids::run)]
         id: RunId,
     },
     /// Print a run's output until it ends, and exit as `run` would
     Follow {
         /// The run
+        #[arg(value_parser = crate::ids::run)]
         id: RunId,
     },
     /// End a run, and wait until its node reports the end
     Cancel {
         /// The run
+        #[arg(value_parser = crate::ids::run)]
         id: RunId,
     },
+}
+
+#[derive(clap::Args)]
+struct Filter {
+    /// Only these states: running, exited, signaled, limit, denied, invalid, cancelled, lost or error
+    #[arg(long = "state", value_name = "STATE")]
+    states: Vec<String>,
+    /// Only this caller's
+    #[arg(long, value_name = "NAME")]
+    caller: Option<String>,
+    /// Only this node's
+    #[arg(long, value_name = "ID")]
+    node: Option<String>,
+    /// Only this task's
+    #[arg(long, value_name = "NAME")]
+    task: Option<String>,
+    /// Only this team's
+    #[arg(long, value_name = "NAME")]
+    team: Option<String>,
+    /// Only those whose id starts or ends with this
+    #[arg(long, value_name = "PART")]
+    id: Option<String>,
+}
+
+impl From<Filter> for RunQuery {
+    fn from(filter: Filter) -> Self {
+        Self {
+            state: (!filter.states.is_empty()).then(|| filter.states.join(",")),
+            caller: filter.caller,
+            node: filter.node,
+            task: filter.task,
+            team: filter.team,
+            id: filter.id,
+        }
+    }
 }
 
 const HEADINGS: [&str; 7] = ["ID", "STARTED", "CALLER", "TASK", "NODE", "STATUS", "CODE"];
 
 pub(crate) fn main(Args { command, format }: Args) -> miette::Result<ExitCode> {
     with_client(async |client| match command {
-        Command::List(paging) => format.list(&client.runs(&paging.into()).await?, HEADINGS, row),
+        Command::List { filter, paging } => {
+            let runs = client.search_runs(&filter.into(), &paging.into()).await?;
+            format.list(&runs, HEADINGS, row)
+        }
         Command::Show { id } if format.json => format.value(&client.show(id).await?, ""),
         Command::Show { id } => {
             let run = client.show(id).await?;

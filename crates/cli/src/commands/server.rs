@@ -3,7 +3,8 @@
 use std::{net::SocketAddr, path::PathBuf, process::ExitCode, time::Duration};
 
 use stockade_control_plane::{
-    Server, ServerConfig, ServerLimits, ServerOptions, SnapshotSettings, WebhookSettings,
+    Server, ServerConfig, ServerLimits, ServerOptions, SnapshotSettings, TrustedProxy,
+    WebhookSettings,
 };
 use stockade_policy::{ByteSize, ImageName, PolicyFolder, TimeSpan};
 use stockade_protocol::snapshot::Quota;
@@ -75,7 +76,7 @@ pub(crate) struct Args {
     /// How long each may wait
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = duration)]
     queue_time: Duration,
-    /// Post each request for approval, and what becomes of it, to this address
+    /// Post escapes, findings, cloned nodes and requests for approval to this address
     #[arg(
         long,
         value_name = "URL",
@@ -103,6 +104,14 @@ pub(crate) struct Args {
         value_delimiter = ','
     )]
     wrapping_keys: Vec<PathBuf>,
+    /// A proxy whose X-Forwarded-For gives the audit log a caller's address; repeat it for several
+    #[arg(
+        long = "trusted-proxy",
+        value_name = "CIDR",
+        env = "STOCKADE_TRUSTED_PROXIES",
+        value_delimiter = ','
+    )]
+    trusted_proxies: Vec<TrustedProxy>,
     #[command(flatten)]
     snapshots: SnapshotFlags,
     #[command(flatten)]
@@ -177,6 +186,7 @@ pub(crate) fn main(args: Args) -> miette::Result<ExitCode> {
     };
     let mut options = ServerOptions::default();
     (options.snapshots, options.push_approvers) = (args.snapshots.into(), args.push_approvers);
+    options.trusted_proxies = args.trusted_proxies;
     options.wrapping_keys = args.wrapping_keys;
     let webhook = args.webhook.zip(args.webhook_secret);
     options.webhook = webhook.map(|(url, secret_file)| WebhookSettings { url, secret_file });

@@ -5,7 +5,6 @@ use std::process::ExitCode;
 use stockade_client::Client;
 use stockade_policy::ByteSize;
 use stockade_protocol::run::RunId;
-use stockade_protocol::snapshot::parse_id;
 use stockade_runner::local;
 
 use crate::remote::{Format, block_on};
@@ -25,7 +24,7 @@ enum Command {
     /// Remove a snapshot. Sandboxes that started from it go on
     Remove {
         /// Its id
-        #[arg(value_parser = parse_id)]
+        #[arg(value_parser = crate::ids::snapshot)]
         snapshot: RunId,
     },
 }

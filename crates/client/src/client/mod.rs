@@ -12,6 +12,7 @@ mod replay;
 mod revisions;
 mod runs;
 mod sandboxes;
+mod search;
 mod secrets;
 mod settings;
 mod snapshots;

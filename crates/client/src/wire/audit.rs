@@ -2,7 +2,10 @@
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use stockade_protocol::{audit::chain::Record, run::RunId};
+use stockade_protocol::{
+    audit::{Kind, chain::Record},
+    run::RunId,
+};
 use utoipa::{IntoParams, ToSchema};
 
 /// Which records to list. A record must meet every condition.
@@ -10,23 +13,30 @@ use utoipa::{IntoParams, ToSchema};
 #[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 pub struct AuditQuery {
-    /// Only events at or after this time.
+    /// Only events at or after this time. It may also be a date, or a time before now such as `1h`.
     #[param(value_type = Option<String>, format = DateTime)]
     pub since: Option<Timestamp>,
     /// Only events before this time.
     #[param(value_type = Option<String>, format = DateTime)]
     pub until: Option<Timestamp>,
     /// Only these kinds, separated by commas. `shadow` means the decisions that a forbid with
-    /// `@shadow` would have denied.
+    /// `@shadow` would have denied, and `refused` means `denial`, `run_refused` and `refusal`.
     pub kind: Option<String>,
-    /// Only this run.
+    /// Only this run, and the actions taken on it. A short id will do.
+    #[param(value_type = Option<String>)]
     pub run: Option<RunId>,
-    /// Only this task.
+    /// Only this task, and the actions taken on it.
     pub task: Option<String>,
-    /// Only this caller.
+    /// Only this caller, and the actions taken on it.
     pub caller: Option<String>,
-    /// Only this node.
+    /// Only this node, and the actions taken on it. A short id will do.
     pub node: Option<String>,
+    /// Only this team's tasks.
+    pub team: Option<String>,
+    /// Only decisions and denials about this host, on any port.
+    pub host: Option<String>,
+    /// Only the uses and changes of this secret.
+    pub secret: Option<String>,
     /// Only records with a lower `seq`.
     pub before: Option<u64>,
     /// Only records with a higher `seq`.
@@ -40,6 +50,13 @@ pub struct AuditQuery {
     /// If nothing matches yet, waits up to this many seconds, at most 60, for a record that does.
     #[param(format = Int64, maximum = 4294967295u32)]
     pub wait: Option<u32>,
+}
+
+impl AuditQuery {
+    /// As a `kind`, everything that was refused.
+    pub const REFUSED: &str = "refused";
+    /// The kinds that it stands for.
+    pub const REFUSALS: [Kind; 3] = [Kind::Denial, Kind::RunRefused, Kind::Refusal];
 }
 
 /// Which end of the log comes first.

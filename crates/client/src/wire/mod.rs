@@ -7,6 +7,7 @@ mod incident;
 mod keys;
 mod quarantine;
 mod review;
+mod search;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -28,6 +29,7 @@ pub use self::incident::{Cloned, SecretEnded};
 pub use self::keys::{FleetCa, Keys, Lag, LaggingNode};
 pub use self::quarantine::QuarantineSurvey;
 pub use self::review::{Draft, Merge, Merged, Review, TextChanges};
+pub use self::search::{IdKind, RunQuery, WholeId, parse_time};
 
 /// The media type of a body that is a stream of frames.
 pub const FRAMES: &str = "application/vnd.stockade.frames";

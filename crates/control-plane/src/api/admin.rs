@@ -116,9 +116,13 @@ pub(super) async fn revoke_token(
             Error::not_found("no token has this id or name").hint("see `stockade token list`")
         );
     }
+    let detail = match revoked.iter().find(|token| token.id == id) {
+        Some(token) => format!("{id} for {}", token.principal.name),
+        None => id,
+    };
     plane
         .audit
-        .record(Action::TokenRevoked, admin.name, id)
+        .record(Action::TokenRevoked, admin.name, detail)
         .await;
     Ok(Json(revoked))
 }

@@ -11,7 +11,10 @@ use serde::Deserialize;
 use stockade_protocol::audit::chain::Checkpoint;
 use utoipa::IntoParams;
 
-use super::Shared;
+use super::{
+    Shared,
+    filters::{self, Pairs},
+};
 use crate::{
     auth::Sight,
     error::{Context, Result},
@@ -23,8 +26,9 @@ use crate::{
 pub(super) async fn query_audit(
     State(plane): Shared,
     Extension(caller): Extension<Principal>,
-    Query(query): Query<AuditQuery>,
+    Query(pairs): Query<Pairs>,
 ) -> Result<Json<AuditPage>> {
+    let query: AuditQuery = filters::read(&filters::tidy(&plane, &caller, pairs).await?)?;
     let sight = Sight::of_runs(&plane.state, &caller).await?;
     plane.audit.query_of(&query, sight.teams()).await.map(Json)
 }
@@ -33,8 +37,10 @@ pub(super) async fn query_audit(
 #[utoipa::path(get, path = "/v1/audit/summary", params(SummaryQuery), responses((status = 200, description = "One point a step, oldest first", body = Vec<Point>)))]
 pub(super) async fn summarise_audit(
     State(plane): Shared,
-    Query(query): Query<SummaryQuery>,
+    Extension(caller): Extension<Principal>,
+    Query(pairs): Query<Pairs>,
 ) -> Result<Json<Vec<Point>>> {
+    let query: SummaryQuery = filters::read(&filters::tidy(&plane, &caller, pairs).await?)?;
     plane.audit.summary(&query).await.map(Json)
 }
 

@@ -18,7 +18,7 @@ use futures_util::{StreamExt, stream};
 
 use super::pace::{Intake, Patience};
 use crate::{
-    audit::Rejected,
+    audit::{Rejected, keep_source},
     auth::{self, Member},
     error::{Error, Refused, Result},
     plane::Plane,
@@ -57,7 +57,8 @@ pub(super) async fn guard(
         Err(error) => {
             let peer = request.extensions().get::<SocketAddr>();
             let peer = peer.map(SocketAddr::to_string).unwrap_or_default();
-            (peer, Err(error))
+            let holder = Box::pin(holder(&plane, request.headers(), &error)).await;
+            (holder.unwrap_or(peer), Err(error))
         }
     };
     let mut response = answer.into_response();
@@ -74,6 +75,17 @@ async fn authenticate(plane: &Plane, headers: &HeaderMap, uri: &Uri) -> Result<P
     match auth::bearer(headers).filter(|secret| SandboxTokens::is_one(secret)) {
         Some(secret) => Box::pin(plane.sandbox_tokens.check(secret, uri.path())).await,
         None => plane.gate.authenticate(headers).await,
+    }
+}
+
+/// Whose credentials these are or were, if they are genuine. It only names a refusal in the log.
+async fn holder(plane: &Plane, headers: &HeaderMap, refusal: &Error) -> Option<String> {
+    if !refusal.status.is_client_error() {
+        return None;
+    }
+    match auth::bearer(headers).filter(|secret| SandboxTokens::is_one(secret)) {
+        Some(secret) => plane.sandbox_tokens.holder(secret).await,
+        None => plane.gate.holder(headers).await,
     }
 }
 
@@ -123,7 +135,7 @@ async fn carry_out(request: Request, next: Next) -> Result<Response> {
     if request.method().is_safe() || (is_a_runs && !path.ends_with("/cancel")) {
         return Ok(next.run(request).await);
     }
-    Ok(tokio::spawn(next.run(request)).await?)
+    Ok(tokio::spawn(keep_source(next.run(request))).await?)
 }
 
 /// Makes a body fail when it stalls, or once its credentials no longer hold: it can carry a

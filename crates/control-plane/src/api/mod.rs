@@ -4,10 +4,12 @@ mod admin;
 mod approvals;
 mod audit;
 mod channel;
+mod filters;
 mod fleet;
 mod folder_body;
 mod guard;
 mod http;
+mod ids;
 mod keys;
 mod pace;
 mod quarantine;
@@ -22,13 +24,13 @@ mod secrets;
 mod snapshots;
 mod teams;
 
-use std::sync::Arc;
+use std::{net::SocketAddr, sync::Arc};
 
 use axum::{
     Extension, Router,
-    extract::{DefaultBodyLimit, State},
+    extract::{DefaultBodyLimit, Request, State},
     http::{HeaderValue, header},
-    middleware,
+    middleware::{self, Next},
     response::{IntoResponse, Response},
     routing::{self, MethodRouter},
 };
@@ -44,10 +46,12 @@ use utoipa::{
 pub(crate) use self::http::serve;
 use self::{pace::Intake, result::Unread};
 use crate::{
+    audit::with_source,
     auth::Member,
     console,
     error::Error,
     plane::Plane,
+    proxies,
     wire::{
         Role::{self, Admin, Author, Delegate, Monitor, Run, View},
         RunMode,
@@ -106,6 +110,8 @@ routes! {
     get audit::show_checkpoint [Admin, View];
     get audit::export_audit [Admin, View];
     get audit::show_metrics [Monitor, View];
+
+    get ids::complete_id [Run, Delegate, View, Author, Admin] teams Any;
 
     post runs::start_run [Run, Delegate];
     get runs::list_runs [Run, Delegate, View, Admin] teams Viewer;
@@ -216,14 +222,35 @@ fn router(plane: &Arc<Plane>) -> Router {
                 }
                 let state = (Arc::clone(plane), (roles, member), intake);
                 let guard = middleware::from_fn_with_state(state, guard::guard);
+                let handler = handler.route_layer(middleware::from_fn(ids::refuse_incomplete));
                 router = router.route(path, handler.route_layer(guard));
             }
         }
     }
-    router
+    let routed: Router = router
         .layer(Extension(Unread::default()))
         .layer(middleware::map_response(finish))
-        .with_state(Arc::clone(plane))
+        .with_state(Arc::clone(plane));
+    // A router's own layers come after routing, which is too late to change a path.
+    Router::new()
+        .fallback_service(routed)
+        .layer(middleware::from_fn_with_state(
+            Arc::clone(plane),
+            ids::complete_path,
+        ))
+        .layer(middleware::from_fn_with_state(
+            Arc::clone(plane),
+            note_source,
+        ))
+}
+
+/// Gives the audit log the caller's address, for whatever the request makes it record.
+async fn note_source(State(plane): Shared, request: Request, next: Next) -> Response {
+    let Some(peer) = request.extensions().get::<SocketAddr>().copied() else {
+        return next.run(request).await;
+    };
+    let source = proxies::source(&plane.trusted_proxies, peer.ip(), request.headers());
+    with_source(source, next.run(request)).await
 }
 
 /// The handlers' annotations, with what all routes share.

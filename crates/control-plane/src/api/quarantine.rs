@@ -108,9 +108,11 @@ pub(super) async fn fetch_withheld(
         }
         _ => return Err(out_of_turn()),
     };
+    let run = plane.runs.records.find(id).await?;
+    let of = run.as_ref().map(|run| (id, run.task.as_str()));
     plane
         .audit
-        .record(Action::WithheldFileFetched, admin.name, subject)
+        .record_in_run(of, Action::WithheldFileFetched, &admin.name, &subject)
         .await;
     let content = stream::try_unfold((channel, bytes), async |(mut channel, left)| {
         if left == 0 {

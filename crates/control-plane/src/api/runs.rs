@@ -20,6 +20,7 @@ use utoipa::IntoParams;
 
 use super::{
     Shared,
+    filters::{self, Pairs},
     result::{Unread, with_short_message},
 };
 use crate::{
@@ -28,7 +29,7 @@ use crate::{
     error::{Error, Result},
     plane::Plane,
     runs::RunStream,
-    wire::{FRAMES, IDEMPOTENCY_KEY, JOIN_STREAMS, Page, Principal, Role, Run, RunMode},
+    wire::{FRAMES, IDEMPOTENCY_KEY, JOIN_STREAMS, Page, Principal, Role, Run, RunMode, RunQuery},
 };
 
 #[derive(Deserialize, IntoParams)]
@@ -88,15 +89,22 @@ pub(super) async fn start_run(
 }
 
 /// The caller's own runs and those of the teams that it views, newest first; with the role `view` or `admin`, everyone's.
-#[utoipa::path(get, path = "/v1/runs", params(Page), responses((status = 200, description = "The runs", body = Vec<Run>)))]
+#[utoipa::path(get, path = "/v1/runs", params(RunQuery, Page), responses((status = 200, description = "The runs", body = Vec<Run>)))]
 pub(super) async fn list_runs(
     State(plane): Shared,
     Extension(principal): Extension<Principal>,
-    Query(page): Query<Page>,
+    Query(pairs): Query<Pairs>,
 ) -> Result<Json<Vec<Run>>> {
+    let pairs = filters::tidy(&plane, &principal, pairs).await?;
+    let (query, page): (RunQuery, Page) = (filters::read(&pairs)?, filters::read(&pairs)?);
     let sight = Sight::of_runs(&plane.state, &principal).await?;
     let whose = sight.teams().map(|teams| (principal.name.as_str(), teams));
-    plane.runs.records.list(whose, &page).await.map(Json)
+    plane
+        .runs
+        .records
+        .search(whose, &query, &page)
+        .await
+        .map(Json)
 }
 
 /// One run, without its output.
@@ -180,9 +188,10 @@ pub(super) async fn cancel_run(
         .await;
     // An order that reached the node is on record, even if the node has not confirmed it.
     if run.caller.owner() != principal.name && (was_sent || ended.is_ok()) {
+        let of = Some((id, run.task.as_str()));
         plane
             .audit
-            .record(Action::RunCancelled, principal.name, id)
+            .record_in_run(of, Action::RunCancelled, &principal.name, &id.to_string())
             .await;
     }
     ended.map(|()| StatusCode::NO_CONTENT)

@@ -44,9 +44,10 @@ pub(super) async fn create_sandbox_token(
     let maker = plane.gate.examine(&headers).await?;
     let issued = plane.sandbox_tokens.create(&run, maker, &new).await?;
     let detail = format!("{} for sandbox {id}", issued.id);
+    let of = Some((id, run.task.as_str()));
     plane
         .audit
-        .record(Action::TokenCreated, principal.name, detail)
+        .record_in_run(of, Action::TokenCreated, &principal.name, &detail)
         .await;
     Ok(Json(issued))
 }

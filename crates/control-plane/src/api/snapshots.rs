@@ -8,7 +8,7 @@ use axum::{
 use stockade_protocol::run::{RunId, Snapshot};
 
 use super::Shared;
-use crate::{auth::Sight, error::Result, wire::Principal};
+use crate::{auth::Sight, error::Result, plane::Plane, wire::Principal};
 
 /// The caller's own snapshots and those of the teams that it views, oldest first; with the role `view` or `admin`, everyone's.
 #[utoipa::path(get, path = "/v1/snapshots", responses((status = 200, description = "The snapshots", body = Vec<Snapshot>)))]
@@ -17,10 +17,18 @@ pub(super) async fn list_snapshots(
     Extension(principal): Extension<Principal>,
 ) -> Result<Json<Vec<Snapshot>>> {
     let sight = Sight::of_runs(&plane.state, &principal).await?;
-    let owner = sight.only_own(&principal);
+    in_sight(&plane, &principal, &sight).await.map(Json)
+}
+
+pub(super) async fn in_sight(
+    plane: &Plane,
+    principal: &Principal,
+    sight: &Sight,
+) -> Result<Vec<Snapshot>> {
+    let owner = sight.only_own(principal);
     let mut all = plane.snapshots.records.list(owner).await?;
     all.retain(|one| one.caller.owner() == principal.name || sight.covers_task(&one.task));
-    Ok(Json(all))
+    Ok(all)
 }
 
 /// Removes one of the caller's snapshots; with the role `admin`, anyone's.

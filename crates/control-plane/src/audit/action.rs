@@ -43,6 +43,7 @@ pub(crate) enum Action {
     SnapshotExpired,
     SnapshotRemoved,
     SnapshotSaved,
+    StoreRestored,
     TokenCreated,
     TokenRevoked,
     Unblocked,

@@ -1,6 +1,6 @@
 //! The control plane's own events: administrative actions, and whom and what it refused.
 
-use std::fmt::Display;
+use std::{fmt::Display, net::IpAddr};
 
 use stockade_protocol::{
     audit::{Act, Asked, Decided, Event, What, clipped},
@@ -11,11 +11,17 @@ use stockade_protocol::{
 use super::{
     action::{Action, Rejected},
     log::Log,
+    numbering::Series,
+    source,
 };
-use crate::names::AUTOMATIC;
+use crate::{
+    error::Result,
+    names::AUTOMATIC,
+    store::{Restored, audit_fields::ActText},
+};
 
 impl Log {
-    /// Records an administrative action.
+    /// Records an administrative action. [`ActText`] reads from `detail` what it was taken on.
     pub(crate) async fn record(&self, action: Action, actor: impl Display, detail: impl Display) {
         let event = act(What::Admin, action, actor, detail, 1);
         self.write_down(vec![event]).await;
@@ -35,6 +41,7 @@ impl Log {
             run: run.map(|(id, _)| id),
             task: run.map(|(_, task)| clipped(task)),
             caller: Some(clipped(actor)),
+            source: source_of(actor),
             ..Event::now(What::Admin(Act {
                 action: action.to_string(),
                 detail: clipped(detail),
@@ -85,18 +92,34 @@ impl Log {
         };
         let denials = result.denials.iter().map(Decided::from).map(What::Denial);
         let events = [refused].into_iter().chain(denials);
-        let events =
-            events.map(|what| Event::of_run(*id, request.task_name(), &requester.name, what));
+        let events = events.map(|what| Event {
+            source: source::current(),
+            ..Event::of_run(*id, request.task_name(), &requester.name, what)
+        });
         self.write_down(events.collect()).await;
     }
 
-    /// What has happened cannot be undone, so its events wait for a store that fails.
-    async fn write_down(&self, events: Vec<Event>) {
-        if let Err(error) = self.append(events.clone()).await {
-            tracing::error!(%error, "an audit event was not stored, and will be tried again");
-            self.append_later(events);
-        }
+    /// Records the restore that filled the store, unless that has been done.
+    pub(crate) async fn record_restore(&self) -> Result<()> {
+        let Some(Restored { time, detail }) = self.store().get(Restored::KEY).await? else {
+            return Ok(());
+        };
+        let event = Event {
+            time,
+            ..act(What::Admin, Action::StoreRestored, AUTOMATIC, detail, 1)
+        };
+        // Replicas that start together give it the same number.
+        let entries = Series::named(&time.to_string()).number(vec![event]);
+        self.submit(entries).await?;
+        let mut transaction = self.store().begin();
+        transaction.delete(Restored::KEY);
+        transaction.commit().await.map(drop)
     }
+}
+
+/// Where `actor` asked from. What the control plane does by itself has no address.
+fn source_of(actor: &str) -> Option<IpAddr> {
+    source::current().filter(|_| actor != AUTOMATIC)
 }
 
 fn act(
@@ -108,10 +131,20 @@ fn act(
 ) -> Event {
     let (actor, detail) = (clipped(&actor.to_string()), clipped(&detail.to_string()));
     tracing::info!(actor, detail, "{action}");
+    let action = action.to_string();
+    let text = ActText {
+        action: &action,
+        actor: &actor,
+        detail: &detail,
+    };
+    let (run, node) = (text.run(), text.node().map(String::from));
     Event {
+        run,
+        node,
+        source: source_of(&actor),
         caller: Some(actor),
         ..Event::now(kind(Act {
-            action: action.to_string(),
+            action,
             detail,
             count,
         }))

@@ -5,7 +5,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::Arc,
+    sync::{Arc, OnceLock},
 };
 
 use jiff::Timestamp;
@@ -37,15 +37,20 @@ pub(super) struct Chain {
     pub(super) store: Arc<Store>,
     pub(super) key: Signer,
     pub(super) grown: Notify,
+    pub(super) watcher: OnceLock<Watcher>,
 }
+
+/// Sees each event with its `seq`, and may add to the transaction that stores them.
+pub(super) type Watcher = fn(&mut Transaction<'_>, &[(u64, &Event)]) -> Result<()>;
 
 pub(super) struct Submission {
     pub(super) entries: Vec<Entry>,
     pub(super) done: oneshot::Sender<Result<()>>,
 }
 
+#[derive(Clone)]
 pub(super) struct Entry {
-    /// For a node's event, the key of its [`Source`] and its number there.
+    /// The key of its [`Source`] and its number there.
     pub(super) origin: Option<(String, u64)>,
     pub(super) event: Event,
 }
@@ -105,6 +110,11 @@ async fn commit(chain: &Chain, entries: &[Entry]) -> Result<()> {
             }
         }
         transaction.put(END, &key.sign(Claim::End, position))?;
+        if let Some(watcher) = chain.watcher.get() {
+            let numbers = lines.iter().map(|(seq, _)| *seq);
+            let numbered = Vec::from_iter(numbers.zip(events.iter().copied()));
+            watcher(&mut transaction, &numbered)?;
+        }
         records::add(&mut transaction, lines).await?;
         tally::add(&mut transaction, &events).await?;
         if transaction.commit().await? {

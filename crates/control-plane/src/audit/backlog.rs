@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use stockade_protocol::audit::Event;
 use tokio::sync::{Semaphore, mpsc, oneshot};
 
 use super::append::{Entry, Submission};
@@ -14,7 +13,7 @@ const ATTEMPTS: usize = 43_200;
 static ROOM: Semaphore = Semaphore::const_new(4096);
 
 /// Offers events to the writer until it stores them. They are lost if the process ends first.
-pub(super) async fn offer(writer: mpsc::WeakSender<Submission>, events: Vec<Event>) {
+pub(super) async fn offer(writer: mpsc::WeakSender<Submission>, entries: Vec<Entry>) {
     let Ok(_room) = ROOM.try_acquire() else {
         return tracing::error!("an audit event was dropped, because too many wait for the store");
     };
@@ -23,11 +22,7 @@ pub(super) async fn offer(writer: mpsc::WeakSender<Submission>, events: Vec<Even
         let Some(writer) = writer.upgrade() else {
             break;
         };
-        let entries = events.iter().map(|event| Entry {
-            origin: None,
-            event: event.clone(),
-        });
-        let (entries, (done, outcome)) = (entries.collect(), oneshot::channel());
+        let (entries, (done, outcome)) = (entries.clone(), oneshot::channel());
         writer.send(Submission { entries, done }).await.ok();
         if let Ok(Ok(())) = outcome.await {
             return;

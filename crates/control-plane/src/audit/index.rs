@@ -9,6 +9,7 @@
 //! | `audit-block/BLOCK` | the earliest and latest time in the block |
 //! | `audit-terms/BLOCK` | the block's terms, by which retention finds its entries |
 //! | `audit-indexed` | the first block that has no index yet |
+//! | `audit-reindexed` | the first block that has none, or only that of version 0.1.0 |
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
@@ -16,11 +17,7 @@ use std::{
 };
 
 use jiff::Timestamp;
-use serde::{
-    Deserialize,
-    de::{DeserializeOwned, IgnoredAny},
-};
-use stockade_policy::team_in_name;
+use serde::de::DeserializeOwned;
 use stockade_protocol::Blob;
 
 use super::{
@@ -30,7 +27,9 @@ use super::{
 };
 use crate::{
     error::Result,
-    store::{AUDIT_INDEXED as INDEXED, AuditFilter, Range, Store},
+    store::{
+        AUDIT_INDEXED as INDEXED, AUDIT_REINDEXED as REINDEXED, AuditFields, Range, Store, Term,
+    },
     wire::Order,
 };
 
@@ -39,63 +38,31 @@ const TIMES: &str = "audit-block";
 const TERMS: &str = "audit-terms";
 /// PostgreSQL has a fixed number of locks, and a transaction takes one for each key.
 const KEYS_AT_ONCE: usize = 256;
+/// The fields for which the index of version 0.1.0 has every record.
+const ALWAYS_INDEXED: [&str; 3] = ["kind", "task", "caller"];
 const FIRST_READ_AHEAD: usize = 4;
 const MOST_READ_AHEAD: usize = 256;
 
-/// The fields of a record that a query can ask for.
-#[derive(Deserialize)]
-pub(super) struct Heading {
-    pub(super) seq: u64,
-    pub(super) time: Timestamp,
-    kind: String,
-    run: Option<String>,
-    task: Option<String>,
-    caller: Option<String>,
-    node: Option<String>,
-    shadowed: Option<IgnoredAny>,
-}
-
-impl Heading {
-    pub(super) fn fields(&self) -> impl Iterator<Item = (&'static str, &str)> {
-        let Self {
-            kind,
-            run,
-            task,
-            caller,
-            node,
-            ..
-        } = self;
-        let optional = [
-            ("run", run),
-            ("task", task),
-            ("caller", caller),
-            ("node", node),
-        ];
-        let present = optional
-            .into_iter()
-            .filter_map(|(field, value)| Some((field, value.as_deref()?)));
-        let team = task.as_deref().and_then(team_in_name);
-        let present = present.chain(team.map(|team| ("team", team)));
-        let shadow = self.shadowed.map(|_| ("kind", AuditFilter::SHADOW));
-        present.chain([("kind", kind.as_str())]).chain(shadow)
-    }
-}
-
 /// A short name for a term. Two terms may share one, since a query checks each record that it finds.
-fn term(field: &str, value: &str) -> String {
+pub(super) fn term(field: &str, value: &str) -> String {
     let mut digest = Blob::sha256(format!("{field}={value}").as_bytes());
     digest.0.truncate(8);
     digest.hex()
 }
 
-fn postings(term: &str) -> String {
+pub(super) fn postings(term: &str) -> String {
     format!("{POSTINGS}/{term}")
 }
 
 impl Log {
-    /// The first block that has no index.
-    pub(super) async fn indexed(&self) -> Result<u64> {
-        Ok(self.store().get(INDEXED).await?.unwrap_or(0))
+    /// The first block that has no index for these conditions.
+    pub(super) async fn indexed(&self, conditions: &[Vec<Term>]) -> Result<u64> {
+        let mut terms = conditions.iter().flatten();
+        let key = match terms.all(|(field, _)| ALWAYS_INDEXED.contains(field)) {
+            true => INDEXED,
+            false => REINDEXED,
+        };
+        Ok(self.store().get(key).await?.unwrap_or(0))
     }
 
     /// Indexes the full blocks. Replicas that do so at once write the same.
@@ -104,14 +71,16 @@ impl Log {
             return Ok(());
         }
         let full = (self.end().await?.at.seq + 1) / BLOCK;
-        for block in self.indexed().await?..full {
+        for block in self.store().get(REINDEXED).await?.unwrap_or(0)..full {
             let mut finish = self.store().begin().lazily();
             if !finish.layout().await?.has_documents() {
                 break;
             }
-            if finish.get(INDEXED).await?.unwrap_or(0) == block {
+            if finish.get(REINDEXED).await?.unwrap_or(0) == block {
                 index_block(self.store(), block).await?;
-                finish.put(INDEXED, &(block + 1))?;
+                let indexed: u64 = finish.get(INDEXED).await?.unwrap_or(0);
+                finish.put(INDEXED, &indexed.max(block + 1))?;
+                finish.put(REINDEXED, &(block + 1))?;
                 finish.commit().await?;
             }
             tokio::task::yield_now().await;
@@ -143,17 +112,17 @@ async fn index_block(store: &Store, block: u64) -> Result<()> {
     let range = Range::of(RECORD)
         .from(ordinal(block * BLOCK))
         .before(Some(ordinal((block + 1) * BLOCK)));
-    let headings = store.list::<Heading>(&range).await?;
+    let headings = store.list::<AuditFields>(&range).await?;
     let mut by_field = BTreeMap::<_, Vec<u64>>::new();
     for heading in &headings {
         heading
-            .fields()
+            .terms()
             .for_each(|field| by_field.entry(field).or_default().push(heading.seq % BLOCK));
     }
     let mut by_term = BTreeMap::<_, Vec<u64>>::new();
     for ((field, value), offsets) in by_field {
         by_term
-            .entry(term(field, value))
+            .entry(term(field, &value))
             .or_default()
             .extend(offsets);
     }
@@ -162,7 +131,11 @@ async fn index_block(store: &Store, block: u64) -> Result<()> {
         return Ok(());
     };
     let mut transaction = store.begin().lazily();
-    transaction.put(&numbered(TERMS, block), &Vec::from_iter(by_term.keys()))?;
+    // An earlier index may have terms of records that have since expired.
+    let earlier = store.get(&numbered(TERMS, block)).await?;
+    let mut terms: BTreeSet<String> = earlier.unwrap_or_default();
+    terms.extend(by_term.keys().cloned());
+    transaction.put(&numbered(TERMS, block), &terms)?;
     transaction.put(&numbered(TIMES, block), &span)?;
     for (count, (term, offsets)) in by_term.iter().enumerate() {
         transaction.put(&numbered(&postings(term), block), offsets)?;
@@ -192,12 +165,11 @@ impl<'a> Search<'a> {
         order: Order,
         blocks: Span<u64>,
         period: Span<Timestamp>,
-        conditions: &[(&str, Vec<String>)],
+        conditions: &[Vec<Term>],
     ) -> Self {
-        let cursors = |(field, values): &(&str, Vec<String>)| {
-            values
-                .iter()
-                .map(|value| Cursor::new(postings(&term(field, value))))
+        let cursors = |any: &Vec<Term>| {
+            any.iter()
+                .map(|(field, value)| Cursor::new(postings(&term(field, value))))
                 .collect()
         };
         Self {

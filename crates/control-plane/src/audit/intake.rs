@@ -56,6 +56,7 @@ impl Log {
             origin: Some((format!("{SOURCE}/{node}/{}", ordinal(boot)), number)),
             event: Event {
                 node: Some(node.to_owned()),
+                source: None,
                 ..event
             },
         };

@@ -5,8 +5,8 @@
 //! | `audit/SEQ` | a record's exact line, unless it is in a table; see `records` |
 //! | `audit-start`, `audit-end`, `audit-checkpoint/SEQ` | signed checkpoints |
 //! | `audit-key`, `audit-successions` | see `signer` |
-//! | `audit-source/NODE/BOOT` | how far a node's events are in the log |
-//! | `audit-index/`, `audit-block/`, `audit-terms/`, `audit-indexed` | see `index` |
+//! | `audit-source/NODE/BOOT` | how far a node's events are in the log; see `numbering` for the server's own |
+//! | `audit-index/`, `audit-block/`, `audit-terms/`, `audit-indexed`, `audit-reindexed` | see `index` |
 //! | `audit-minute/`, `audit-hour/` | see `tally` |
 
 mod action;
@@ -15,16 +15,21 @@ mod append;
 mod backlog;
 mod direction;
 mod export;
+mod filter;
+#[cfg(test)]
+mod filter_tests;
 mod index;
 mod intake;
 mod keys;
 mod log;
+mod numbering;
 mod query;
 mod records;
 mod refusals;
 mod retention;
 mod rotated_export;
 mod signer;
+mod source;
 mod summary;
 #[cfg(test)]
 mod table_tests;
@@ -36,4 +41,5 @@ pub(crate) use self::{
     action::{Action, Rejected},
     intake::collect,
     log::Log,
+    source::{keep_source, with_source},
 };

@@ -2,22 +2,19 @@
 
 use std::{ops::Range as Span, time::Duration};
 
-use jiff::Timestamp;
-use stockade_protocol::audit::{
-    Kind,
-    chain::{Checkpoint, Record},
-};
+use stockade_protocol::audit::chain::{Checkpoint, Record};
 use tokio::time::{Instant, timeout};
 
 use super::{
     direction::Direction,
-    index::{Heading, Search},
+    filter::filter,
+    index::Search,
     keys::{BLOCK, RECORD, START, number_of, numbered},
     log::Log,
 };
 use crate::{
-    error::{Context, Error, Result},
-    store::{AuditFilter, Tables},
+    error::{Context, Result},
+    store::{AuditFields, AuditFilter, Tables, Term},
     wire::{AuditPage, AuditQuery, Order},
 };
 
@@ -36,7 +33,7 @@ impl Log {
         self.query_of(query, None).await
     }
 
-    /// The same. With `teams`, only records about their tasks match.
+    /// The same. With `teams`, only records about their tasks match, and none has its `source`.
     pub(crate) async fn query_of(
         &self,
         query: &AuditQuery,
@@ -44,10 +41,14 @@ impl Log {
     ) -> Result<AuditPage> {
         let wait = query.wait.unwrap_or(0).min(MAX_WAIT_SECONDS);
         let deadline = Instant::now() + Duration::from_secs(wait.into());
+        let filter = filter(query, teams)?;
         let mut after = query.after.unwrap_or(0);
         loop {
             let grown = self.chain.grown.notified();
-            let page = self.page(query, teams, after).await?;
+            let mut page = self.page(query, filter.clone(), after).await?;
+            if teams.is_some() {
+                (page.records.iter_mut()).for_each(|record| record.event.source = None);
+            }
             if !page.records.is_empty() || Instant::now() >= deadline {
                 return Ok(page);
             }
@@ -56,15 +57,17 @@ impl Log {
         }
     }
 
-    async fn page(
-        &self,
-        query: &AuditQuery,
-        teams: Option<&[String]>,
-        after: u64,
-    ) -> Result<AuditPage> {
-        let mut empty = Reader::new(self, query)?;
-        let of_teams = teams.map(|teams| ("team", teams.to_vec()));
-        empty.filter.conditions.extend(of_teams);
+    /// Whether any record matches, leaving out the actions that were only taken on a caller or a task.
+    pub(crate) async fn has_seen(&self, query: &AuditQuery) -> Result<bool> {
+        let mut filter = filter(query, None)?;
+        for any in &mut filter.conditions {
+            any.retain(|(field, _)| *field != "subject");
+        }
+        Ok(!self.page(query, filter, 0).await?.records.is_empty())
+    }
+
+    async fn page(&self, query: &AuditQuery, filter: AuditFilter, after: u64) -> Result<AuditPage> {
+        let empty = Reader::new(self, filter, query.limit);
         let end = self.end().await?.at.seq;
         let wanted = after.saturating_add(1)..query.before.unwrap_or(u64::MAX).min(end + 1);
         let reader = if wanted.is_empty() {
@@ -94,29 +97,14 @@ struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    fn new(log: &'a Log, query: &AuditQuery) -> Result<Self> {
-        let fields = [
-            ("run", query.run.map(String::from)),
-            ("caller", query.caller.clone()),
-            ("node", query.node.clone()),
-            ("task", query.task.clone()),
-        ];
-        let given = fields
-            .into_iter()
-            .filter_map(|(field, value)| Some((field, vec![value?])));
-        let kinds = query.kind.as_deref().map(kinds).transpose()?;
-        Ok(Self {
+    fn new(log: &'a Log, filter: AuditFilter, limit: Option<u32>) -> Self {
+        Self {
             log,
-            filter: AuditFilter {
-                order: query.order.unwrap_or_default(),
-                period: query.since.unwrap_or(Timestamp::MIN)
-                    ..query.until.unwrap_or(Timestamp::MAX),
-                conditions: given.chain(kinds.map(|kinds| ("kind", kinds))).collect(),
-            },
-            limit: query.limit.unwrap_or(DEFAULT_LIMIT).clamp(1, MAX_LIMIT) as usize,
+            filter,
+            limit: limit.unwrap_or(DEFAULT_LIMIT).clamp(1, MAX_LIMIT) as usize,
             records: Vec::new(),
             bytes: 0,
-        })
+        }
     }
 
     fn is_full(&self) -> bool {
@@ -149,7 +137,8 @@ impl<'a> Reader<'a> {
     }
 
     async fn fill_from_documents(mut self, wanted: Span<u64>) -> Result<Self> {
-        let border = (self.log.indexed().await? * BLOCK).clamp(wanted.start, wanted.end);
+        let blocks = self.log.indexed(&self.filter.conditions).await?;
+        let border = (blocks * BLOCK).clamp(wanted.start, wanted.end);
         let (indexed, recent) = (wanted.start..border, border..wanted.end);
         if self.filter.order == Order::Newest {
             self.read(recent).await?;
@@ -224,26 +213,8 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    fn matches(&self, heading: &Heading) -> bool {
-        let met = |(wanted, values): &(&str, Vec<String>)| {
-            heading
-                .fields()
-                .any(|(field, value)| field == *wanted && values.iter().any(|one| one == value))
-        };
-        self.filter.period.contains(&heading.time) && self.filter.conditions.iter().all(met)
+    fn matches(&self, fields: &AuditFields) -> bool {
+        let met = |any: &Vec<Term>| any.iter().any(|term| fields.has(term));
+        self.filter.period.contains(&fields.time) && self.filter.conditions.iter().all(met)
     }
-}
-
-fn kinds(list: &str) -> Result<Vec<String>> {
-    let known = |name: &str| match name.trim() {
-        AuditFilter::SHADOW => Ok(AuditFilter::SHADOW.to_owned()),
-        name => name.parse::<Kind>().map(|kind| kind.to_string()),
-    };
-    let kinds = list
-        .split(',')
-        .map(known)
-        .collect::<std::result::Result<std::collections::BTreeSet<_>, _>>();
-    Ok(Vec::from_iter(kinds.map_err(|error| {
-        Error::invalid(format_args!("`kind` is not valid: {error}"))
-    })?))
 }

@@ -265,7 +265,7 @@ pub(super) async fn fill(log: &Log) -> Vec<Event> {
     }
     log.extend_index().await.unwrap();
     let blocks = log.store().known_tables().map_or(3, |_| 0);
-    assert_eq!(log.indexed().await.unwrap(), blocks);
+    assert_eq!(log.indexed(&[]).await.unwrap(), blocks);
     events
 }
 

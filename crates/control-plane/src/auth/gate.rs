@@ -80,6 +80,14 @@ impl Gate {
         }
     }
 
+    /// Whose genuine credentials a request has, even if they have expired or been revoked.
+    pub(crate) async fn holder(&self, headers: &HeaderMap) -> Option<String> {
+        match bearer(headers).or(text(headers, POMERIUM_ASSERTION))? {
+            secret if secret.starts_with(token::PREFIX) => self.tokens.holder(secret).await,
+            jwt => self.issuers.holder(jwt).await,
+        }
+    }
+
     /// Counts a push or a review against its team's rate.
     pub(crate) fn throttle_team(&self, team: &str) -> Result<()> {
         match self.drafts.admit(team) {

@@ -137,6 +137,20 @@ impl Issuers {
         let expires = jiff::Timestamp::from_second(seconds as i64).unwrap_or(jiff::Timestamp::MAX);
         Ok((issuer.principal(&claims)?, expires))
     }
+
+    /// Whom a trusted issuer made the JWT for, even if it has expired. This lets nobody in.
+    pub(super) async fn holder(&self, jwt: &str) -> Option<String> {
+        let claimed = claimed_issuer(jwt)?;
+        let issuer = self.0.iter().find(|it| it.settings.issuer == claimed)?;
+        let claims = issuer.decode(jwt, Expiry::Ignored).await.ok()?;
+        Some(issuer.principal(&claims).ok()?.name)
+    }
+}
+
+#[derive(PartialEq)]
+enum Expiry {
+    Checked,
+    Ignored,
 }
 
 fn claimed_issuer(jwt: &str) -> Option<String> {
@@ -176,6 +190,10 @@ impl Issuer {
     }
 
     async fn verify(&self, jwt: &str) -> Result<Value> {
+        self.decode(jwt, Expiry::Checked).await
+    }
+
+    async fn decode(&self, jwt: &str, expiry: Expiry) -> Result<Value> {
         let refused = |error: jsonwebtoken::errors::Error| {
             unauthorized(match error.kind() {
                 ErrorKind::ExpiredSignature => "the JWT has expired".into(),
@@ -193,6 +211,7 @@ impl Issuer {
         validation.set_required_spec_claims(&["exp", "iss", "aud"]);
         validation.set_issuer(&[&self.settings.issuer]);
         validation.set_audience(&[&self.settings.audience]);
+        validation.validate_exp = expiry == Expiry::Checked;
         validation.validate_nbf = true;
         validation.leeway = LEEWAY_SECONDS;
         Ok(jsonwebtoken::decode(jwt, &key, &validation)

@@ -16,6 +16,8 @@ use crate::{
 
 pub(super) const PREFIX: &str = "stockade_";
 const KIND: &str = "token";
+/// The tokens that have been removed, so that the audit log can name whoever still shows one.
+const FORMER: &str = "former-token";
 const MAX_LIFETIME_SECONDS: i64 = 10 * 365 * 86_400;
 
 #[derive(Deserialize, Serialize)]
@@ -114,11 +116,34 @@ impl Tokens {
         let mut tokens = self.list().await?;
         tokens.retain(doomed);
         let mut transaction = self.store.begin();
-        tokens
-            .iter()
-            .for_each(|token| transaction.delete(&key(&token.id)));
+        for token in &tokens {
+            transaction.delete(&key(&token.id));
+            transaction.put(&format!("{FORMER}/{}", token.id), token)?;
+        }
         transaction.commit().await?;
         Ok(tokens)
+    }
+
+    /// The name on a token, even if it has expired or been removed. This lets nobody in.
+    pub(super) async fn holder(&self, secret: &str) -> Option<String> {
+        let id = public_id(KIND, &Blob::sha256(secret.as_bytes()));
+        let token: Token = match self.store.get::<Stored>(&key(&id)).await.ok()? {
+            Some(stored) => stored.token,
+            None => self.store.get(&format!("{FORMER}/{id}")).await.ok()??,
+        };
+        Some(token.principal.name)
+    }
+
+    /// Forgets the removed tokens that would have expired before `cutoff`.
+    pub(crate) async fn forget_former(&self, cutoff: Timestamp) -> Result<()> {
+        for (key, token) in self.store.scan::<Token>(&Range::of(FORMER)).await? {
+            if token.expires < cutoff {
+                let mut transaction = self.store.begin().lazily();
+                transaction.delete(&key);
+                transaction.commit().await?;
+            }
+        }
+        Ok(())
     }
 }
 

@@ -11,7 +11,10 @@ use stockade_protocol::{
 use tokio::{sync::Semaphore, task::JoinSet, time::timeout};
 
 use super::session::{End, NodeApi, attend, refused};
-use crate::{audit::Rejected, error::Context};
+use crate::{
+    audit::{Rejected, with_source},
+    error::Context,
+};
 
 /// Bounds the memory of peers that have proved nothing yet.
 const MAX_STRANGERS: usize = 1024;
@@ -39,10 +42,8 @@ async fn connect(api: Arc<NodeApi>, incoming: Incoming, stranger: impl Send) {
     let connection = match timeout(IDLE_TIMEOUT, incoming).await {
         Ok(Ok(connection)) => connection,
         Ok(Err(error @ ConnectionError::TransportError(_))) => {
-            return api
-                .audit
-                .record_refusal(Rejected::Node, address, error)
-                .await;
+            let record = api.audit.record_refusal(Rejected::Node, address, error);
+            return with_source(address.ip(), record).await;
         }
         _ => return,
     };
@@ -55,9 +56,8 @@ async fn connect(api: Arc<NodeApi>, incoming: Incoming, stranger: impl Send) {
         Err(End::Failed(error)) => tracing::info!(peer, error = error.message, "connection ended"),
         Err(End::Dismissed(dismissal)) => {
             dismissal.close(&connection);
-            api.audit
-                .record_refusal(Rejected::Node, peer, &dismissal)
-                .await;
+            let record = api.audit.record_refusal(Rejected::Node, peer, &dismissal);
+            with_source(address.ip(), record).await;
         }
     }
     connection.close(0u32.into(), b"");
@@ -74,9 +74,8 @@ async fn converse(
         .context("no greeting")??;
     match (greeting, certificate) {
         (Greeting::Enrol { secret, request }, _) => {
-            let enrolment = api
-                .invitations
-                .enrol(&secret, &request)
+            let enrolling = api.invitations.enrol(&secret, &request);
+            let enrolment = with_source(connection.remote_address().ip(), enrolling)
                 .await
                 .map_err(|error| match error.status.is_client_error() {
                     true => refused(error.message),

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde::de::IgnoredAny;
 use stockade_protocol::run::RunId;
 
+use super::search;
 use crate::{
     error::Result,
     store::{
@@ -20,6 +21,7 @@ pub(super) fn put(transaction: &mut Transaction<'_>, record: &RunRecord) -> Resu
     for (key, text) in record.documents()? {
         transaction.put_text(&key, text);
     }
+    search::list(transaction, &record.run);
     Ok(())
 }
 
@@ -28,10 +30,12 @@ pub(super) fn put_finished(transaction: &mut Transaction<'_>, record: &RunRecord
     for key in record.active_entries() {
         transaction.delete(&key);
     }
+    search::list_finished(transaction, &record.run);
     transaction.put(&RunRecord::key(record.run.id), record)
 }
 
 pub(super) fn delete(transaction: &mut Transaction<'_>, record: &RunRecord) {
+    search::unlist(transaction, &record.run);
     let entries = record.active_entries().chain(record.lasting_entries());
     for key in entries.chain([RunRecord::key(record.run.id)]) {
         transaction.delete(&key);

@@ -16,6 +16,7 @@ use super::{
     stream::{FRAMES_AHEAD, RunStream},
 };
 use crate::{
+    audit::keep_source,
     error::{Error, Result},
     wire::{Principal, Run},
 };
@@ -59,11 +60,11 @@ impl Runs {
         let share = self.streams.take(&run)?;
         if let Operation::Snapshot(wish) = operation {
             let (snapshots, (caller, stream)) = (self.snapshots.clone(), RunStream::new(run.id));
-            tokio::spawn(async move {
+            tokio::spawn(keep_source(async move {
                 let _share = share;
                 let result = snapshots.save(&run, &link, wish, caller.closed()).await;
                 caller.send(RunFrame::Finished(Box::new(result))).await.ok();
-            });
+            }));
             return Ok(stream);
         }
         let Channel { writer, reader } =

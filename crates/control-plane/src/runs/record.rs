@@ -9,7 +9,7 @@ use stockade_protocol::{
     run::{RunId, RunRequest, RunResult, Status},
 };
 
-use super::documents;
+use super::{documents, filter, search};
 pub(super) use crate::store::{RunRecord as Record, run_record::Idempotency};
 use crate::{
     error::{Error, Result},
@@ -18,7 +18,7 @@ use crate::{
         Layout, Store, Transaction,
         run_record::{key_part, list_of},
     },
-    wire::{Page, Run},
+    wire::{Page, Run, RunQuery},
 };
 
 /// Counts a team's starts, so that two replicas cannot both take the last of its quota.
@@ -249,6 +249,29 @@ impl Records {
         self.store
             .read_either(documents, |tables| tables.list_runs(whose, page))
             .await
+    }
+
+    /// Those of them that match a query.
+    pub(crate) async fn search(
+        &self,
+        whose: Option<(&str, &[String])>,
+        query: &RunQuery,
+        page: &Page,
+    ) -> Result<Vec<Run>> {
+        let mut conditions = filter::conditions(query)?;
+        if conditions.is_empty() {
+            return self.list(whose, page).await;
+        }
+        conditions.extend(whose.map(filter::in_sight));
+        let documents = search::search(&self.store, &conditions, page);
+        self.store
+            .read_either(documents, |tables| tables.search_runs(&conditions, page))
+            .await
+    }
+
+    /// Makes searches quick for the runs that an earlier version stored.
+    pub(crate) async fn extend_index(&self) -> Result<()> {
+        search::fill_lists(&self.store).await
     }
 
     /// Takes back the result `lost` of one of `node`'s runs.

@@ -17,7 +17,7 @@ use crate::{
         Location, Range, Store, backup, restore,
         test_database::{Pooler, TestDatabase},
     },
-    wire::{Page, Run},
+    wire::{Page, Run, RunQuery},
 };
 
 const HOUR: Duration = Duration::from_secs(3600);
@@ -134,6 +134,7 @@ async fn runs_that_change_during_the_migration_end_up_as_in_sled() {
     let writer = Records::new(Arc::new(Store::open_released(&database).await));
     let (store, reader) = open(&database).await;
     let (sled, model) = open(&folder(&data.path().join("model"))).await;
+    model.extend_index().await.unwrap();
     let (mut random, mut ids) = (StdRng::seed_from_u64(19), Vec::new());
     let mut change = async |times| {
         for _ in 0..times {
@@ -158,7 +159,16 @@ async fn runs_that_change_during_the_migration_end_up_as_in_sled() {
     );
     backup(&database, &file).await.unwrap();
     restore(&file, &restored).await.unwrap();
-    let (restored, _) = open(&restored).await;
+    let (restored, records) = open(&restored).await;
+    // A backup has no lists for searches, so these answers come first without them.
+    for _ in 0..2 {
+        assert_eq!(answers(&records).await, answers(&model).await);
+        records.extend_index().await.unwrap();
+    }
+    let lists = Range::of("run-by");
+    for (key, _) in restored.scan_text(&lists).await.unwrap() {
+        assert!(sled.get_text(&key).await.unwrap().is_some(), "{key}");
+    }
     for range in KINDS.map(Range::of) {
         let documents = restored.scan_text(&range).await.unwrap();
         assert_eq!(documents, sled.scan_text(&range).await.unwrap());
@@ -211,6 +221,7 @@ async fn answers(records: &Records) -> Vec<Value> {
     let mut active = records.active().await.unwrap();
     active.sort_by_key(|run| run.id);
     let mut answers = vec![json!(all), json!(active)];
+    searches_find_what_a_scan_would(records, &all).await;
     let teams = ["web".to_owned(), "data".to_owned()];
     for (nth, owner) in OWNERS.into_iter().enumerate() {
         answers.push(json!(records.sandboxes(Some(owner)).await.unwrap()));
@@ -225,4 +236,46 @@ async fn answers(records: &Records) -> Vec<Value> {
     let refusal = records.insert_if(&wanted, "web", refuse).await.unwrap_err();
     answers.push(json!(refusal.message));
     answers
+}
+
+type Matches<'a> = &'a (dyn Fn(&Run) -> bool + Sync);
+
+async fn searches_find_what_a_scan_would(records: &Records, all: &[Run]) {
+    let (id, web) = (all[9].id.to_string(), ["web".to_owned()]);
+    let state = |run: &Run| run.result.as_ref().map(|result| result.status);
+    let is_anns = |run: &Run| run.caller.name == "ann";
+    let cases: [(Value, Matches); 6] = [
+        (json!({"state": "running,lost", "node": "a"}), &|run| {
+            state(run).is_none_or(|status| status == Status::Lost)
+        }),
+        (json!({"caller": "ann", "state": "exited"}), &|run| {
+            is_anns(run) && state(run) == Some(Status::Exited)
+        }),
+        (json!({"caller": "bob", "task": "shell"}), &|run| {
+            (run.caller.name == "bob" || run.caller.via.is_some()) && run.task == "shell"
+        }),
+        (json!({"team": "data", "node": "b"}), &|_| false),
+        (json!({"id": id[18..].to_lowercase()}), &|run| {
+            run.id == all[9].id
+        }),
+        (json!({"id": id[..9]}), &|run| {
+            run.id.to_string().starts_with(&id[..9])
+        }),
+    ];
+    let page = Page {
+        before: Some(all[2].id.to_string()),
+        limit: Some(5),
+    };
+    for (query, matches) in cases {
+        let query: RunQuery = serde_json::from_value(query).unwrap();
+        for whose in [None, Some(("ann", &web[..]))] {
+            let is_seen = |run: &Run| run.caller.owner() == "ann" || run.task == "web/build";
+            let expected = all[3..]
+                .iter()
+                .filter(|run| matches(run) && (whose.is_none() || is_seen(run)));
+            let expected = Vec::from_iter(expected.take(5));
+            let found = records.search(whose, &query, &page).await.unwrap();
+            assert_eq!(json!(found), json!(expected), "{query:?} {whose:?}");
+        }
+    }
 }

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use jiff::Timestamp;
 use stockade_policy::{ImageRef, Node};
 use stockade_protocol::{
-    Problem,
+    Code, Problem,
     link::{Assignment, Call, Requester, RunFrame},
     quic::Channel,
     run::{RunId, RunRequest, RunResult, Status},
@@ -24,6 +24,7 @@ use super::{
     stream::{Answer, RunStream},
 };
 use crate::{
+    audit::keep_source,
     error::{Context, Error, Result},
     fleet::{Kind, Link},
     names::check_name,
@@ -60,7 +61,7 @@ impl Runs {
             .map(|key| Idempotency::new(&requester, key, &request))
             .transpose()?;
         let is_open = request.open.is_some();
-        let assignment = Assignment {
+        let mut assignment = Assignment {
             id: RunId::generate(),
             request,
             requester,
@@ -75,9 +76,9 @@ impl Runs {
         span.set("stockade.run.id", assignment.id.to_string());
         // A task of its own, so that a caller who leaves never interrupts the bookkeeping.
         let (mut answer, answered) = oneshot::channel();
-        tokio::spawn(async move {
+        tokio::spawn(keep_source(async move {
             let placing = span.child("place");
-            let launched = self.launch(assignment, idempotency, &mut answer).await;
+            let launched = self.launch(&mut assignment, idempotency, &mut answer).await;
             launched
                 .as_ref()
                 .err()
@@ -87,24 +88,27 @@ impl Runs {
                 Ok(Launch::Attached(attachment)) => attachment.relay(&self, answer).await,
                 Ok(Launch::Refused(result)) => drop(answer.send(Ok(RunStream::of(*result)))),
                 Ok(Launch::Repeated(id)) => drop(answer.send(self.follow(id).await)),
-                Err(error) => drop(answer.send(Err(error))),
+                Err(error) => {
+                    self.record_turned_away(&assignment, &error).await;
+                    drop(answer.send(Err(error)));
+                }
             }
-        });
+        }));
         answered.await.context("the server is stopping")?
     }
 
     async fn launch(
         &self,
-        mut assignment: Assignment,
+        assignment: &mut Assignment,
         idempotency: Option<Idempotency>,
         answer: &mut Answer,
     ) -> Result<Launch> {
-        if let Some(problem) = self.snapshots.attach(&mut assignment).await? {
-            return self.refuse_invalid(&assignment, problem).await;
+        if let Some(problem) = self.snapshots.attach(assignment).await? {
+            return self.refuse_invalid(assignment, problem).await;
         }
         let mut held = None::<Ticket>;
         let deadline = tokio::time::Instant::now() + self.queue_time;
-        let (kind, mut declined_by) = (Kind::of(&assignment), Vec::<String>::new());
+        let (kind, mut declined_by) = (Kind::of(assignment), Vec::<String>::new());
         let mut queued = None::<QueuePlace>;
         loop {
             if let Some(key) = &idempotency
@@ -112,16 +116,16 @@ impl Runs {
             {
                 return Ok(Launch::Repeated(first));
             }
-            let ticket = held.take().map_or_else(|| self.enter(&assignment), Ok)?;
+            let ticket = held.take().map_or_else(|| self.enter(assignment), Ok)?;
             let is_queued = queued.is_some();
             let placement = tokio::select! {
-                placement = self.place(&assignment, &ticket.turn, &declined_by, is_queued, deadline) => placement?,
+                placement = self.place(assignment, &ticket.turn, &declined_by, is_queued, deadline) => placement?,
                 () = answer.closed() => return Err(Error::unavailable("the caller has left")),
             };
             let (slot, revision) = match placement {
                 Placement::Node(slot, revision) => (slot, revision),
                 Placement::Refused(result) => {
-                    self.record_refused(&assignment, &result).await?;
+                    self.record_refused(assignment, &result).await?;
                     return Ok(Launch::Refused(result));
                 }
             };
@@ -135,10 +139,10 @@ impl Runs {
                 continue;
             }
             assignment.revision = revision;
-            self.add_secrets(&mut assignment, &slot.link.node).await?;
+            self.add_secrets(assignment, &slot.link.node).await?;
             self.check_cap(&assignment.requester).await?;
             let mut record = Record::new(
-                describe(&assignment, &slot.link.node.name),
+                describe(assignment, &slot.link.node.name),
                 revision,
                 idempotency.clone(),
             );
@@ -148,7 +152,7 @@ impl Runs {
             {
                 // From here on the node may have the run, so only its own word allows another attempt.
                 let sent = tokio::time::Instant::now();
-                let (channel, first) = send(&slot.link, &assignment).await.unzip();
+                let (channel, first) = send(&slot.link, assignment).await.unzip();
                 if let Some(RunFrame::Declined(reason)) = first {
                     tracing::debug!(node = slot.link.node.name, reason, "a node declined a run");
                     self.records.remove(&record).await?;
@@ -200,6 +204,22 @@ impl Runs {
         };
         let record = Record::new(run, result.revision, None);
         self.records.insert(&record).await.map(drop)
+    }
+
+    /// Logs a run for which there was no node or no room. Its caller gets no id, so it has no record
+    /// among the runs. A failure of the store, or a caller that left, turned nobody away.
+    async fn record_turned_away(&self, assignment: &Assignment, error: &Error) {
+        if !error.status.is_client_error() {
+            return;
+        }
+        let status = match error.code {
+            Code::Unavailable => Status::Error,
+            _ => error.run_status(),
+        };
+        let (id, task) = (assignment.id, assignment.request.task_name());
+        let revision = self.state.snapshot().state.stable().revision;
+        let result = RunResult::refused(id, task, "", revision, status, error.message.clone());
+        self.audit.record_refused_run(assignment, &result).await;
     }
 
     /// Gives a run the secrets that it may use under the revision that `node` should hold.

@@ -107,8 +107,9 @@ impl Snapshots {
             "{} of sandbox {}: {} bytes on {}, until {}",
             about.id, run.id, about.bytes, run.node, about.expires
         );
+        let of = Some((run.id, run.task.as_str()));
         self.audit
-            .record(Action::SnapshotSaved, &run.caller.name, detail)
+            .record_in_run(of, Action::SnapshotSaved, &run.caller.name, &detail)
             .await;
         Ok(RunResult {
             snapshot: Some(about.into()),

@@ -15,10 +15,11 @@ use stockade_protocol::Blob;
 use tokio::sync::mpsc;
 
 use super::{
-    FORMAT, FORMAT_KEY, Location, PAGE, RESTORING, Store,
+    FORMAT, FORMAT_KEY, Location, PAGE, RESTORING, Restored, Store,
     age::Recipient,
     backup_file::{Sink, Source},
     check_format, check_store_format,
+    run_filter::RUN_BY,
 };
 use crate::{
     data_folder,
@@ -111,6 +112,7 @@ pub async fn restore_with(file: &Path, location: &Location, identities: &[PathBu
         }
     }
     transaction.delete("restoring");
+    transaction.put(Restored::KEY, &Restored::now(file.path, &digest))?;
     transaction.put(FORMAT_KEY, &FORMAT)?;
     transaction.commit().await?;
     store.adopt_restored().await
@@ -134,7 +136,7 @@ impl Store {
 fn write_lines(mut documents: mpsc::Receiver<(String, String)>, mut file: Sink) -> Result<()> {
     let mut sum = digest::Context::new(&digest::SHA256);
     let documents = std::iter::from_fn(|| documents.blocking_recv())
-        .filter(|(key, _)| key != FORMAT_KEY)
+        .filter(|(key, _)| key != FORMAT_KEY && key != Restored::KEY && !key.starts_with(RUN_BY))
         .map(|(key, text)| Line::Document(key, text));
     for line in std::iter::once(Line::StockadeBackup { format: FORMAT }).chain(documents) {
         let line = serde_json::to_string(&line)?;

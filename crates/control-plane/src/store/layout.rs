@@ -20,6 +20,8 @@ pub(super) const COPIED: &str = "layout-copied";
 pub(crate) const AUDIT_RECORD: &str = "audit";
 /// The first block of the audit log that the documents' index lacks.
 pub(crate) const AUDIT_INDEXED: &str = "audit-indexed";
+/// The first block whose index lacks the terms that version 0.1.0 does not know.
+pub(crate) const AUDIT_REINDEXED: &str = "audit-reindexed";
 /// The kinds of document that the tables replace.
 pub(super) const MOVED_KINDS: [&str; 9] = [
     AUDIT_RECORD,
@@ -116,5 +118,6 @@ pub(super) fn is_about_layout(key: &str) -> bool {
 /// Whether the tables replace a document.
 pub(super) fn has_moved(key: &str) -> bool {
     let kind = key.split_once('/').map(|(kind, _)| kind);
-    key == AUDIT_INDEXED || kind.is_some_and(|kind| MOVED_KINDS.contains(&kind))
+    [AUDIT_INDEXED, AUDIT_REINDEXED].contains(&key)
+        || kind.is_some_and(|kind| MOVED_KINDS.contains(&kind))
 }

@@ -13,7 +13,7 @@ use tokio_postgres::types::Type;
 
 use super::{
     FORMAT, FORMAT_KEY, RETRY_PAUSE, Range, RunRecord, Store, Transaction,
-    layout::{AUDIT_INDEXED, AUDIT_RECORD, COPIED, LAYOUT, Layout, MOVED_KINDS},
+    layout::{AUDIT_INDEXED, AUDIT_RECORD, AUDIT_REINDEXED, COPIED, LAYOUT, Layout, MOVED_KINDS},
     postgres::Statement,
     run_record::RUN,
     tables::Tables,
@@ -171,6 +171,7 @@ impl Store {
         }
         let mut transaction = self.begin();
         transaction.delete(AUDIT_INDEXED);
+        transaction.delete(AUDIT_REINDEXED);
         transaction.commit().await.map(drop)
     }
 }

@@ -4,6 +4,7 @@
 //! also owns its keys. On PostgreSQL, runs and the audit log are rows of `tables` instead.
 
 mod age;
+pub(crate) mod audit_fields;
 mod backup;
 mod backup_file;
 mod embedded;
@@ -11,7 +12,10 @@ mod layout;
 mod migration;
 mod postgres;
 mod progress;
+mod restored;
+pub(crate) mod run_filter;
 pub(crate) mod run_record;
+mod size;
 mod tables;
 #[cfg(test)]
 pub(crate) mod test_database;
@@ -31,15 +35,17 @@ pub use self::{
     age::Recipient,
     backup::{backup, backup_for, restore, restore_with},
 };
+pub(crate) use self::{
+    audit_fields::{AuditFields, Conditions, Term},
+    layout::{AUDIT_INDEXED, AUDIT_RECORD, AUDIT_REINDEXED, Layout},
+    restored::Restored,
+    run_record::RunRecord,
+    tables::{AuditFilter, Tables},
+};
 use self::{
     embedded::Embedded,
     migration::check_store_format,
     postgres::{Postgres, Statement},
-};
-pub(crate) use self::{
-    layout::{AUDIT_INDEXED, AUDIT_RECORD, Layout},
-    run_record::RunRecord,
-    tables::{AuditFilter, Tables},
 };
 use crate::error::{Context, Error, Result};
 
@@ -313,6 +319,11 @@ impl Transaction<'_> {
     pub(crate) fn lazily(mut self) -> Self {
         self.changes.durable = false;
         self
+    }
+
+    /// Whether the store is sled, to which no other version writes meanwhile.
+    pub(crate) fn is_embedded(&self) -> bool {
+        matches!(self.store, Store::Embedded(_))
     }
 
     /// Reads what is committed; the transaction's own writes are not seen.

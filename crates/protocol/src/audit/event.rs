@@ -1,6 +1,6 @@
 //! What the audit log says. These names are the log's format: add to them, and rename none.
 
-use std::{collections::BTreeMap, fmt, str::FromStr};
+use std::{collections::BTreeMap, fmt, net::IpAddr, str::FromStr};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -31,9 +31,12 @@ pub struct Event {
     /// The run's caller, or whoever acted or was refused.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub caller: Option<String>,
-    /// The node that reported it, as its certificate names it.
+    /// The node that reported it, as its certificate names it, or that was acted on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub node: Option<String>,
+    /// The IP address from which the control plane was asked for an action, or for what it refused.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<IpAddr>,
     /// The kind, and what goes with it.
     #[serde(flatten)]
     pub what: What,
@@ -48,6 +51,7 @@ impl Event {
             task: None,
             caller: None,
             node: None,
+            source: None,
             what,
         }
     }

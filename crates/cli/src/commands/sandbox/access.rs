@@ -22,6 +22,7 @@ use crate::remote::{Format, block_on};
 
 #[derive(clap::Args)]
 pub(super) struct ForwardArgs {
+    #[arg(value_parser = crate::ids::run)]
     sandbox: RunId,
     /// The port on which the server listens inside
     #[arg(value_parser = port)]
@@ -33,6 +34,7 @@ pub(super) struct ForwardArgs {
 
 #[derive(clap::Args)]
 pub(super) struct TokenArgs {
+    #[arg(value_parser = crate::ids::run)]
     sandbox: RunId,
     /// How long it works [default: as long as the sandbox and your own token]
     #[arg(long, value_name = "TIME", value_parser = duration)]

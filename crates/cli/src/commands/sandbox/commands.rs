@@ -24,12 +24,24 @@ pub(super) enum Command {
     /// Run a command in a sandbox
     Exec(ExecArgs),
     /// Follow a background command to its end
-    Wait { sandbox: RunId, command: RunId },
+    Wait {
+        #[arg(value_parser = crate::ids::run)]
+        sandbox: RunId,
+        #[arg(value_parser = crate::ids::whole)]
+        command: RunId,
+    },
     /// Connect to a running command's input and output; Ctrl-] or a signal leaves it running
-    Attach { sandbox: RunId, command: RunId },
+    Attach {
+        #[arg(value_parser = crate::ids::run)]
+        sandbox: RunId,
+        #[arg(value_parser = crate::ids::whole)]
+        command: RunId,
+    },
     /// Pass standard input to a running command
     Send {
+        #[arg(value_parser = crate::ids::run)]
         sandbox: RunId,
+        #[arg(value_parser = crate::ids::whole)]
         command: RunId,
         /// End the command's input afterwards
         #[arg(long)]
@@ -37,8 +49,10 @@ pub(super) enum Command {
     },
     /// Signal a background command
     Kill {
+        #[arg(value_parser = crate::ids::run)]
         sandbox: RunId,
         #[arg(required_unless_present = "all")]
+        #[arg(value_parser = crate::ids::whole)]
         command: Option<RunId>,
         /// The signal's number
         #[arg(long, value_name = "N", default_value_t = 9)]
@@ -51,15 +65,20 @@ pub(super) enum Command {
     Code(code::Args),
     /// Interrupt the code that an interpreter is running
     Interrupt {
+        #[arg(value_parser = crate::ids::run)]
         sandbox: RunId,
         /// The interpreter's name [default: default]
         #[arg(long, value_name = "NAME")]
         context: Option<String>,
     },
     /// Show a sandbox's time left and its running commands
-    Status { sandbox: RunId },
+    Status {
+        #[arg(value_parser = crate::ids::run)]
+        sandbox: RunId,
+    },
     /// Give a sandbox more time, as far as policy allows
     Extend {
+        #[arg(value_parser = crate::ids::run)]
         sandbox: RunId,
         /// The time to add, such as 10m
         #[arg(value_parser = parse::<TimeSpan>)]
@@ -69,6 +88,7 @@ pub(super) enum Command {
 
 #[derive(clap::Args)]
 pub(super) struct ExecArgs {
+    #[arg(value_parser = crate::ids::run)]
     sandbox: RunId,
     /// A variable for this command
     #[arg(long, value_name = "K=V", value_parser = variable())]

@@ -24,6 +24,7 @@ use crate::remote::{Format, block_on};
 pub(super) enum Command {
     /// Describe a sandbox's file or folder
     Stat {
+        #[arg(value_parser = crate::ids::run)]
         sandbox: RunId,
         path: String,
         /// Describe a link itself, in place of what it leads to
@@ -32,14 +33,20 @@ pub(super) enum Command {
     },
     /// Give a sandbox's file or folder another path
     Mv {
+        #[arg(value_parser = crate::ids::run)]
         sandbox: RunId,
         from: String,
         to: String,
     },
     /// Make a folder in a sandbox, and those above it
-    Mkdir { sandbox: RunId, path: String },
+    Mkdir {
+        #[arg(value_parser = crate::ids::run)]
+        sandbox: RunId,
+        path: String,
+    },
     /// Print each change in a sandbox's folder as it happens
     Watch {
+        #[arg(value_parser = crate::ids::run)]
         sandbox: RunId,
         #[arg(default_value = ".")]
         path: String,
@@ -52,6 +59,7 @@ pub(super) enum Command {
     },
     /// Put a file, or a folder's contents, in a sandbox's folder
     Upload {
+        #[arg(value_parser = crate::ids::run)]
         sandbox: RunId,
         /// The file or folder of this host
         from: PathBuf,
@@ -64,6 +72,7 @@ pub(super) enum Command {
     },
     /// Copy a sandbox's file, or a folder's contents, to this host, once they are scanned
     Download {
+        #[arg(value_parser = crate::ids::run)]
         sandbox: RunId,
         path: String,
         /// The folder of this host

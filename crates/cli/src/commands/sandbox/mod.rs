@@ -44,6 +44,7 @@ enum Command {
     Commands(commands::Command),
     /// Put a file in a sandbox
     Write {
+        #[arg(value_parser = crate::ids::run)]
         sandbox: RunId,
         path: String,
         /// The file of this host to copy [default: standard input]
@@ -57,6 +58,7 @@ enum Command {
     },
     /// Print a sandbox's file, once it is scanned
     Read {
+        #[arg(value_parser = crate::ids::run)]
         sandbox: RunId,
         path: String,
         /// With root inside, read with the rights of this user
@@ -65,14 +67,20 @@ enum Command {
     },
     /// List a sandbox's folder
     Ls {
+        #[arg(value_parser = crate::ids::run)]
         sandbox: RunId,
         #[arg(default_value = ".")]
         path: String,
     },
     /// Remove a sandbox's file, or a folder with all in it
-    Rm { sandbox: RunId, path: String },
+    Rm {
+        #[arg(value_parser = crate::ids::run)]
+        sandbox: RunId,
+        path: String,
+    },
     /// Print the changes to /workspace, once they are scanned, as a patch for `git apply`
     Diff {
+        #[arg(value_parser = crate::ids::run)]
         sandbox: RunId,
         /// Leave out this path, or what this pattern matches in a .gitignore
         #[arg(long, value_name = "PATH")]
@@ -82,6 +90,7 @@ enum Command {
     Files(files::Command),
     /// Save a sandbox's files, and print the id that `--from` takes
     Snapshot {
+        #[arg(value_parser = crate::ids::run)]
         sandbox: RunId,
         /// Remove the snapshot after this time [default: the longest that is allowed]
         #[arg(long, value_name = "TIME", value_parser = parse::<TimeSpan>)]
@@ -94,7 +103,10 @@ enum Command {
     /// Show your open sandboxes; on a fleet, with the role view or admin, everyone's
     List,
     /// Destroy a sandbox
-    Close { sandbox: RunId },
+    Close {
+        #[arg(value_parser = crate::ids::run)]
+        sandbox: RunId,
+    },
 }
 
 #[derive(clap::Args)]

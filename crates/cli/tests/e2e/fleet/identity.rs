@@ -226,4 +226,11 @@ fn bad_jwts_are_refused_and_recorded() {
     for reason in ["has expired", "not correctly signed", "malformed"] {
         fleet.admin.await_event("caller_refused", reason);
     }
+    // Only a signature vouches for a name.
+    for refusal in fleet.admin.audit(&["--kind=refusal"]) {
+        let is_named = refusal["caller"].as_str().unwrap().ends_with(":ann");
+        let says = |reason| refusal["detail"].to_string().contains(reason);
+        assert!(is_named || !says("has expired"), "{refusal}");
+        assert!(!is_named || !says("not correctly signed"), "{refusal}");
+    }
 }

@@ -1,5 +1,7 @@
 //! The audit log, its replay, and telemetry.
 
+mod acts;
+mod alerts;
 mod audit;
 mod collector;
 mod crashes;
@@ -7,6 +9,7 @@ mod failing_collector;
 mod prometheus;
 mod replay;
 mod replay_gaps;
+mod search;
 mod shadows;
 mod traces;
 mod unrecorded;

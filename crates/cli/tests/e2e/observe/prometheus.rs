@@ -78,6 +78,7 @@ fn prometheus_scrapes_the_fleet_and_an_escaped_probe_alerts() {
         .env("STOCKADE_TEST_PROBES", "escape/clone3");
     let node = Daemon::start(&mut node, files.path("a.log"));
     admin.await_state(&node.name, "ready");
+    admin.result(&["--task=made-up"], "true");
     let script = "curl -s https://other.test; yes > /tmp/fill; true";
     record_of(admin, &admin.result(&["--disk=1MiB"], script));
     wait_until("Prometheus has the run", || {
@@ -86,6 +87,10 @@ fn prometheus_scrapes_the_fleet_and_an_escaped_probe_alerts() {
     for fact in [
         r#"stockade_nodes{state="ready"} == 1"#,
         "stockade_denials_total > 0",
+        r#"stockade_task_runs_total{task="shell", team="", status="exited"} == 1"#,
+        r#"stockade_task_runs_total{task="(other)", status="invalid"} == 1"#,
+        r#"stockade_task_denials_total{task="shell"} > 0"#,
+        "stockade_store_bytes > 4096",
         r#"stockade_suite_nodes{verdict="contained"} == 1"#,
     ] {
         assert!(holds(fact), "{fact}");

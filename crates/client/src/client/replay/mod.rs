@@ -221,6 +221,10 @@ impl Replayer<'_> {
                 }
                 (1, start(setting, true))
             }
+            // There was no node or no room for it.
+            What::RunRefused { status, .. } if *status == stockade_protocol::run::Status::Error => {
+                (1, Outcome::NotPolicy)
+            }
             What::RunRefused { request, .. } => {
                 // A denial of its image, or of being root, may follow.
                 let setting = self.setting(event, request).await?;

@@ -3,15 +3,13 @@
 use std::ops::Range as Span;
 
 use jiff::Timestamp;
-use serde::{Deserialize, de::IgnoredAny};
-use stockade_policy::{Action, team_in_name};
 use tokio_postgres::types::Type;
 
 use super::{Tables, bigint, cell, column, instant, label};
 use crate::{
     error::Result,
     store::{
-        Transaction,
+        AuditFields, Transaction,
         postgres::{Param, Statement},
     },
     wire::Order,
@@ -25,53 +23,13 @@ pub(super) const BLOCK: i64 = 4096;
 const INSERT: &str = "
     WITH times AS (
         INSERT INTO stockade_audit_times AS known
-        SELECT seq / $15, min(time), max(time) FROM unnest($1, $2) AS new(seq, time) GROUP BY 1 ORDER BY 1
+        SELECT seq / $16, min(time), max(time) FROM unnest($1, $2) AS new(seq, time) GROUP BY 1 ORDER BY 1
         ON CONFLICT (block) DO UPDATE SET
             earliest = least(known.earliest, excluded.earliest), latest = greatest(known.latest, excluded.latest)
     )
     INSERT INTO stockade_audit
-        (seq, time, logged, shadowed, kind, run, task, team, caller, node, action, host, secret, line)
-    SELECT * FROM unnest($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)";
-
-/// What the columns are taken from. A line that does not parse is kept too, for `audit verify` to find.
-#[derive(Default, Deserialize)]
-struct Fields {
-    time: Timestamp,
-    logged: Timestamp,
-    kind: String,
-    run: Option<String>,
-    task: Option<String>,
-    caller: Option<String>,
-    node: Option<String>,
-    action: Option<String>,
-    resource: Option<String>,
-    shadowed: Option<IgnoredAny>,
-}
-
-impl Fields {
-    fn team(&self) -> Option<&str> {
-        team_in_name(self.task.as_deref()?)
-    }
-
-    /// The host of a decision on the network, without its port.
-    fn host(&self) -> Option<&str> {
-        let resource = self.resource.as_deref()?;
-        let address = match self.action.as_deref()?.parse().ok()? {
-            Action::Connect | Action::ReachPrivate => resource,
-            Action::Request => resource.split('/').next()?.rsplit(' ').next()?,
-            Action::UseSecret => resource.rsplit_once('@')?.1,
-            _ => return None,
-        };
-        Some(address.rsplit_once(':')?.0.trim_matches(['[', ']']))
-    }
-
-    fn secret(&self) -> Option<&str> {
-        match self.action.as_deref()?.parse().ok()? {
-            Action::UseSecret => Some(self.resource.as_deref()?.rsplit_once('@')?.0),
-            _ => None,
-        }
-    }
-}
+        (seq, time, logged, shadowed, kind, run, task, team, caller, node, host, secret, subject, action, line)
+    SELECT * FROM unnest($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15)";
 
 impl Transaction<'_> {
     /// Adds records, given in rising order. Each replaces any row that has its number.
@@ -85,20 +43,10 @@ impl Transaction<'_> {
                 .bind(bigint(*last), Type::INT8)
         };
         let numbers = column(lines, |(seq, _)| bigint(*seq));
+        // A line that does not parse is kept too, for `audit verify` to find.
         let rows = column(lines, |(_, line)| {
-            serde_json::from_str::<Fields>(line).unwrap_or_default()
+            serde_json::from_str::<AuditFields>(line).unwrap_or_default()
         });
-        let labels: [fn(&Fields) -> Option<&str>; 9] = [
-            |row| Some(&row.kind),
-            |row| row.run.as_deref(),
-            |row| row.task.as_deref(),
-            Fields::team,
-            |row| row.caller.as_deref(),
-            |row| row.node.as_deref(),
-            |row| row.action.as_deref(),
-            Fields::host,
-            Fields::secret,
-        ];
         let times = column(&rows, |row| instant(row.time));
         let logged = column(&rows, |row| instant(row.logged));
         let shadowed = column(&rows, |row| row.shadowed.is_some());
@@ -107,9 +55,12 @@ impl Transaction<'_> {
             .bind(times, Type::TIMESTAMPTZ_ARRAY)
             .bind(logged, Type::TIMESTAMPTZ_ARRAY)
             .bind(shadowed, Type::BOOL_ARRAY);
-        for field in labels {
-            insert = insert.bind(column(&rows, |row| field(row).map(label)), Type::TEXT_ARRAY);
+        for field in AuditFields::SEARCHABLE {
+            let values = column(&rows, |row| row.value(field).as_deref().map(label));
+            insert = insert.bind(values, Type::TEXT_ARRAY);
         }
+        let actions = column(&rows, |row| row.action.as_deref().map(label));
+        insert = insert.bind(actions, Type::TEXT_ARRAY);
         // Only a line that has been tampered with holds a NUL.
         let lines = column(lines, |(_, line)| line.replace('\0', " "));
         self.statements.extend([

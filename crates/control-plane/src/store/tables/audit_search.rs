@@ -8,52 +8,29 @@ use tokio_postgres::types::Type;
 use super::{
     Tables,
     audit::{BLOCK, PARTITION, direction},
-    bigint, cell, column, instant, label,
+    bigint, cell, column, instant,
+    searches::searches,
 };
-use crate::{error::Result, store::postgres::Param, wire::Order};
+use crate::{
+    error::Result,
+    store::{Conditions, postgres::Param},
+    wire::Order,
+};
 
 /// A query plans and locks every partition that it covers, so it covers at most this many records.
 const WIDEST_SPAN: u64 = 16 * PARTITION as u64;
-/// An index gives only one value's records in order, so each value gets a search of its own, up to
-/// this many in a query.
-const MOST_SEARCHES: usize = 24;
 
 /// The records that a query asks for.
 #[derive(Clone)]
 pub(crate) struct AuditFilter {
     pub(crate) order: Order,
     pub(crate) period: Span<Timestamp>,
-    /// Each field, which is also a column, with the values that it may have.
-    pub(crate) conditions: Vec<(&'static str, Vec<String>)>,
+    pub(crate) conditions: Conditions,
 }
 
 impl AuditFilter {
-    /// As a `kind`, the decisions that a shadow forbid would have denied.
-    pub(crate) const SHADOW: &str = "shadow";
-
     fn has_period(&self) -> bool {
         self.period != (Timestamp::MIN..Timestamp::MAX)
-    }
-
-    /// The conditions of each search, and the values of their parameters from `$6` on.
-    fn searches(&self) -> (Vec<String>, Vec<String>) {
-        let (mut searches, mut params) = (vec![String::new()], Vec::new());
-        for (field, values) in &self.conditions {
-            let test = |value: &String| match (*field, value.as_str()) {
-                ("kind", Self::SHADOW) => "shadowed".to_owned(),
-                _ => {
-                    params.push(label(value));
-                    format!("{field} = ${}", 5 + params.len())
-                }
-            };
-            let mut tests = Vec::from_iter(values.iter().map(test));
-            if searches.len() * tests.len() > MOST_SEARCHES {
-                tests = vec![format!("({})", tests.join(" OR "))];
-            }
-            let narrowed = |search: String| column(&tests, |test| format!("{search} AND {test}"));
-            searches = searches.into_iter().flat_map(narrowed).collect();
-        }
-        (searches, params)
     }
 }
 
@@ -107,7 +84,7 @@ impl Tables<'_> {
         span: &Span<u64>,
         limit: usize,
     ) -> Result<Vec<u64>> {
-        let (searches, values) = filter.searches();
+        let (searches, values) = searches(&filter.conditions, 6);
         if searches.is_empty() {
             return Ok(Vec::new());
         }

@@ -6,6 +6,7 @@ mod audit;
 mod audit_search;
 mod dump;
 mod runs;
+mod searches;
 #[cfg(test)]
 mod tests;
 

@@ -5,12 +5,13 @@ use stockade_policy::team_in_name;
 use stockade_protocol::run::RunId;
 use tokio_postgres::types::Type;
 
-use super::{Tables, bigint, column, instant, label};
+use super::{Tables, bigint, column, instant, label, searches::searches};
 use crate::{
     error::{Error, Result},
     store::{
-        RunRecord, Transaction, decode,
+        RunRecord, Term, Transaction, decode,
         postgres::{Param, Statement},
+        run_filter,
     },
     wire::{Page, Run},
 };
@@ -38,10 +39,7 @@ impl Transaction<'_> {
     pub(crate) fn put_run_rows(&mut self, records: &[&RunRecord]) -> Result<()> {
         let labels: [fn(&Run) -> String; 6] = [
             |run| run.id.to_string(),
-            |run| match &run.result {
-                Some(result) => result.status.to_string(),
-                None => "running".into(),
-            },
+            run_filter::status,
             |run| label(&run.task),
             |run| label(&run.caller.name),
             |run| label(run.caller.owner()),
@@ -139,9 +137,7 @@ impl Tables<'_> {
         whose: Option<(&str, &[String])>,
         page: &Page,
     ) -> Result<Vec<Run>> {
-        // Every id sorts before `~`, and on the same side of NUL as of the character after it.
-        let before = page.before.as_deref().unwrap_or("~").replace('\0', "\x01");
-        let size = bigint(page.size() as u64);
+        let (before, size) = bounds(page);
         let mut params: Vec<Param> = vec![(&before, Type::TEXT), (&size, Type::INT8)];
         let Some((owner, teams)) = whose else {
             let sql = "SELECT record FROM stockade_runs WHERE id < $1 ORDER BY id DESC LIMIT $2";
@@ -151,6 +147,33 @@ impl Tables<'_> {
         params.push((&owner, Type::TEXT));
         params.push((&teams, Type::TEXT_ARRAY));
         self.runs(LIST_OF_SOME, &params).await
+    }
+
+    /// The newest runs that meet all conditions.
+    pub(crate) async fn search_runs(
+        self,
+        conditions: &[Vec<Term>],
+        page: &Page,
+    ) -> Result<Vec<Run>> {
+        let (searches, values) = searches(conditions, 3);
+        if searches.is_empty() {
+            return Ok(Vec::new());
+        }
+        let newest = "ORDER BY id DESC LIMIT $2";
+        let searches = column(&searches, |search| {
+            format!("(SELECT id FROM stockade_runs WHERE id < $1{search} {newest})")
+        });
+        let sql = format!(
+            "SELECT record FROM stockade_runs \
+             WHERE id = ANY (ARRAY(SELECT id FROM ({}) AS found {newest})) ORDER BY id DESC",
+            searches.join(" UNION ")
+        );
+        let (before, size) = bounds(page);
+        let mut params: Vec<Param> = vec![(&before, Type::TEXT), (&size, Type::INT8)];
+        for value in &values {
+            params.push((value, Type::TEXT));
+        }
+        self.runs(&sql, &params).await
     }
 
     /// The oldest finished runs that started before `cutoff`.
@@ -175,4 +198,11 @@ impl Tables<'_> {
         let texts = self.values::<String>(sql, params).await?;
         texts.iter().map(|text| decode("run", text)).collect()
     }
+}
+
+/// The id that a page's runs sort before, and how many it has.
+fn bounds(page: &Page) -> (String, i64) {
+    // Every id sorts before `~`, and on the same side of NUL as of the character after it.
+    let before = page.before.as_deref().unwrap_or("~").replace('\0', "\x01");
+    (before, bigint(page.size() as u64))
 }

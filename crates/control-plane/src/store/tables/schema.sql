@@ -94,6 +94,22 @@ BEGIN
 END
 $$;
 
+-- What the filters of runs, short ids, and the search for actions on a caller or a task need.
+DO $$
+BEGIN
+    IF to_regclass('stockade_runs_by_tail') IS NOT NULL THEN
+        RETURN;
+    END IF;
+    ALTER TABLE stockade_audit ADD COLUMN subject text COLLATE "C";
+    CREATE INDEX ON stockade_audit (subject, seq) WHERE subject IS NOT NULL;
+    CREATE INDEX ON stockade_runs (status, id);
+    CREATE INDEX ON stockade_runs (caller, id);
+    CREATE INDEX ON stockade_runs (node, id);
+    CREATE INDEX ON stockade_runs (task, id);
+    CREATE INDEX stockade_runs_by_tail ON stockade_runs (right(id, 4), id);
+END
+$$;
+
 -- For auditors. A task can put characters in a record that `jsonb` refuses; they stay as escapes.
 CREATE OR REPLACE FUNCTION stockade_json(line text) RETURNS jsonb
 LANGUAGE sql IMMUTABLE PARALLEL SAFE AS $$

@@ -51,6 +51,16 @@ fn a_viewer_sees_only_its_teams_runs_log_and_policies() {
     let sandboxes = viewer.json(&["sandbox", "list"]);
     assert_eq!(tasks(sandboxes.as_array().unwrap()), ["web/job"]);
     assert!(viewer.audit(&["--task", "data/job"]).is_empty());
+    assert_eq!(tasks(&admin.audit(&["--team", "data"])), ["data/job"]);
+    assert!(viewer.audit(&["--team", "data"]).is_empty());
+    assert_eq!(viewer.json(&["runs", "list", "--team", "data"]), json!([]));
+    assert_eq!(viewer.json(&["runs", "show", &own[18..]])["id"], own);
+    assert_eq!(
+        get(&viewer, &format!("/v1/ids/runs/{}", &other[18..])).0,
+        404
+    );
+    let by_team = r#"stockade_task_runs_total{status="exited",task="web/job",team="web"} 1"#;
+    assert!(get(admin, "/metrics").1.contains(by_team));
     let history = viewer.json(&["policy", "history"]);
     let seen = |nth: usize| {
         (

@@ -3,6 +3,8 @@
 //! Counters follow the audit log: the replica that stores an event counts it, so their sum over
 //! replicas counts each once. Gauges are each replica's view of the whole fleet.
 
+mod tasks;
+
 use std::{collections::BTreeMap, sync::LazyLock};
 
 use jiff::Timestamp;
@@ -14,6 +16,8 @@ use stockade_protocol::{
 };
 use stockade_telemetry::{Counter, Histogram, KeyValue, meter, seconds};
 
+use self::tasks::ByTask;
+pub(crate) use self::tasks::label_tasks_of;
 use crate::wire::{NodeState, NodeSummary};
 
 const NODES: &str = "stockade.nodes";
@@ -23,7 +27,9 @@ const CAPACITY: &str = "stockade.tasks.capacity";
 const PROBES: &str = "stockade.suite.nodes";
 const SUITE_AGE: &str = "stockade.suite.age_seconds";
 const REVISION: &str = "stockade.policy.revision";
-const GAUGES: [(&str, &str); 7] = [
+const STORE: &str = "stockade.store.bytes";
+const GAUGES: [(&str, &str); 8] = [
+    (STORE, "The room that the store takes on disk"),
     (NODES, "Enrolled nodes, by state"),
     (
         CLONED,
@@ -49,6 +55,7 @@ static READINGS: Mutex<Readings> = Mutex::new(BTreeMap::new());
 static INSTRUMENTS: LazyLock<Instruments> = LazyLock::new(Instruments::new);
 
 struct Instruments {
+    by_task: ByTask,
     runs: Counter<u64>,
     denials: Counter<u64>,
     limits: Counter<u64>,
@@ -87,6 +94,7 @@ impl Instruments {
                 .build()
         };
         let instruments = Self {
+            by_task: ByTask::new(),
             runs: counter(
                 "stockade.runs",
                 "Runs that ended or were refused, by status",
@@ -122,6 +130,7 @@ impl Instruments {
         for status in [Status::Exited, Status::Error, Status::Lost] {
             instruments.runs.add(0, &label("status", status));
         }
+        instruments.runs.add(0, &label("status", "turned_away"));
         instruments
     }
 
@@ -134,15 +143,18 @@ impl Instruments {
                 .max(0.0),
             &[],
         );
+        let status = final_status(event);
+        if let Some(status) = &status {
+            self.runs.add(1, &label("status", status));
+        }
+        self.by_task.count(event, status);
         match &event.what {
             What::RunEnded(ended) => {
-                self.runs.add(1, &label("status", ended.status));
                 if let Some(start_us) = ended.start_us {
                     self.start.record(start_us as f64 / 1e6, &[]);
                     self.duration.record(ended.usage.wall_ms as f64 / 1e3, &[]);
                 }
             }
-            What::RunRefused { status, .. } => self.runs.add(1, &label("status", status)),
             What::Denial(denial) => self
                 .denials
                 .add(denial.count, &label("action", &denial.action)),
@@ -153,6 +165,20 @@ impl Instruments {
                 .add(refusal.count, &label("action", &refusal.action)),
             _ => {}
         }
+    }
+}
+
+/// The label `status` of the run that an event ends.
+fn final_status(event: &Event) -> Option<String> {
+    match &event.what {
+        What::RunEnded(ended) => Some(ended.status.to_string()),
+        // A full fleet, or a caller at its cap, is no failure of Stockade's.
+        What::RunRefused {
+            status: Status::Error,
+            ..
+        } if event.node.is_none() => Some("turned_away".into()),
+        What::RunRefused { status, .. } => Some(status.to_string()),
+        _ => None,
     }
 }
 
@@ -184,7 +210,16 @@ pub(crate) fn set_gauges(nodes: &[NodeSummary], revision: u64) {
     ]);
     nodes.iter().for_each(|node| add_node(&mut readings, node));
     readings.insert((REVISION, Vec::new()), revision);
-    *READINGS.lock() = readings;
+    let mut current = READINGS.lock();
+    readings.extend(current.remove_entry(&(STORE, Vec::new())));
+    *current = readings;
+}
+
+/// A size that is not known is not reported.
+pub(crate) fn set_store_size(bytes: Option<u64>) {
+    let mut readings = READINGS.lock();
+    readings.remove(&(STORE, Vec::new()));
+    readings.extend(bytes.map(|bytes| ((STORE, Vec::new()), bytes)));
 }
 
 fn add_node(readings: &mut Readings, node: &NodeSummary) {
