@@ -24,7 +24,7 @@ pub use files::upload::Upload;
 pub use images::ImageFolder;
 pub use isolation::{Error as SandboxError, prepare_cgroups};
 pub use job::Job;
-pub use observe::{AuditLog, Observer, RunFacts};
+pub use observe::{AuditLog, Observer, Progress, RunFacts};
 pub use revisions::follow_revisions;
 pub use rootfs::Rootfs;
 pub use run::transcript::{Follower, Transcript};

@@ -258,6 +258,7 @@ fn run(nth: u64, runs: u64) -> [Event; EVENTS_PER_RUN as usize] {
     );
     let decided = |host: &str, reason: Option<&str>| Decided {
         shadowed: Vec::new(),
+        revision: None,
         action: "connect".into(),
         resource: format!("{host}.example:443"),
         context: Default::default(),

@@ -73,6 +73,7 @@ pub(super) fn at(second: i64, what: What) -> Event {
 pub(super) fn denial(count: u64) -> What {
     What::Denial(Decided {
         shadowed: Vec::new(),
+        revision: None,
         action: "connect".into(),
         resource: "example.com:443".into(),
         context: Default::default(),

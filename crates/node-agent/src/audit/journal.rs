@@ -15,10 +15,10 @@ use stockade_protocol::link::{Assignment, Requester};
 use stockade_protocol::open::Operation;
 use stockade_protocol::port::Port;
 use stockade_protocol::run::{Finding, Output, RunId, RunResult, Status};
-use stockade_runner::{AuditLog, RunFacts};
+use stockade_runner::{AuditLog, Progress, RunFacts};
 use stockade_scan::{Redactor, Secrets};
 
-use super::{spool::Spool, tally::Tally};
+use super::{followed::Followed, spool::Spool, tally::Tally};
 
 const MOST_ALLOWED: usize = 1000;
 const MOST_DENIED: usize = 200;
@@ -41,6 +41,7 @@ struct State {
     decider: Option<Decider>,
     allowed: Tally,
     denied: Tally,
+    followed: Followed,
     /// The latest questions that were answered no. A [`Denial`] alone lacks their context.
     questions: Vec<(Denial, BTreeMap<String, String>)>,
 }
@@ -69,6 +70,7 @@ impl Journal {
                 decider: None,
                 allowed: Tally::new(MOST_ALLOWED),
                 denied: Tally::new(MOST_DENIED),
+                followed: Followed::default(),
                 questions: Vec::new(),
             }),
         }
@@ -125,9 +127,11 @@ impl AuditLog for Journal {
                     context,
                     policies: allowed.policies.clone(),
                     shadowed: allowed.shadowed.clone(),
+                    revision: None,
                     reason: None,
                     count: 1,
                 };
+                let decided = state.followed.stamp(decided);
                 self.note(state.allowed.add(decided).map(What::Decision));
             }
             Err(denial) => {
@@ -153,7 +157,16 @@ impl AuditLog for Journal {
                 .unwrap_or_default(),
             ..denial.into()
         };
+        let decided = state.followed.stamp(decided);
         self.note(state.denied.add(decided).map(What::Denial));
+    }
+
+    fn progressed(&self, progress: Progress) {
+        let mut state = self.state.lock();
+        state.followed.note(progress);
+        if progress == Progress::Waited {
+            self.note(state.denied.catch_up().into_iter().map(What::Denial));
+        }
     }
 
     fn ended(&self, job: RunFacts<'_>, result: &RunResult, start_time: Option<Duration>) {

@@ -2,6 +2,7 @@
 //! a replica has them.
 
 mod backlog;
+mod followed;
 mod journal;
 mod spool;
 mod tally;

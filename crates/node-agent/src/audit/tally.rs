@@ -7,11 +7,15 @@ use stockade_protocol::audit::Decided;
 /// Stands for the resources of decisions beyond the most that a run lists.
 const OTHERS: &str = "(others)";
 
-/// Reports a decision when it first occurs, and again when it has occurred 10, 100, 1,000... times.
+/// The most reports that [`Tally::catch_up`] adds.
+const MOST_CATCH_UPS: usize = 1000;
+
+/// Reports a decision when it first occurs, and again whenever its count has grown tenfold.
 /// The `count`s that it reports add up to the number of decisions.
 #[derive(Debug)]
 pub(super) struct Tally {
     most_distinct: usize,
+    catch_ups: usize,
     counts: BTreeMap<Decided, Count>,
 }
 
@@ -32,6 +36,7 @@ impl Tally {
     pub(super) fn new(most_distinct: usize) -> Self {
         Self {
             most_distinct,
+            catch_ups: 0,
             counts: BTreeMap::new(),
         }
     }
@@ -46,6 +51,14 @@ impl Tally {
         let count = self.counts.entry(decided.clone()).or_default();
         count.total += 1;
         (count.total >= count.reported * 10).then(|| count.report(decided))?
+    }
+
+    /// The [`Tally::rest`] so far, for whoever watches the run, until that has taken too many reports.
+    pub(super) fn catch_up(&mut self) -> Vec<Decided> {
+        let room = MOST_CATCH_UPS - self.catch_ups;
+        let reports: Vec<_> = self.rest().take(room).collect();
+        self.catch_ups += reports.len();
+        reports
     }
 
     /// What has been counted and not reported.
@@ -64,6 +77,7 @@ mod tests {
     fn a_flood_takes_few_events_and_loses_no_count() {
         let to = |host: u32| Decided {
             shadowed: Vec::new(),
+            revision: None,
             action: "connect".into(),
             resource: format!("h{host}.example:443"),
             context: BTreeMap::new(),
@@ -83,5 +97,14 @@ mod tests {
         assert_eq!(counts("h2.example:443"), [1]);
         assert_eq!(counts(OTHERS), [1, 9, 90, 398]);
         assert_eq!(events.len(), 11);
+
+        let mut events = Vec::new();
+        for _ in 0..5000 {
+            events.extend(tally.add(to(0)));
+            events.extend(tally.catch_up());
+        }
+        events.extend(tally.rest());
+        assert_eq!(events.len(), MOST_CATCH_UPS + 1);
+        assert_eq!(events.iter().map(|event| event.count).sum::<u64>(), 5000);
     }
 }

@@ -14,7 +14,7 @@ use stockade_protocol::{
     run::{RunEvent, RunInput, RunResult, Status, StdinWindow},
     sync::ActivePolicy,
 };
-use stockade_runner::{Job, Observer, Transcript, follow_revisions};
+use stockade_runner::{Job, Observer, Progress, Transcript, follow_revisions};
 use tokio::sync::{mpsc, watch};
 
 use super::{
@@ -155,10 +155,15 @@ async fn execute(
     let (agent, run) = (stream.agent, stream.run);
     let (events, unsent) = mpsc::channel(4);
     job.ask_at(agent.approvals.desk.clone());
+    let observer = job.observer.clone();
     let following = follow_revisions(
         &mut job,
         revisions,
-        |active| Some(Arc::clone(&active.as_ref()?.policies)),
+        |active| {
+            let ActivePolicy { seal, policies, .. } = active.as_ref()?;
+            observer.progressed(Progress::Revised(seal.revision));
+            Some(Arc::clone(policies))
+        },
         |active, denial| {
             if let Some(ActivePolicy { seal, .. }) = active {
                 let revision = seal.revision;
@@ -179,6 +184,7 @@ async fn execute(
     tokio::select! {
         result = running => result,
         never = following => match never {},
+        never = observer.keep_counting() => match never {},
     }
 }
 

@@ -342,6 +342,9 @@ pub struct Decided {
     /// grant: whether the task used the path is not known.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub shadowed: Vec<String>,
+    /// The revision that holds those policies, if it was pushed during the run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub revision: Option<u64>,
     /// Why it was denied.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
@@ -376,6 +379,7 @@ impl From<&Denial> for Decided {
             context: BTreeMap::new(),
             policies: denial.policies.clone(),
             shadowed: Vec::new(),
+            revision: None,
             reason: Some(clipped(&denial.reason)),
             count: 1,
         }

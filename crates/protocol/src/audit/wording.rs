@@ -107,6 +107,9 @@ impl Display for Decided {
                 f.write_str(", but only the grant is known, not whether the task used it")?;
             }
         }
+        if let Some(revision) = self.revision {
+            write!(f, " (revision {revision})")?;
+        }
         times(f, self.count)
     }
 }

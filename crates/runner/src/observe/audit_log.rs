@@ -35,10 +35,23 @@ pub trait AuditLog: Debug + Send + Sync {
     fn answered(&self, answer: Answer<'_>);
     /// The task was denied something.
     fn denied(&self, denial: &Denial);
+    /// Something has changed around the run.
+    fn progressed(&self, progress: Progress);
     /// The run is over, granted or not. `start_time` is how long its command took to start.
     fn ended(&self, job: RunFacts<'_>, result: &RunResult, start_time: Option<Duration>);
     /// An operation in an open sandbox is about to be carried out.
     fn operating(&self, operation: &Operation);
     /// The files of `result` have been scanned.
     fn scanned(&self, result: &RunResult);
+}
+
+/// What changes around a running task, without its doing.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Progress {
+    /// The run follows this revision from now on.
+    Revised(u64),
+    /// Its proxy has taken the newest revision.
+    NetworkRevised,
+    /// Some time has passed.
+    Waited,
 }

@@ -4,6 +4,7 @@
 
 mod audit_log;
 mod metrics;
+mod progress;
 
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
@@ -13,7 +14,7 @@ use stockade_protocol::open::Operation;
 use stockade_protocol::run::{RunResult, Status};
 use stockade_telemetry::Span;
 
-pub use self::audit_log::{AuditLog, RunFacts};
+pub use self::audit_log::{AuditLog, Progress, RunFacts};
 
 use crate::isolation::{Cause, Command, Error};
 

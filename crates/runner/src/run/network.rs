@@ -19,6 +19,7 @@ use crate::isolation::{
 };
 use crate::isolation::{Guard, is_on};
 use crate::job::Job;
+use crate::observe::Progress;
 use crate::snapshot::NetworkUses;
 
 /// A task's network, from before its sandbox exists until the run ends.
@@ -160,6 +161,7 @@ impl Network {
                 Ok(decider) => self.egress.set_decider(decider),
                 Err(_) => self.egress.close(),
             }
+            job.observer.progressed(Progress::NetworkRevised);
             in_force.changed().await;
         }
     }

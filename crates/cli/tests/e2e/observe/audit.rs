@@ -86,9 +86,11 @@ fn a_run_is_on_record_with_its_grant_decisions_and_outputs() {
     );
     let flood: Vec<_> = about("denial", "connect")
         .iter()
-        .map(|denial| &denial["count"])
+        .map(|denial| denial["count"].as_u64().unwrap())
         .collect();
-    assert_eq!(flood, [1, 9, 15]);
+    // How the repeats are split depends on how long they took.
+    assert_eq!((flood[0], flood.iter().sum::<u64>()), (1, 25));
+    assert!(flood.len() < 25, "{flood:?}");
     assert_eq!(about("denial", "release")[0]["context"]["path"], "a.csv");
     assert_eq!(of_kind(&records, "finding")[0]["finding"], "formula");
     assert_eq!(of_kind(&records, "limit")[0]["limit"], "disk");
