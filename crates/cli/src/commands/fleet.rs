@@ -71,6 +71,8 @@ enum Command {
     RotateCa(keys::RotateCa),
     /// Show the keys in force, and the nodes that still trust an earlier certificate authority
     Keys,
+    /// Show the teams, and how much of its quota each uses
+    Teams,
     /// Print the certificate authority's certificate, for STOCKADE_CA
     Ca,
 }
@@ -139,6 +141,7 @@ pub(crate) fn main(Args { command, format }: Args) -> miette::Result<ExitCode> {
         }),
         Command::RotateCa(args) => keys::rotate_ca(&client, args, format).await,
         Command::Keys => keys::show(&client, format).await,
+        Command::Teams => super::inventory::teams(&client, format).await,
         Command::Ca => keys::show_ca(&client, format).await,
         Command::RotateKey => {
             let revision = client.rotate_signing_key().await?;
@@ -168,6 +171,12 @@ fn list(nodes: &[NodeSummary], format: Format) -> miette::Result<ExitCode> {
                     "run `stockade fleet revoke {id}`, or `stockade fleet readmit {id}` if the copy was yours and is destroyed"
                 )],
             );
+        }
+        if let (NodeState::Offline, Some(report)) = (node.state, &node.report) {
+            print::message(format_args!(
+                "{} has been offline since {:.0}, and its row is from then",
+                node.id, report.seen
+            ));
         }
         let health = node
             .report

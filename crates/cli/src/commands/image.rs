@@ -25,7 +25,7 @@ const SHORTEST_DIGEST: usize = 12;
 pub(crate) enum Command {
     /// Fetch an image ahead of its runs, or bring a tag up to date; prints its digest
     Pull(Box<Pull>),
-    /// List the images in the store
+    /// List the images in the store; on a fleet, those that tasks name or nodes hold
     List {
         #[command(flatten)]
         format: Format,
@@ -67,10 +67,13 @@ struct Listed {
 }
 
 pub(crate) fn main(command: Command) -> miette::Result<ExitCode> {
-    if chosen_fleet(None, None)?.is_some() {
+    if let Some(client) = chosen_fleet(None, None)? {
+        if let Command::List { format } = command {
+            return block_on(super::inventory::images(&client, format))?;
+        }
         return Err(miette!(
             help = "Unset STOCKADE_SERVER. A fleet's nodes fetch and remove images by themselves.",
-            "`stockade image` works only on this host's store"
+            "`stockade image` pulls and removes only in this host's store"
         ));
     }
     let store = Store::of_user().ok_or_else(|| {

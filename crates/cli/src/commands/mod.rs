@@ -8,6 +8,7 @@ pub(crate) mod e2b;
 pub(crate) mod fleet;
 pub(crate) mod frames;
 pub(crate) mod image;
+mod inventory;
 pub(crate) mod keys;
 pub(crate) mod mcp;
 pub(crate) mod node;

@@ -7,6 +7,7 @@ mod blocks;
 mod channel;
 mod connection;
 mod files;
+mod inventory;
 mod keys;
 mod replay;
 mod revisions;

@@ -4,6 +4,7 @@ mod approval;
 mod audit;
 mod block;
 mod incident;
+mod inventory;
 mod keys;
 mod quarantine;
 mod review;
@@ -26,6 +27,7 @@ pub use self::approval::{
 pub use self::audit::{AuditPage, AuditQuery, Order, Point, SummaryQuery};
 pub use self::block::{BlockOutcome, Reach};
 pub use self::incident::{Cloned, SecretEnded};
+pub use self::inventory::{FleetImage, TeamSummary};
 pub use self::keys::{FleetCa, Keys, Lag, LaggingNode};
 pub use self::quarantine::QuarantineSurvey;
 pub use self::review::{Draft, Merge, Merged, Review, TextChanges};

@@ -10,6 +10,7 @@ mod folder_body;
 mod guard;
 mod http;
 mod ids;
+mod inventory;
 mod keys;
 mod pace;
 mod quarantine;
@@ -158,6 +159,9 @@ routes! {
     get review::show_changes [Author, View] teams Any;
     get review::show_text_changes [Author, View] teams Any;
     post review::derive_grant [Author, View] teams Any;
+
+    get inventory::list_images [Admin, View];
+    get inventory::list_teams [Admin, Author, View] teams Any;
 
     post teams::push_team [Author] teams Author;
     post teams::review_team [Author] teams Author;

@@ -56,6 +56,13 @@ pub(super) async fn count_active(store: &Store, owner: &str) -> Result<usize> {
     Ok(store.list::<IgnoredAny>(&range).await?.len())
 }
 
+/// The memory of each run that is listed as under way for `team`.
+pub(super) async fn team_memory(store: &Store, team: &str) -> Result<Vec<u64>> {
+    let range = Range::of(&list_of(ACTIVE_OF_TEAM, team));
+    let active: Vec<(RunId, u64)> = store.list(&range).await?;
+    Ok(active.into_iter().map(|(_, memory)| memory).collect())
+}
+
 /// Asks `admit` about the memory of each run that `team` has under way.
 pub(super) async fn admit_for_team(
     store: &Store,

@@ -186,6 +186,14 @@ impl Records {
         Ok(runs)
     }
 
+    /// The memory of each run that `team` has under way.
+    pub(crate) async fn team_memory(&self, team: &str) -> Result<Vec<u64>> {
+        let documents = documents::team_memory(&self.store, team);
+        self.store
+            .read_either(documents, |tables| tables.team_memory(team))
+            .await
+    }
+
     /// How many runs without a result belong to this caller's owner.
     pub(super) async fn count_active(&self, caller: &Requester) -> Result<usize> {
         let owner = caller.owner();

@@ -48,6 +48,11 @@ impl Team {
         self.authors.iter()
     }
 
+    /// The groups whose members may see the team's runs, log and files.
+    pub fn viewers(&self) -> impl Iterator<Item = &String> {
+        self.viewers.iter()
+    }
+
     /// Whether a caller in these groups may replace the team's files.
     pub fn has_author(&self, groups: &[String]) -> bool {
         groups.iter().any(|g| self.authors.contains(&composed(g)))
