@@ -15,7 +15,9 @@ export class Refusal extends Error {
   }
 }
 
-export const get = (path, query = {}) => call(`${path}?${parameters(query)}`, {});
+/** It gives up after `ms`, so that requests to a hung server do not use up the browser's connections. */
+export const get = (path, query = {}, ms = 30_000) =>
+  call(`${path}?${parameters(query)}`, { signal: AbortSignal.timeout(ms) });
 
 export const post = (path, body) =>
   call(path, {
@@ -24,17 +26,33 @@ export const post = (path, body) =>
     headers: { "Content-Type": "application/json" },
   });
 
+export const remove = (path) => call(path, { method: "DELETE" });
+
+/** Saves an answer as a file. Its type is one that no browser shows as a page. */
+export async function download(path, query, name) {
+  const content = await (await send(`${path}?${parameters(query)}`, {})).blob();
+  const href = URL.createObjectURL(new Blob([content], { type: "application/octet-stream" }));
+  Object.assign(document.createElement("a"), { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+}
+
 /** A query string of the entries that have a value. */
 export const parameters = (query) =>
   new URLSearchParams(Object.entries(query).filter(([, value]) => value));
 
 async function call(path, request) {
+  const response = await send(path, request);
+  return response.status === 204 ? null : response.json();
+}
+
+async function send(path, request) {
   const headers = new Headers(request.headers);
   if (hasToken()) headers.set("Authorization", `Bearer ${sessionStorage.getItem(TOKEN)}`);
   const response = await fetch(`/v1/${path}`, { ...request, headers }).catch(() => {
-    throw new Error("the server cannot be reached");
+    const isLate = request.signal?.aborted;
+    throw new Error(isLate ? "the server is not answering" : "the server cannot be reached");
   });
-  if (response.ok) return response.status === 204 ? null : response.json();
+  if (response.ok) return response;
   const unreadable = { message: `the server answered with status ${response.status}` };
   const refusal = new Refusal(response.status, await response.json().catch(() => unreadable));
   if (refusal.status === 401) dispatchEvent(new CustomEvent("unauthorized", { detail: refusal }));

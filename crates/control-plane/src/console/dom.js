@@ -1,5 +1,9 @@
 // Builds elements. Every string on a page passes through here, and becomes a text node.
 
+import { handle, keyed, patchChildren } from "./patch.js";
+
+export { kept } from "./patch.js";
+
 // Characters that hide or reorder text: controls but tab and newline, and invisible formatting.
 const HIDDEN = /[^\P{Cc}\t\n]|[\p{Cf}\p{Zl}\p{Zp}]/gu;
 
@@ -7,7 +11,10 @@ const HIDDEN = /[^\P{Cc}\t\n]|[\p{Cf}\p{Zl}\p{Zp}]/gu;
 export const visible = (text) =>
   text.replace(HIDDEN, (c) => `\\u{${c.codePointAt(0).toString(16)}}`);
 
-/** `h("p.note", { title }, child...)`: an element with classes, attributes or `onevent` handlers. */
+/**
+ * `h("p.note", { title }, child...)`: an element with classes, attributes or `onevent` handlers.
+ * The attribute `key` tells `update` which of its siblings it is.
+ */
 export const h = (name, ...rest) => build((tag) => document.createElement(tag), name, rest);
 
 /** The same, for SVG. */
@@ -24,6 +31,15 @@ export function fill(element, ...children) {
   return element;
 }
 
+/** The same, but it changes only what differs. */
+export function update(element, ...children) {
+  const focused = document.activeElement;
+  patchChildren(element, h("div", children));
+  // An element that has moved among its siblings has lost the focus.
+  if (focused !== document.activeElement) focused?.focus({ preventScroll: true });
+  return element;
+}
+
 /** A link to a page of the console. */
 export const link = (path, ...children) => h("a", { href: `#/${path}` }, children);
 
@@ -32,11 +48,14 @@ function build(create, name, rest) {
   const element = create(tag);
   element.classList.add(...classes);
   const attributes = rest[0]?.constructor === Object ? rest.shift() : {};
+  const handlers = {};
   for (const [key, value] of Object.entries(attributes)) {
-    if (key.startsWith("on")) element.addEventListener(key.slice(2), value);
-    else if (isPresent(value))
-      element.setAttribute(key, value === true ? "" : visible(String(value)));
+    if (!isPresent(value)) continue;
+    if (key.startsWith("on")) handlers[key.slice(2)] = value;
+    else if (key === "key") keyed(value, element);
+    else element.setAttribute(key, value === true ? "" : visible(String(value)));
   }
+  handle(element, handlers);
   return fill(element, rest);
 }
 

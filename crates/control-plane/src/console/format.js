@@ -20,6 +20,8 @@ export const dateAndTime = (time) => new Date(time).toISOString().slice(0, 19).r
 
 export const words = (name) => name.replaceAll("_", " ");
 
+export const requester = ({ name, via }) => (via ? `${name} via ${via}` : name);
+
 /** A command, quoted so that its arguments can be told apart. */
 export const command = (argv) =>
   argv

@@ -4,20 +4,26 @@ import { forgetToken, get, hasToken } from "./api.js";
 import { fill, h } from "./dom.js";
 import approvals, { approval } from "./pages/approvals.js";
 import audit from "./pages/audit.js";
+import blocks from "./pages/blocks.js";
 import editor from "./pages/editor.js";
+import evidence, { keptRun } from "./pages/evidence.js";
 import fleet from "./pages/fleet.js";
+import images from "./pages/images.js";
+import node from "./pages/node.js";
 import policies from "./pages/policies.js";
 import revision from "./pages/revision.js";
 import run from "./pages/run.js";
 import runs from "./pages/runs.js";
 import shadows from "./pages/shadows.js";
 import signIn from "./pages/sign-in.js";
+import snapshots from "./pages/snapshots.js";
+import teams from "./pages/teams.js";
 import { problem } from "./parts/layout.js";
 
 // A team's members are offered its pages as if by the roles `team-view` and `team-author`.
 // The roles only choose the tabs to offer. The API decides what a page gets.
 const SECTIONS = [
-  { name: "fleet", title: "Fleet", page: fleet, roles: ["view", "admin"] },
+  { name: "fleet", title: "Fleet", page: fleet, item: node, roles: ["view", "admin"] },
   {
     name: "runs",
     title: "Runs",
@@ -47,6 +53,21 @@ const SECTIONS = [
     item: approval,
     roles: ["view", "admin", "run", "delegate", "author", "team-view", "team-author"],
   },
+  { name: "blocks", title: "Blocks", page: blocks, roles: ["view", "admin"] },
+  { name: "evidence", title: "Evidence", page: evidence, item: keptRun, roles: ["view", "admin"] },
+  {
+    name: "teams",
+    title: "Teams",
+    page: teams,
+    roles: ["view", "admin", "author", "team-view", "team-author"],
+  },
+  { name: "images", title: "Images", page: images, roles: ["view", "admin"] },
+  {
+    name: "snapshots",
+    title: "Snapshots",
+    page: snapshots,
+    roles: ["view", "admin", "run", "delegate", "team-view"],
+  },
 ];
 
 const [nav, corner, main] = ["nav", "#caller", "main"].map((selector) =>
@@ -62,7 +83,7 @@ const may = (...roles) =>
 
 async function show() {
   if (!caller) return;
-  const [, name, id, search] = location.hash.match(/^#\/([a-z]+)(?:\/(\w+))?(?:\?(.*))?$/) ?? [];
+  const [, name, id, search] = location.hash.match(/^#\/([a-z]+)(?:\/([\w-]+))?(?:\?(.*))?$/) ?? [];
   const offered = SECTIONS.filter((section) => may(...section.roles));
   if (offered.length === 0)
     return fill(enter(), problem({ message: "no page is open to your roles" }));

@@ -1,7 +1,8 @@
 // Requests for approval: those that wait, those that have ended, and one with its buttons.
 
 import { get, post } from "../api.js";
-import { fill, h, link } from "../dom.js";
+import { fill, h, kept, link } from "../dom.js";
+import { requester } from "../format.js";
 import {
   attempt,
   badge,
@@ -10,11 +11,13 @@ import {
   field,
   heading,
   live,
+  note,
+  refresh,
   rules,
   table,
   time,
 } from "../parts/layout.js";
-import { requester } from "./runs.js";
+import { long } from "../parts/long.js";
 
 const TONES = { pending: "busy", approved: "good", denied: "bad", expired: "warn" };
 const LISTED = 200;
@@ -30,11 +33,11 @@ const EXTENTS = {
 const state = (approval) => badge(TONES[approval.state], approval.state);
 
 const COLUMNS = {
-  Request: ({ id }) => h("code", link(`approvals/${id}`, id)),
+  Request: ({ id }) => h("code.id", link(`approvals/${id}`, id)),
   "Asked (UTC)": ({ asked }) => time(asked),
   Caller: ({ caller }) => requester(caller),
   Task: ({ task }) => task,
-  Wants: ({ action, resource }) => [action, " ", h("code", resource)],
+  Wants: ({ action, resource }) => [action, " ", h("code", long(resource))],
   Needs: ({ groups }) => groups.join(" or "),
   State: state,
   By: ({ answer }) => answer?.by,
@@ -43,14 +46,23 @@ const COLUMNS = {
 export default function approvals(root, { query, signal }) {
   const all = query.all === "true";
   const tab = (title, isAll) =>
-    h("a.tab", { href: `#/approvals?all=${isAll}`, "aria-current": isAll === all && "true" }, title);
+    h(
+      "a.tab",
+      { href: `#/approvals?all=${isAll}`, "aria-current": isAll === all && "true" },
+      title,
+    );
   fill(
     root,
     heading("Approvals", h("div.tabs", tab("Waiting", false), tab("Latest", true))),
     live({
       signal,
       load: () => get("approvals", { all, limit: LISTED }),
-      render: (list) => table(list, COLUMNS, all ? "No request yet." : "Nothing is waiting."),
+      render: (list) =>
+        card(
+          null,
+          table(list, COLUMNS, all ? "No request yet." : "Nothing is waiting."),
+          list.length === LISTED && note(`Only ${LISTED} are listed.`),
+        ),
     }),
   );
 }
@@ -59,9 +71,13 @@ export function approval(root, { id, signal }) {
   const render = (request) => [
     card("What is asked", question(request)),
     request.content && card("Content", h("pre.terminal", request.content)),
-    card("Answer", outcome(request), request.may_answer && buttons(request)),
+    card("Answer", outcome(request), request.may_answer ? buttons(request) : whyNot(request)),
   ];
-  fill(root, heading(`Request ${id}`), live({ signal, load: () => get(`approvals/${id}`), render }));
+  fill(
+    root,
+    heading("Request", h("code.muted", id)),
+    live({ signal, load: () => get(`approvals/${id}`), render }),
+  );
 }
 
 const question = ({ action, resource, details, caller, task, run, policies }) => [
@@ -90,6 +106,10 @@ const outcome = (request) =>
     "Covered by": request.covered_by && link(`approvals/${request.covered_by}`, request.covered_by),
   });
 
+const whyNot = ({ state, is_own }) =>
+  state === "pending" &&
+  note(is_own ? "Nobody can answer their own request." : "You are in no group that may answer.");
+
 function buttons({ id, state, run, answer, covered_by }) {
   const isStanding = state === "approved" && !covered_by && new Date(answer.until) > new Date();
   if (state !== "pending" && !isStanding) return null;
@@ -102,17 +122,24 @@ function buttons({ id, state, run, answer, covered_by }) {
   const button = (title, verb, more = () => ({})) => {
     const send = async () => {
       await post(`approvals/${id}/${verb}`, { reason: reason.value, ...more() });
+      refresh();
     };
-    return h("button", { onclick: attempt(failure, send) }, title);
+    return h(
+      verb === "approve" ? "button.primary" : "button.danger",
+      { onclick: attempt(failure, send) },
+      title,
+    );
   };
-  return h(
+  const form = h(
     "div.stack",
-    h("div.row", field("Reason", reason), run && !isStanding && field("Holds", extent)),
     h(
-      "div.row",
+      "div.row.brief",
+      field("Reason", reason),
+      run && !isStanding && field("Holds", extent),
       !isStanding && button("Approve", "approve", () => EXTENTS[extent.value]),
       button(isStanding ? "Take back" : "Deny", "deny"),
     ),
     failure,
   );
+  return kept(state, form);
 }

@@ -4,8 +4,19 @@ import { get } from "../api.js";
 import { fill, h } from "../dom.js";
 import { count, duration } from "../format.js";
 import { chart } from "../parts/chart.js";
-import { failsSuite, nodeGrid } from "../parts/grid.js";
-import { card, heading, live } from "../parts/layout.js";
+import { action } from "../parts/dialog.js";
+import { nodeGrid } from "../parts/grid.js";
+import { invitations, invite } from "../parts/invitations.js";
+import { card, heading, live, note, table } from "../parts/layout.js";
+import { verify } from "../parts/node-actions.js";
+import {
+  isSilent,
+  isUnfinished,
+  loadNodes,
+  someNodes,
+  stoppedTasks,
+  suiteTrouble,
+} from "../parts/nodes.js";
 
 /** Each span of the charts: its number of steps, and the seconds of one. */
 const SPANS = {
@@ -16,18 +27,22 @@ const SPANS = {
   "30d": [60, 43_200],
 };
 
-export default function fleet(root, { query, signal }) {
+export default function fleet(root, { query, may, signal }) {
   const span = Object.hasOwn(SPANS, query.span) ? query.span : "1h";
   const [steps, step] = SPANS[span];
   const since = () => new Date(Date.now() - (steps - 1) * step * 1000).toISOString();
   const choice = (name) =>
     h("a.tab", { href: `#/fleet?span=${name}`, "aria-current": name === span && "true" }, name);
   const grid = nodeGrid();
-  const showNodes = (nodes) => (grid.show(nodes), totals(nodes));
+  const showNodes = (nodes) => (grid.show(nodes), [totals(nodes), stopped(nodes)]);
   fill(
     root,
-    heading("Fleet", h("div.tabs", Object.keys(SPANS).map(choice))),
-    live({ signal, load: loadNodes, render: showNodes, every: 3000 }),
+    heading(
+      "Fleet",
+      h("div.tabs.spans", Object.keys(SPANS).map(choice)),
+      may("admin") && h("div.toolbar", action(verify()), action(invite(), "Invite a node")),
+    ),
+    live({ signal, load: loadNodes, render: showNodes, every: 3000, alongside: [grid.element] }),
     live({
       signal,
       load: () => get("audit/summary", { since: since(), step }),
@@ -35,29 +50,31 @@ export default function fleet(root, { query, signal }) {
       every: 5000,
     }),
     grid.element,
+    may("admin") &&
+      live({ signal, load: () => get("invitations"), render: invitations, every: 10_000 }),
   );
-}
-
-/** Without the time at which each was last heard, which changes at every answer and is not shown. */
-async function loadNodes() {
-  const nodes = await get("nodes");
-  nodes.forEach(({ report }) => delete report?.seen);
-  return nodes;
 }
 
 function totals(all) {
   const nodes = all.filter((node) => node.state !== "revoked");
   const ready = nodes.filter((node) => node.state === "ready");
-  const tested = nodes.filter((node) => node.report?.suite);
-  const failing = tested.filter(failsSuite).length;
+  const failing = nodes.filter((node) => suiteTrouble(node) > 0).length;
+  const isUnknown = (node) =>
+    suiteTrouble(node) === 0 && (isSilent(node) || isUnfinished(node) || !node.report?.suite);
+  const unknown = nodes.filter(isUnknown).length;
   const sum = (list, part) => list.reduce((total, node) => total + part(node), 0);
   const newest = nodes.reduce((most, node) => Math.max(most, node.report?.revision ?? 0), 0);
-  const current = nodes.filter((node) => node.report?.revision === newest);
+  const current = nodes.filter((node) => !isSilent(node) && node.report?.revision === newest);
   const tile = (name, value, of, tone = "plain") =>
     h(`div.card.tile.${tone}`, h("h2", name), h("p", h("b", count(value)), " ", of));
   return h(
     "div.tiles",
-    tile("Nodes ready", ready.length, `of ${count(nodes.length)}`),
+    tile(
+      "Nodes ready",
+      ready.length,
+      `of ${count(nodes.length)}`,
+      nodes.some(isSilent) ? "warn" : "plain",
+    ),
     tile(
       "Tasks running",
       sum(nodes, (node) => node.running),
@@ -66,7 +83,7 @@ function totals(all) {
     tile(
       "Failing the suite",
       failing,
-      `of ${count(tested.length)} tested`,
+      `of ${count(nodes.length)}${unknown > 0 ? `, ${count(unknown)} not known` : ""}`,
       failing > 0 ? "bad" : "plain",
     ),
     tile(
@@ -74,6 +91,27 @@ function totals(all) {
       current.length,
       `of ${count(nodes.length)}`,
     ),
+  );
+}
+
+/** One row for all the nodes on which the same probe stops the same task. */
+function stopped(nodes) {
+  const stops = nodes
+    .filter((node) => node.state !== "revoked")
+    .flatMap((node) => stoppedTasks(node).map((stop) => ({ ...stop, node: node.id })));
+  const rows = [...Map.groupBy(stops, ({ task, probe }) => `${task} ${probe}`).values()];
+  const columns = {
+    Task: ([{ task }]) => task,
+    Probe: ([{ probe }]) => h("code.denied", probe),
+    "Stopped on": (row) => someNodes(row.map(({ node }) => node)),
+  };
+  return (
+    rows.length > 0 &&
+    card(
+      "Stopped tasks",
+      note("A probe escaped under their grant, so these nodes refuse to run them."),
+      table(rows, columns, null, { most: 5 }),
+    )
   );
 }
 

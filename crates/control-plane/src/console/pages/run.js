@@ -2,140 +2,183 @@
 
 import { get, post } from "../api.js";
 import { fill, h, link } from "../dom.js";
-import { bytes, command, duration } from "../format.js";
-import { description, kind } from "../parts/events.js";
+import { bytes, duration, requester } from "../format.js";
 import { grant } from "../parts/grant.js";
 import {
-  badge,
   card,
   facts,
   heading,
-  later,
   live,
-  nothing,
-  rules,
+  nodeLink,
+  note,
+  notice,
+  problem,
+  refresh,
   suiteVerdict,
-  table,
   time,
 } from "../parts/layout.js";
-import { outcome, requester } from "./runs.js";
+import { loggedCommand, long } from "../parts/long.js";
+import { outcome } from "../parts/outcome.js";
+import { mayBeRunning, runActions } from "../parts/run-actions.js";
+import { credentials, denials, inputs, programs, timeline, traffic } from "../parts/run-log.js";
+import { outputs, streams } from "../parts/run-outputs.js";
 
-const TIMELINE_LENGTH = 200;
-const MOST_CHARACTERS = 100_000;
+const MOST_RECORDS = 10_000;
+/** The page goes on without what a node has not answered in this time. */
+const NODE_TIME = 3000;
 
 export default function run(root, { id, caller, may, signal }) {
-  // These two cannot change, so each is asked for once.
-  let granted, streams;
   const views = ({ task }) => caller.viewer_of?.some((team) => task.startsWith(`${team}/`));
-  const load = async () => {
-    const run = await get(`runs/${id}`);
-    const { records, next } =
-      may("view", "admin") || views(run)
-        ? await get("audit", { run: id, order: "oldest", limit: TIMELINE_LENGTH })
-        : {};
-    return { run, records, next };
-  };
-  const render = ({ run, records, next }) => {
-    const start = records?.find((record) => record.request);
+  const owns = (run) =>
+    may("run", "delegate") && (run.caller.via ?? run.caller.name) === caller.name;
+  const readLog = logReader(id);
+  let granted, printed, isAskingForPrinted;
+
+  /** It can be a megabyte, which the rest of the page does not wait for. */
+  async function askForPrinted() {
+    if (isAskingForPrinted || (printed && !printed.failure)) return;
+    isAskingForPrinted = true;
+    printed = await get(`runs/${id}/result`).catch(failure);
+    isAskingForPrinted = false;
+    if (!printed.failure) refresh();
+  }
+
+  async function load() {
+    const stored = await get(`runs/${id}`).catch(async (error) => {
+      const isLogged = error.status === 404 && may("view", "admin", "team-view");
+      return (isLogged && fromLog((await readLog()).records)) || Promise.reject(error);
+    });
+    const [log, node, waiting] = await Promise.all([
+      (may("view", "admin") || views(stored)) && readLog(),
+      !stored.result && askNode(stored.id),
+      !stored.result && get("approvals", { limit: 200 }),
+    ]);
+    const start = log.records?.find((record) => record.request);
     const revision =
-      (may("view", "author") || views(run)) && (start?.request.revision ?? run.result?.revision);
-    const isOwn = may("run", "delegate") && (run.caller.via ?? run.caller.name) === caller.name;
-    if (revision && start?.grant) granted ??= grantOf(start);
-    if (isOwn && run.result) streams ??= later(get(`runs/${id}/result`), printed);
-    return [
-      overview(run, start, revision),
-      run.result?.denials.length > 0 && denials(run.result.denials, revision),
-      h(
-        "div.split.even",
-        h(
-          "div.stack",
-          records &&
-            timeline(
-              records,
-              revision,
-              next && link(`audit?run=${id}`, "The rest is in the audit log →"),
-            ),
-          run.result && card("Outputs", outputs(run.result.outputs), streams),
-        ),
-        granted && card("Grant", granted),
-      ),
-    ];
-  };
-  fill(root, heading("Run", h("code.muted", id)), live({ signal, load, render, isFinal }));
+      (may("view", "author") || views(stored)) &&
+      (start?.request.revision ?? stored.result?.revision);
+    if (revision && start?.grant && !granted?.limits) granted = await grantOf(start);
+    const isOwn = owns(stored);
+    if (isOwn && !mayBeRunning(stored)) askForPrinted();
+    const request = waiting?.find?.((each) => each.run === stored.id)?.id;
+    return { run: stored, ...log, ...node, request, start, revision, granted, printed, isOwn };
+  }
+
+  // Even an ended run gets records, such as the fetching of its files.
+  const every = ({ run, isWhole = true }) => (mayBeRunning(run) || !isWhole ? 2000 : 10_000);
+  const render = (view) =>
+    page({ ...view, isAdmin: may("admin"), seesNodes: may("view", "admin") });
+  fill(root, live({ signal, load, render, every, patience: NODE_TIME + 4000 }));
 }
 
-/** The log can lag behind the result. */
-const isFinal = ({ run, records, next }) =>
-  run.result &&
-  (!records || next || records.some(({ kind }) => kind === "run_ended" || kind === "run_refused"));
+const failure = (error) => ({ failure: error.message });
 
-function overview({ task, caller, node, started, result }, start, revision) {
-  const usage = result?.enforcement && result.usage;
+/** A function that gives the run's records, and asks only for those that it lacks. */
+function logReader(run) {
+  const records = [];
+  let after;
+  return async () => {
+    let isCut = true;
+    while (isCut && records.length < MOST_RECORDS) {
+      const page = await get("audit", { run, order: "oldest", after, limit: 1000 });
+      records.push(...page.records);
+      after = page.next ?? page.end;
+      isCut = Boolean(page.next);
+    }
+    return { records, isCut, isWhole: !isCut && records.some(isEnd) };
+  };
+}
+
+const isEnd = ({ kind }) => kind === "run_ended" || kind === "run_refused";
+
+/** A run that was turned away, or whose record has been pruned, is only in the log. */
+function fromLog(records) {
+  const [start, end] = [records.find((record) => record.request), records.find(isEnd)];
+  if (!start || !end) return null;
+  const { run: id, task, node, time: started, caller: name, request } = start;
+  const files = (end.outputs ?? []).map((file) => ({ findings: [], ...file }));
+  const result = { ...end, outputs: files, denials: [] };
+  return { id, task, node, started, caller: { name, via: request.via }, result };
+}
+
+/** The node has nothing to tell (409) of a run that is starting or over, nor if it is too old (400). */
+const askNode = (id) =>
+  get(`runs/${id}/live`, {}, NODE_TIME).then(
+    (now) => ({ now }),
+    (error) => ({ isNodeSilent: ![400, 409].includes(error.status) }),
+  );
+
+/** The log has the limits that the run really got. Its revision has all the rest. */
+function grantOf({ task, caller, node, request: { revision, groups, labels }, grant: { limits } }) {
+  const grantee = { task, caller: { name: caller, groups }, node: { name: node, labels } };
+  return post(`revisions/${revision}/grant`, grantee).then(
+    (summary) => ({ ...summary, limits }),
+    failure,
+  );
+}
+
+function page(view) {
+  const { run, records, revision, granted, printed, isAdmin } = view;
+  return [
+    heading("Run", h("code.muted", run.id), runActions(view)),
+    overview(view),
+    records && credentials(records),
+    denials(view, revision),
+    run.result && outputs(run, isAdmin),
+    records && programs(records),
+    h(
+      "div.split.even",
+      h("div.stack", records && timeline(view, revision)),
+      h(
+        "div.stack",
+        traffic(view),
+        records && inputs(records),
+        granted && card("Grant", grantAtStart(granted, revision)),
+      ),
+    ),
+    printed && streams(printed),
+  ];
+}
+
+const grantAtStart = (granted, revision) =>
+  granted.failure
+    ? problem({ message: granted.failure })
+    : [
+        grant(granted, revision),
+        note("This is the grant at its start. A later revision can change its network."),
+      ];
+
+function overview(view) {
+  const { run, records, start, revision, now, request, isNodeSilent, isAdmin, seesNodes } = view;
+  const { task, caller, node, started, result } = run;
+  const usage = (result?.enforcement || result?.start_us) && result.usage;
+  const runsOf = (name, value, text) => link(`runs?${name}=${encodeURIComponent(value)}`, text);
+  const kept = records?.filter(({ operation }) => operation === "kept") ?? [];
+  const evidence = ({ arguments: [id] }) =>
+    h("div", h("code", isAdmin ? link(`evidence/${id}`, id) : id));
   return card(
     null,
     facts({
-      Outcome: outcome(result),
-      Task: task,
-      Caller: requester(caller),
-      Node: node ? h("code", node) : null,
+      Outcome: outcome({ ...run, isFrozen: now?.frozen, isWaiting: request }),
+      Task: runsOf("task", task, task),
+      Caller: runsOf("caller", caller.name, requester(caller)),
+      Node: node ? nodeLink(node, seesNodes) : null,
       Policy: revision ? link(`policies/${revision}`, `Revision ${revision}`) : null,
       "Started (UTC)": time(started),
       Took: usage && duration(usage.wall_ms),
       CPU: usage && duration(usage.cpu_ms),
       "Peak memory": usage && bytes(usage.peak_memory_bytes),
       "Node's suite": start?.suite && suiteVerdict(start.suite),
+      Evidence: kept.length > 0 ? kept.map(evidence) : null,
     }),
-    start?.request.argv.length > 0 && h("pre.terminal.command", command(start.request.argv)),
-    result?.message && h("p.notice.warn", result.message),
-  );
-}
-
-/** The log has the limits that the run really got. Its revision has all the rest. */
-function grantOf({ task, caller, node, request: { revision, groups, labels }, grant: { limits } }) {
-  const grantee = { task, caller: { name: caller, groups }, node: { name: node, labels } };
-  return later(post(`revisions/${revision}/grant`, grantee), (summary) =>
-    grant({ ...summary, limits }, revision),
-  );
-}
-
-function denials(all, revision) {
-  const columns = {
-    Action: (denial) => badge("bad", denial.action),
-    Resource: (denial) => h("code", denial.resource),
-    Rule: (denial) =>
-      denial.policies.length > 0 ? rules(denial.policies, revision) : h("span.muted", "none"),
-    Why: (denial) => [denial.reason, denial.advice && h("div.muted", denial.advice)],
-  };
-  return card("Denials", table(all, columns));
-}
-
-function timeline(records, revision, more) {
-  const columns = {
-    At: (record) =>
-      h("time", `+${duration(Math.max(0, new Date(record.time) - new Date(records[0].time)))}`),
-    Event: kind,
-    What: (record) => h("div.clamp", description(record, revision)),
-  };
-  return card("Timeline", table(records, columns, "The log has nothing on this run yet."), more);
-}
-
-function outputs(files) {
-  const finding = ({ kind, detail, place }) =>
-    h("div", badge("warn", kind), " ", detail, " ", h("span.muted", place));
-  const columns = {
-    File: (file) => h("code", { title: `SHA-256 ${file.sha256}` }, file.path),
-    Size: (file) => h("span.id", bytes(file.bytes)),
-    Fate: (file) => (file.released ? badge("good", "released") : badge("bad", "withheld")),
-    Findings: (file) => file.findings.map(finding),
-  };
-  return table(files, columns, "It delivered no file.");
-}
-
-function printed(result) {
-  const stream = (name) =>
-    result[name] && [h("h3", name), h("pre.terminal", result[name].slice(-MOST_CHARACTERS))];
-  if (result.stdout || result.stderr) return [stream("stdout"), stream("stderr")];
-  return nothing(
-    "No printed text is kept. A node keeps it for a while, for runs in the background.",
+    start?.request.argv.length > 0 &&
+      h("pre.terminal.command", loggedCommand(start.request.argv, { most: 600 })),
+    start && !start.node && note("It reached no node, so the log has only its program's name."),
+    now?.frozen &&
+      notice("busy", `Frozen by ${now.frozen.by} at `, time(now.frozen.since), " UTC."),
+    request && notice("warn", "It waits for ", link(`approvals/${request}`, "an approval"), "."),
+    isNodeSilent &&
+      notice("warn", "Its node does not answer, so this is only what was last known."),
+    result?.message && notice("warn", long(result.message, { most: 600 })),
   );
 }

@@ -3,6 +3,7 @@
 import { get } from "../api.js";
 import { fill, h, link } from "../dom.js";
 import { count } from "../format.js";
+import { total } from "../parts/events.js";
 import { card, heading, later, nothing, table, time } from "../parts/layout.js";
 
 const DAYS = 7;
@@ -25,8 +26,6 @@ async function load() {
   } while (before && records.length < MOST_RECORDS);
   return { records, isCut: Boolean(before) };
 }
-
-const total = (records) => records.reduce((sum, record) => sum + record.count, 0);
 
 // Each row is a list of like records, the newest first.
 const COLUMNS = {

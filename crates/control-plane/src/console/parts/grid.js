@@ -1,58 +1,27 @@
 // Nodes by probe family: what the adversarial suite last found on each. The worst come first.
 
-import { fill, h, link } from "../dom.js";
+import { h, update } from "../dom.js";
 import { count, dateAndTime } from "../format.js";
-import { badge, nothing } from "./layout.js";
+import { nodeLink, nothing } from "./layout.js";
+import {
+  VERDICTS,
+  cell,
+  isSilent,
+  labelList,
+  labels,
+  lists,
+  standing,
+  state,
+  suiteTrouble,
+  verdicts,
+} from "./nodes.js";
 
 const PAGE_SIZE = 25;
-
-const VERDICTS = {
-  contained: { mark: "✓", tone: "good", trouble: 0 },
-  unavailable: {
-    mark: "(✓)",
-    tone: "plain",
-    trouble: 0,
-    legend: "some probes unavailable on the host",
-  },
-  inconclusive: { mark: "?", tone: "warn", trouble: 3 },
-  escaped: { mark: "✕", tone: "bad", trouble: 4 },
-};
-const STATES = {
-  ready: "good",
-  syncing: "busy",
-  verifying: "busy",
-  quarantined: "bad",
-  cloned: "bad",
-  backlogged: "warn",
-  stalled: "warn",
-  drained: "plain",
-  offline: "warn",
-  revoked: "plain",
-};
-
-const verdicts = (node) => node.report?.suite?.families ?? {};
-const state = (node) => (node.cloned ? "cloned" : node.state);
-const labels = (node) => Object.entries(node.labels).map((pair) => pair.join("="));
-
-/** Whether some probe escaped or was inconclusive. */
-export const failsSuite = (node) =>
-  Object.values(verdicts(node)).some((verdict) => VERDICTS[verdict].trouble > 0);
-
-/** What a node lacks of the lists that protect its host, if anything. */
-function lists({ state, report }) {
-  if (!report || state === "revoked") return undefined;
-  const { unrestricted } = report.facts;
-  if (!unrestricted) return "lists unknown";
-  return unrestricted.length > 0 ? `no safe ${unrestricted.join(" or ")} list` : undefined;
-}
 
 function trouble(node) {
   if (node.state === "revoked") return -1;
   if (node.cloned) return 5;
-  return Math.max(
-    Number(node.state !== "ready"),
-    ...Object.values(verdicts(node)).map((verdict) => VERDICTS[verdict].trouble),
-  );
+  return Math.max(Number(node.state !== "ready"), suiteTrouble(node));
 }
 
 /** The grid's element, and `show` for each new list of nodes. The search and the page stay as they are. */
@@ -61,7 +30,7 @@ export function nodeGrid() {
   const turn = (to) => ((page = to), draw());
   const search = h("input", {
     type: "search",
-    placeholder: "Name, label, state or verdict",
+    placeholder: "Name, label, state, verdict or probe",
     "aria-label": "Filter",
     oninput: () => turn(0),
   });
@@ -73,12 +42,9 @@ export function nodeGrid() {
     page = Math.max(0, Math.min(page, Math.ceil(found.length / PAGE_SIZE) - 1));
     const [first, end] = [page * PAGE_SIZE, Math.min((page + 1) * PAGE_SIZE, found.length)];
     const families = [...new Set(nodes.flatMap((node) => Object.keys(verdicts(node))))].sort();
-    const empty =
-      nodes.length > 0
-        ? "No node matches."
-        : "No node yet. Invite one with “stockade fleet invite”.";
-    fill(body, found.length > 0 ? grid(found.slice(first, end), families) : nothing(empty));
-    fill(
+    const empty = nodes.length > 0 ? "No node matches." : "No node yet. Invite one.";
+    update(body, found.length > 0 ? grid(found.slice(first, end), families) : nothing(empty));
+    update(
       pager,
       h(
         "div.words.legend",
@@ -117,6 +83,7 @@ function searchable(node) {
     kernel,
     ...labels(node),
     ...Object.values(verdicts(node)),
+    ...(node.report?.suite?.failures ?? []).map((probe) => probe.id),
   ]
     .join(" ")
     .toLowerCase();
@@ -143,7 +110,7 @@ function grid(nodes, families) {
 
 function row(node, families) {
   const { facts, revision, suite } = node.report ?? {};
-  const about = facts && `${facts.hostname}\nStockade ${facts.version}\nLinux ${facts.kernel}`;
+  const known = verdicts(node);
   const finding = (family) => {
     const failures = suite.failures.filter((probe) => probe.family === family);
     const lines = failures.map((probe) => `${probe.id}: ${probe.detail}`);
@@ -152,39 +119,21 @@ function row(node, families) {
       ...lines,
     ].join("\n");
   };
+  const load = facts && !isSilent(node) && [node.running, h("span.muted", ` / ${facts.capacity}`)];
   return h(
     "tr",
-    h(
-      "td",
-      h("code.id", { title: about }, link(`audit?node=${encodeURIComponent(node.id)}`, node.id)),
-    ),
-    h(
-      "td",
-      h(
-        "div.words",
-        badge(STATES[state(node)], state(node)),
-        node.cloned && h("span.muted", `at ${node.cloned.addresses.join(" and ")}`),
-        lists(node) && h("span.label", lists(node)),
-      ),
-    ),
-    h(
-      "td",
-      h(
-        "div.words",
-        labels(node).map((label) => h("span.label", label)),
-      ),
-    ),
-    h("td", revision),
-    h("td.id", node.running, facts && h("span.muted", ` / ${facts.capacity}`)),
+    { key: node.id },
+    h("td", { title: facts?.hostname }, nodeLink(node.id)),
+    h("td", standing(node)),
+    h("td", labelList(node)),
+    h("td", { "data-label": "Revision" }, revision),
+    h("td.id", { "data-label": "Tasks" }, load),
     families.map((family) =>
-      h("td.family", verdicts(node)[family] && cell(verdicts(node)[family], finding(family))),
+      h(
+        "td.family",
+        { "data-label": family },
+        known[family] && cell(known[family], finding(family)),
+      ),
     ),
   );
 }
-
-const cell = (verdict, title) =>
-  h(
-    `span.cell.${VERDICTS[verdict].tone}`,
-    { title, role: "img", "aria-label": verdict },
-    VERDICTS[verdict].mark,
-  );

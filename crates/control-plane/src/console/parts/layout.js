@@ -1,13 +1,33 @@
 // The pieces that pages are made of.
 
-import { fill, h, link } from "../dom.js";
-import { dateAndTime, words } from "../format.js";
+import { fill, h, kept, link } from "../dom.js";
+import { count, dateAndTime, words } from "../format.js";
+import { problem } from "./live.js";
+import { long } from "./long.js";
+
+export { live, problem, refresh } from "./live.js";
 
 export const heading = (title, ...beside) => h("div.heading", h("h1", title), beside);
 
-export const card = (title, ...children) => h("section.card", title && h("h2", title), children);
+export const card = (title, ...children) =>
+  h("section.card", { key: [title].flat()[0] }, title && h("h2", title), children);
 
 export const field = (label, input) => h("label.field", h("span", label), input);
+
+export const checkbox = (name, label) =>
+  h("label.checkbox", h("input", { type: "checkbox", name }), label);
+
+/** `options` maps each value to its text. */
+export const select = (name, options) =>
+  h(
+    "select",
+    { name },
+    Object.entries(options).map(([value, text]) => h("option", { value }, text)),
+  );
+
+export const note = (...children) => h("p.label", children);
+
+export const notice = (tone, ...children) => h(`p.notice.${tone}`, children);
 
 export const nothing = (text) => h("p.nothing", text);
 
@@ -35,23 +55,48 @@ export const facts = (pairs) =>
     ),
   );
 
-export const problem = ({ message, hint }) =>
-  h("div.problem", { role: "alert" }, h("strong", message), hint && h("p", hint));
-
-/** `columns` maps each heading to the cell that it makes of a row. */
-export function table(rows, columns, whenEmpty) {
+/**
+ * `columns` maps each heading to the cell that it makes of a row; the heading "" is for buttons.
+ * Rows after the first `most` are folded away until they are asked for.
+ */
+export function table(rows, columns, whenEmpty, { most = Infinity } = {}) {
   if (rows.length === 0) return nothing(whenEmpty);
   const head = h(
     "tr",
     Object.keys(columns).map((name) => h("th", name)),
   );
-  const body = rows.map((row) =>
+  const body = rows.map((row, nth) =>
     h(
       "tr",
-      Object.values(columns).map((cell) => h("td", cell(row))),
+      { key: row.seq ?? row.id ?? row.revision, "data-folded": nth >= most },
+      Object.entries(columns).map(([name, cell]) =>
+        h("td", { "data-label": name }, blankIfEmpty(cell(row))),
+      ),
     ),
   );
-  return h("div.scroll", h("table", h("thead", head), h("tbody", body)));
+  return h(
+    "div.scroll",
+    h("table.list", h("thead", head), h("tbody", body)),
+    rows.length > most && h("details.unfold", h("summary", `All ${count(rows.length)} rows`)),
+  );
+}
+
+const blankIfEmpty = (content) => (content === "" ? null : content);
+
+/** A run's link, by the end of its id. */
+export const runLink = (id) => h("code.id", { title: id }, link(`runs/${id}`, `…${id.slice(-6)}`));
+
+export const nodeLink = (id, hasPage = true) =>
+  h("code.id", hasPage ? link(`fleet/${id}`, id) : id);
+
+/** The start of a hash. A click selects all of it. */
+export const digest = (hex) => hex && h("code.digest.short", { title: hex }, hex);
+
+/** Warns that a list lacks the part of some nodes, given with the reason of each. */
+export function unanswered(reasons) {
+  const nodes = Object.keys(reasons);
+  const text = "This list may be incomplete. No answer came from ";
+  return nodes.length > 0 && notice("warn", text, long(nodes.join(", ")), ".");
 }
 
 /** The ids of policies, each a link to its text if the revision is known. */
@@ -69,38 +114,10 @@ export function later(load, render) {
     .then(render)
     .catch(problem)
     .then((content) => fill(element, content));
-  return element;
+  return kept(++loads, element);
 }
 
-/**
- * The same, but it asks again until `signal` fires or `isFinal` holds. It draws only a change, so a
- * selection survives. After a failure it keeps the last answer, marked as stale.
- */
-export function live({ signal, load, render, every = 2000, isFinal = () => false }) {
-  const [warning, content] = [h("div"), h("div.stack", nothing("Loading…"))];
-  let shown;
-  const refresh = async () => {
-    if (signal.aborted) return;
-    if (document.hidden && shown) return setTimeout(refresh, every);
-    try {
-      const answer = await load();
-      const text = JSON.stringify(answer);
-      if (text !== shown) fill(content, render(answer));
-      shown = text;
-      fill(warning);
-      content.classList.remove("stale");
-      if (isFinal(answer)) return;
-    } catch (error) {
-      fill(warning, problem(error));
-      content.classList.add("stale");
-      if (!shown) fill(content);
-      if (error.status < 429) return;
-    }
-    setTimeout(refresh, every);
-  };
-  refresh();
-  return h("div.stack", warning, content);
-}
+let loads = 0;
 
 /** A handler that runs `action` with its button disabled, and shows a failure in `outcome`. */
 export const attempt = (outcome, action) => async (event) => {
