@@ -1,20 +1,38 @@
-//! An approver answers in the console.
+//! An approver answers in the console, at another replica than the run's.
 
-use super::browser::Browser;
-use crate::approvals::rig::{Rig, assert_denied, result};
+use std::process::Stdio;
+
+use super::site::Site;
+use crate::approvals::rig::{assert_denied, result};
+use crate::harness::BASE_POLICY;
 
 #[test]
 fn an_approver_reads_a_request_as_text_and_answers_it() {
-    let rig = Rig::start(&[]);
-    let browser = Browser::signed_in(&rig.bob);
-    let open_request = || {
+    let site = Site::start(&[]);
+    let (admin, files) = (&site.first.admin, &site.first.files);
+    files.file("guarded/tasks.toml", "edition = 2\n[tasks.shell]\n");
+    files.file(
+        "guarded/main.cedar",
+        format!(r#"@approval("sec") {BASE_POLICY}"#),
+    );
+    let push = ["policy", "push", "--wait", &files.path("guarded")];
+    admin.call(&push).ok();
+    let ann = admin.user("ann", &[]);
+    let bob = admin.user("bob", &["--group", "sec", "--role", "view"]);
+    let browser = site.browser(&bob);
+    let ask = |script: &str| {
+        let mut run = ann.bash(&["--json"], script);
+        let run = run.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
         browser.press("Approvals");
         browser.sees("tbody tr", "pending");
-        browser.press(&browser.texts("tbody a")[0]);
+        browser.clicks("tbody a");
+        run.unwrap()
     };
 
-    let run = rig.launch(&rig.ann, "run", &[], "echo '<img src=x>'");
-    open_request();
+    let run = ask("echo '<img src=x>'");
+    browser.clicks(".facts [href^='#/runs/']");
+    browser.sees(".facts", "awaits approval");
+    browser.press("an approval");
     browser.sees("pre", "echo '<img src=x>'");
     assert_eq!(browser.texts("main img"), [""; 0]);
     browser.press("For an hour");
@@ -23,10 +41,13 @@ fn an_approver_reads_a_request_as_text_and_answers_it() {
     browser.press("Take back");
     browser.sees(".facts", "denied");
 
-    let run = rig.launch(&rig.ann, "run", &[], "true");
-    open_request();
+    let run = ask("true");
     browser.types("[name=reason]", "not now");
     browser.press("Deny");
     assert_denied(&result(run), "bob said no: not now");
+    browser.press("Approvals");
+    browser.sees("main", "Nothing is waiting");
+    browser.press("Latest");
+    browser.sees("tbody tr", "denied\tbob");
     assert_eq!(browser.errors(), [""; 0]);
 }

@@ -150,6 +150,20 @@ impl Browser {
         self.act(("css selector", selector), "value", json!({"text": text}));
     }
 
+    /// Presses a button, and then the main one of the dialog that it opens.
+    #[track_caller]
+    pub(super) fn confirms(&self, text: &str) {
+        self.press(text);
+        self.clicks("dialog .primary");
+    }
+
+    /// Fills in one of a list's filters, and sends them.
+    #[track_caller]
+    pub(super) fn searches(&self, name: &str, text: &str) {
+        self.fills(&format!("[name={name}]"), text);
+        self.press("Search");
+    }
+
     /// Answers yes to the page's question.
     pub(super) fn confirm(&self) {
         self.send("/alert/accept", json!({})).unwrap();
@@ -162,6 +176,8 @@ impl Browser {
             .unwrap()
             .iter()
             .map(|entry| entry["message"].to_string())
+            // A run's page asks for this while the run may be starting, or have just ended.
+            .filter(|error| !(error.contains("/live?") && error.contains("status of 409")))
             .collect()
     }
 

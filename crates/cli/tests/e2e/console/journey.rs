@@ -117,9 +117,20 @@ fn roles_decide_the_pages(browser: &Browser, admin: &Caller) {
     for (role, pages) in [
         (
             "view",
-            &["Fleet", "Runs", "Audit log", "Policies", "Approvals"][..],
+            &[
+                "Fleet",
+                "Runs",
+                "Audit log",
+                "Policies",
+                "Approvals",
+                "Blocks",
+                "Evidence",
+                "Teams",
+                "Images",
+                "Snapshots",
+            ][..],
         ),
-        ("run", &["Runs", "Approvals"]),
+        ("run", &["Runs", "Approvals", "Snapshots"]),
     ] {
         browser.press("Sign out");
         browser.sign_in(&admin.user(role, &["--role", role]).token);

@@ -2,9 +2,13 @@
 
 mod approvals;
 mod browser;
+mod candour;
 mod drafts;
 mod guards;
+mod incident;
+mod inventory;
 mod journey;
+mod nodes;
 mod scale;
 mod shadows;
 mod site;

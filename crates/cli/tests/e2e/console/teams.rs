@@ -15,7 +15,15 @@ fn a_teams_member_sees_its_own_pages_and_edits_only_its_files() {
     tabs.sort();
     assert_eq!(
         tabs,
-        ["Approvals", "Audit log", "Editor", "Policies", "Runs"]
+        [
+            "Approvals",
+            "Audit log",
+            "Editor",
+            "Policies",
+            "Runs",
+            "Snapshots",
+            "Teams"
+        ]
     );
 
     browser.press("Editor");

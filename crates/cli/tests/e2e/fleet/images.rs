@@ -116,6 +116,12 @@ fn a_push_pins_a_tasks_tag_and_nodes_fetch_it_ahead_with_the_fleets_secret() {
     ])["revision"]
         .to_string();
     await_image(admin, &node, &format!("{address}/team/app@{first}"));
+    let listed = admin.json(&["image", "list"]);
+    let held = json!({
+        "reference": format!("{address}/team/app@{first}"),
+        "tags": ["1"], "tasks": ["shell"], "nodes": [node.name],
+    });
+    assert_eq!((&listed[0], &listed[1]["nodes"]), (&held, &json!([])));
 
     registry.push(&two, "team/app:1");
     let ran = which(admin, &[]);
