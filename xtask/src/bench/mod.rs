@@ -8,6 +8,7 @@ mod images;
 mod local;
 mod node;
 mod peers;
+mod suite;
 mod teams;
 mod timing;
 mod up;
@@ -37,6 +38,7 @@ const BENCHMARKS: &[Benchmark] = &[
     ("memory", true, node::memory),
     ("fleet", true, fleet::push_and_return),
     ("teams", true, teams::one_push),
+    ("suite", true, suite::pass_and_neighbour),
     ("storage", false, node::storage),
     ("soak", false, node::soak),
     ("audit", false, audit::on_postgresql),

@@ -39,8 +39,14 @@ pub fn compare(
         }
     }
     println!("\n{title}, {rounds} rounds");
+    print(contenders.iter().map(|(name, _)| *name).zip(samples));
+    Ok(())
+}
+
+/// Prints the p50 and p99 of each list of milliseconds, and its p50 as a multiple of the first one's.
+pub fn print<'a>(lists: impl IntoIterator<Item = (&'a str, Vec<f64>)>) {
     let mut baseline = None;
-    for ((name, _), mut samples) in contenders.iter().zip(samples) {
+    for (name, mut samples) in lists {
         samples.sort_by(f64::total_cmp);
         let at = |percent: usize| {
             samples
@@ -55,7 +61,6 @@ pub fn compare(
             at(99)
         );
     }
-    Ok(())
 }
 
 /// Compares back to back, and again with the idle gaps that an agent leaves between commands.
