@@ -6,7 +6,7 @@
 //! |---|---|
 //! | Start-up and background jobs | `server`, `certificates`, `upkeep` |
 //! | Requests | `api` and `console` for callers, over the services in `plane`; `node_api` for nodes |
-//! | Services | `keyring`, `blocks`, `secret_changes`, `sandbox_tokens`, `runs`, `revisions`, `approvals`, `snapshots`, `fleet`, `authority`, `secrets`, `secret_versions`, `auth` |
+//! | Services | `keyring`, `evidence`, `blocks`, `secret_changes`, `sandbox_tokens`, `runs`, `revisions`, `approvals`, `snapshots`, `fleet`, `authority`, `secrets`, `secret_versions`, `auth` |
 //! | What services share | `state`, `webhook`, `audit` |
 //! | Storage | `wrapping`, `key_file`, `store` |
 
@@ -21,6 +21,7 @@ mod config;
 mod console;
 mod data_folder;
 mod error;
+mod evidence;
 mod fleet;
 mod key_file;
 #[cfg(test)]

@@ -12,6 +12,7 @@ use crate::{
     blocks::Blocks,
     config::{ServerConfig, ServerOptions},
     error::Result,
+    evidence::Evidence,
     fleet::{Clones, Fleet, Holders, Invitations},
     keyring::{Keyring, Owners},
     metrics,
@@ -51,6 +52,7 @@ pub(crate) struct Plane {
     pub(crate) approvals: Arc<Approvals>,
     pub(crate) webhook: Arc<Webhook>,
     pub(crate) clones: Arc<Clones>,
+    pub(crate) evidence: Evidence,
     pub(crate) secret_changes: Arc<SecretChanges>,
 }
 
@@ -148,6 +150,7 @@ impl Plane {
                 audit: audit.clone(),
                 latest: Default::default(),
             }),
+            evidence: Evidence::new(&store, &fleet, &audit, config.database_url.is_some()),
             sandbox_tokens: SandboxTokens::new(&store, &state, &tokens, &runs.records),
             keyring: Keyring::open(keys, &config).await?,
             config,

@@ -7,7 +7,9 @@ use jiff::Timestamp;
 use tokio::time::sleep;
 
 use crate::{
+    audit::Action,
     error::{Error, Result},
+    names::AUTOMATIC,
     plane::Plane,
 };
 
@@ -31,6 +33,7 @@ pub(crate) async fn run(plane: &Plane) -> Error {
         failure = every(plane, SWEEP, || sweep_runs(plane, started)) => failure,
         failure = every(plane, POLL, || plane.clones.holders.pass_summons(&plane.fleet.links)) => failure,
         failure = every(plane, SWEEP, || plane.secret_changes.refresh().map(|read| read.map(drop))) => failure,
+        failure = every(plane, POLL, || plane.evidence.inquiries.take_up()) => failure,
         failure = every(plane, SWEEP, || plane.approvals.sweep()) => failure,
         failure = every(plane, SWEEP, || plane.keyring.keep_up()) => failure,
         failure = every(plane, POLL, || plane.webhook.send_due()) => failure,
@@ -97,16 +100,23 @@ async fn prune(plane: &Plane) -> Result<()> {
     (plane.tokens.forget_former(ago(config.audit_retention))).await?;
     plane.sandbox_tokens.prune().await?;
     plane.approvals.prune(cutoff).await?;
+    plane.evidence.inquiries.prune().await?;
     plane.clones.holders.prune().await?;
     plane.invitations.prune(cutoff).await
 }
 
 async fn forget_nodes(plane: &Plane) -> Result<()> {
     let config = &plane.config;
-    plane
-        .fleet
-        .prune(ago(config.retention.max(config.certificate_lifetime)))
-        .await
+    let cutoff = ago(config.retention.max(config.certificate_lifetime));
+    let mut gone = Vec::new();
+    let outcome = plane.fleet.prune(cutoff, &mut gone).await;
+    for id in gone {
+        plane
+            .audit
+            .record(Action::NodeForgotten, AUTOMATIC, id)
+            .await;
+    }
+    outcome
 }
 
 fn ago(time: Duration) -> Timestamp {

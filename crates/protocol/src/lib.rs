@@ -6,6 +6,7 @@ pub mod backoff;
 mod blob;
 pub mod bundle;
 mod clip;
+pub mod evidence;
 pub mod files;
 pub mod frame;
 pub mod handover;

@@ -108,6 +108,8 @@ pub enum Feature {
     Snapshots,
     /// The file operations beyond `write`, `read`, `list`, `remove` and `diff`.
     Files,
+    /// Signing its passes of the suite, and running one when it is asked.
+    Evidence,
     /// Forwarding connections to an open sandbox.
     Ports,
     /// Live input, terminals, interpreters and more time in an open sandbox.
@@ -122,12 +124,13 @@ pub enum Feature {
 
 impl Feature {
     /// Every feature that this version knows.
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 11] = [
         Self::Image,
         Self::Root,
         Self::Disk,
         Self::Snapshots,
         Self::Files,
+        Self::Evidence,
         Self::Ports,
         Self::Interaction,
         Self::Approvals,
@@ -143,6 +146,7 @@ impl Feature {
             Self::Disk => "disk",
             Self::Snapshots => "snapshots",
             Self::Files => "files",
+            Self::Evidence => "evidence",
             Self::Ports => "ports",
             Self::Interaction => "interaction",
             Self::Approvals => "approvals",
@@ -347,6 +351,8 @@ pub enum Call {
     /// Gives a node with [`Feature::Rotation`] the fleet's CA. It answers
     /// [`Followed`](crate::handover::Followed), or else ends the stream.
     Handover(Box<crate::handover::Handover>),
+    /// Asks a node with [`Feature::Evidence`] about its passes of the suite.
+    Evidence(crate::evidence::Ask),
     /// Asks about withheld files. [`Reply`](crate::quarantine::Reply)s come back.
     Quarantine(crate::quarantine::Inquiry),
     /// Asks a node with [`Feature::Image`] to fetch a task's image. It ends the stream once it has

@@ -15,6 +15,7 @@ use ring::{
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer};
 use serde::{Deserialize, Serialize};
 use time::OffsetDateTime;
+use x509_parser::{prelude::FromDer, x509};
 
 use crate::blob::Blob;
 
@@ -141,13 +142,17 @@ pub fn is_issued_by(certificate: &[u8], authority: &Blob) -> bool {
 pub(crate) fn is_signed_by(message: &[u8], signature: &Blob, authority: &Blob) -> bool {
     x509_parser::parse_x509_certificate(&authority.0).is_ok_and(|(_, authority)| {
         let key = &authority.public_key().subject_public_key.data;
-        // rcgen chooses the curve, and a key is valid on one only.
-        let curves = [&ECDSA_P384_SHA384_ASN1, &ECDSA_P256_SHA256_ASN1];
-        let mut keys = curves
-            .into_iter()
-            .map(|curve| UnparsedPublicKey::new(curve, key));
-        keys.any(|key| key.verify(message, &signature.0).is_ok())
+        verifies(key, message, signature)
     })
+}
+
+fn verifies(key: &[u8], message: &[u8], signature: &Blob) -> bool {
+    // rcgen chooses the curve, and a key is valid on one only.
+    let curves = [&ECDSA_P384_SHA384_ASN1, &ECDSA_P256_SHA256_ASN1];
+    let mut keys = curves
+        .into_iter()
+        .map(|curve| UnparsedPublicKey::new(curve, key));
+    keys.any(|key| key.verify(message, &signature.0).is_ok())
 }
 
 /// Every CA of a fleet has the same name. A bridge is thus self-issued, and does not count towards
@@ -192,6 +197,17 @@ impl NodeKey {
     pub fn from_request(request: &Blob) -> Result<Self, PkiError> {
         let request = CertificateSigningRequestParams::from_der(&request.0.as_slice().into())?;
         Ok(Self(Blob(request.public_key.subject_public_key_info())))
+    }
+
+    /// The message must be one that cannot be read as a request, or as a part of a TLS handshake.
+    pub(crate) fn sign(private_key: &Blob, message: &[u8]) -> Result<Blob, PkiError> {
+        let key = KeyPair::try_from(private_key.0.as_slice())?;
+        Ok(Blob(key.sign(message)?))
+    }
+
+    pub(crate) fn has_signed(&self, message: &[u8], signature: &Blob) -> bool {
+        x509::SubjectPublicKeyInfo::from_der(&self.0.0)
+            .is_ok_and(|(_, key)| verifies(&key.subject_public_key.data, message, signature))
     }
 
     /// The id of the node that holds this key.

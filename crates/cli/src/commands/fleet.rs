@@ -8,7 +8,7 @@ use stockade_client::{
 };
 use stockade_protocol::{link::Block, suite::Verdict};
 
-use super::keys;
+use super::{evidence, fleet_verify, keys};
 use crate::{
     flags::{duration, key_and_value},
     print,
@@ -65,6 +65,10 @@ enum Command {
     Unblock(Target),
     /// Show the blocks in force
     Blocks,
+    /// Run the adversarial suite on nodes now; exit 1 unless each answers and is contained
+    Verify(fleet_verify::Args),
+    /// Make a signed report of every node, revision and gap in coverage, or check one offline
+    Evidence(Box<evidence::Args>),
     /// Replace the key that signs revisions
     RotateKey,
     /// Replace the fleet's certificate authority; connected nodes follow, and no run is disturbed
@@ -95,6 +99,11 @@ impl From<Target> for Block {
 }
 
 pub(crate) fn main(Args { command, format }: Args) -> miette::Result<ExitCode> {
+    if let Command::Evidence(args) = &command
+        && let Some(checked) = evidence::check(args, format)
+    {
+        return checked;
+    }
     with_client(async |client| match command {
         Command::Invite {
             labels,
@@ -139,6 +148,8 @@ pub(crate) fn main(Args { command, format }: Args) -> miette::Result<ExitCode> {
         Command::Blocks => format.list(&client.blocks().await?, ["BLOCKED"], |block| {
             [block.to_string()]
         }),
+        Command::Verify(args) => fleet_verify::main(&client, args, format).await,
+        Command::Evidence(args) => evidence::make(&client, &args, format).await,
         Command::RotateCa(args) => keys::rotate_ca(&client, args, format).await,
         Command::Keys => keys::show(&client, format).await,
         Command::Teams => super::inventory::teams(&client, format).await,

@@ -6,6 +6,7 @@ mod audit;
 mod blocks;
 mod channel;
 mod connection;
+mod evidence;
 mod files;
 mod inventory;
 mod keys;

@@ -3,6 +3,7 @@
 mod approval;
 mod audit;
 mod block;
+mod evidence;
 mod incident;
 mod inventory;
 mod keys;
@@ -26,6 +27,7 @@ pub use self::approval::{
 };
 pub use self::audit::{AuditPage, AuditQuery, Order, Point, SummaryQuery};
 pub use self::block::{BlockOutcome, Reach};
+pub use self::evidence::{EvidenceFormat, EvidenceQuery, NodeVerdict, Verification, VerifyOutcome};
 pub use self::incident::{Cloned, SecretEnded};
 pub use self::inventory::{FleetImage, TeamSummary};
 pub use self::keys::{FleetCa, Keys, Lag, LaggingNode};

@@ -4,6 +4,7 @@ mod admin;
 mod approvals;
 mod audit;
 mod channel;
+mod evidence;
 mod filters;
 mod fleet;
 mod folder_body;
@@ -172,6 +173,9 @@ routes! {
     get secrets::list_secrets [Admin, Author];
     delete secrets::remove_secret [Admin];
     post secrets::end_secret [Admin];
+
+    post evidence::verify_nodes [Admin];
+    get evidence::make_evidence [Admin, View];
 
     get fleet::list_nodes [Admin, View];
     post fleet::drain_node [Admin];

@@ -12,6 +12,7 @@
 mod action;
 mod acts;
 mod append;
+mod attest;
 mod backlog;
 mod direction;
 mod export;

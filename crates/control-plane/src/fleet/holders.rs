@@ -148,12 +148,7 @@ impl Holders {
     }
 
     async fn remove(&self, keys: Vec<String>) -> Result<()> {
-        for some in keys.chunks(100) {
-            let mut transaction = self.store.begin().lazily();
-            some.iter().for_each(|key| transaction.delete(key));
-            transaction.commit().await?;
-        }
-        Ok(())
+        self.store.delete_lazily(&keys).await
     }
 }
 

@@ -23,7 +23,7 @@ use crate::{
     wire::{NodeReport, NodeState, NodeSummary},
 };
 
-const NODE: &str = "node";
+pub(super) const NODE: &str = "node";
 /// Apart from the node's record, since it is rewritten often and need not be durable.
 const REPORT: &str = "report";
 
@@ -189,7 +189,8 @@ impl Fleet {
     }
 
     /// Forgets the nodes that have not been heard since `cutoff`, by when their certificates have expired.
-    pub(crate) async fn prune(&self, cutoff: Timestamp) -> Result<()> {
+    /// Adds their ids to `gone`.
+    pub(crate) async fn prune(&self, cutoff: Timestamp, gone: &mut Vec<String>) -> Result<()> {
         for (key, record) in self.store.scan::<Enrolled>(&Range::of(NODE)).await? {
             let id = &record.node.name;
             if self.last_seen(id).await?.max(Some(record.enrolled)) < Some(cutoff) {
@@ -201,6 +202,7 @@ impl Fleet {
                     Ok(state.drained.remove(id))
                 });
                 forgotten.await?;
+                gone.push(id.clone());
             }
         }
         Ok(())

@@ -7,6 +7,7 @@ mod invitations;
 mod links;
 mod liveness;
 mod members;
+mod roster;
 
 pub(crate) use self::{
     clones::Clones,
@@ -15,4 +16,5 @@ pub(crate) use self::{
     invitations::Invitations,
     links::{Link, Links, Slot},
     members::{Enrolled, Fleet},
+    roster::roster,
 };

@@ -155,6 +155,16 @@ impl Store {
         transaction.commit().await.map(drop)
     }
 
+    /// Removes any number of documents, a hundred at a time, without waiting for the disk.
+    pub(crate) async fn delete_lazily(&self, keys: &[String]) -> Result<()> {
+        for some in keys.chunks(100) {
+            let mut transaction = self.begin().lazily();
+            some.iter().for_each(|key| transaction.delete(key));
+            transaction.commit().await?;
+        }
+        Ok(())
+    }
+
     /// The documents in a range, with their keys.
     pub(crate) async fn scan<T: DeserializeOwned>(
         &self,

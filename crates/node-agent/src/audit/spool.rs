@@ -191,6 +191,18 @@ impl Spool {
         true
     }
 
+    /// Waits until a replica has the events that have been added so far.
+    pub(crate) async fn delivered(&self) {
+        let wanted = self.backlog.after_last_event();
+        loop {
+            let forgotten = self.forgotten.notified();
+            if self.backlog.delivered() >= wanted {
+                return;
+            }
+            forgotten.await;
+        }
+    }
+
     /// Waits until a replica has every event, or the spool fails.
     pub(crate) async fn emptied(&self) {
         loop {

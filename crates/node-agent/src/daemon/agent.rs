@@ -14,6 +14,7 @@ use tokio_util::sync::CancellationToken;
 use super::{
     approvals::Approvals, enrol::Identity, memory::Admission, monitor::Monitor, policy::Policy,
     readiness::Readiness, runs::Runs, secrets::RunSecrets, store::Store, trust::Trust,
+    witness::Witness,
 };
 use crate::audit::Spool;
 
@@ -35,6 +36,7 @@ pub(super) struct Agent {
     pub(super) admission: Admission,
     pub(super) spool: Arc<Spool>,
     pub(super) monitor: Monitor,
+    pub(super) witness: Witness,
     /// The images that it tells replicas of.
     pub(super) images: watch::Sender<BTreeSet<String>>,
     /// The number of replicas that are in contact.

@@ -36,6 +36,7 @@ pub(super) async fn answer(agent: Arc<Agent>, link: Arc<Link>, mut channel: Chan
         Call::Quarantine(inquiry) => super::quarantine::answer(inquiry, channel).await,
         Call::Fetch(asked) => super::images::answer(&agent, &link, *asked, channel).await,
         Call::Snapshot(errand) => super::snapshots::answer(&agent, *errand, channel).await,
+        Call::Evidence(ask) => super::attest::answer(&agent, ask, channel).await,
         Call::Ping => Ok(()),
         Call::Secrets => agent.secrets.answer(channel, agent.policy.watch()).await,
         Call::Handover(handover) => {

@@ -26,6 +26,7 @@ use tokio::time::Instant;
 
 use super::{
     agent::Agent,
+    attest::{self, Outcome},
     error::Result,
     monitor::{Orders, withhold_all_clear},
     privileges::AGENT_HOME,
@@ -107,6 +108,7 @@ async fn keep_probing(agent: &Agent, interval: Duration) -> Result<Infallible> {
             Some(owed) => Some(owed),
             None => tokio::select! {
                 () = tokio::time::sleep_until(timer) => subject(results.stalest()),
+                tasks = agent.witness.wanted(active.as_ref()) => subject(tasks),
                 _ = revisions.changed() => continue,
                 _ = orders.changed() => continue,
             },
@@ -212,13 +214,18 @@ impl Results {
             .for_each(|probe| tracing::error!(detail = probe.to_string(), "the suite failed"));
         let host_passed = report.failures().all(|probe| probe.task.is_some());
         let fenced = report.host_is_unsafe() || (self.fenced && !host_passed);
+        let tasks = plan
+            .subject
+            .iter()
+            .flat_map(|it| it.tasks.clone())
+            .collect();
         self.merge(report, plan.subject);
         let mut health = Health {
             time: Timestamp::now(),
             quarantined: fenced,
             suite: self.summary(),
         };
-        agent.spool.add_suite(health.suite.clone());
+        attest::record(agent, self.outcome(tasks)).await?;
         if !self.covers(agent.policy.seal().as_ref()) {
             withhold_all_clear(&mut health.suite);
         }
@@ -275,6 +282,21 @@ impl Results {
         let of_tasks = self.by_task.values().flat_map(|(_, probes)| probes);
         let probes = self.general.iter().chain(of_tasks).cloned().collect();
         Suite::from(&SuiteReport { probes })
+    }
+
+    /// What is signed after a pass that probed `tasks`.
+    fn outcome(&self, tasks: Vec<String>) -> Outcome<'_> {
+        let seal = self.revision.as_ref().map(|probed| &probed.seal);
+        let of_tasks = self.by_task.values().flat_map(|(_, probes)| probes);
+        Outcome {
+            suite: self.summary(),
+            probes: self.general.iter().chain(of_tasks).cloned().collect(),
+            seal,
+            complete: self.covers(seal),
+            tasks,
+            tasks_covered: self.by_task.len(),
+            left_out: Vec::new(),
+        }
     }
 
     /// Whether every probe of this revision has a verdict.

@@ -5,6 +5,7 @@
 
 mod agent;
 mod approvals;
+mod attest;
 mod calls;
 mod config;
 mod disk;
@@ -27,6 +28,7 @@ mod secrets;
 mod snapshots;
 mod store;
 mod trust;
+mod witness;
 
 use std::{
     path::{Path, PathBuf},
@@ -55,6 +57,7 @@ use self::{
     runs::Runs,
     secrets::RunSecrets,
     store::Store,
+    witness::Witness,
 };
 pub use self::{
     config::NodeConfig, error::Error, lists::system_folders, memory::MemoryRules,
@@ -73,6 +76,7 @@ pub struct Daemon {
     facts: NodeFacts,
     readiness: Readiness,
     admission: memory::Admission,
+    witness: Witness,
 }
 
 impl Daemon {
@@ -128,6 +132,7 @@ impl Daemon {
                 .context("cannot set up the package cache")?,
             ..Outside::from_env().context("cannot set up the network for tasks")?
         };
+        let witness = Witness::new();
         privileges::confine_to(&data, account)?;
         Ok(Self {
             facts: facts(&runner, config.capacity, &features, unrestricted),
@@ -136,6 +141,7 @@ impl Daemon {
             outside,
             readiness: Readiness::new(memory),
             admission: memory::Admission::new(rules, memory),
+            witness,
         })
     }
 
@@ -152,6 +158,7 @@ impl Daemon {
             facts,
             readiness,
             admission,
+            witness,
         } = self;
         let mut stop = std::pin::pin!(stop);
         endpoints(&config.servers)?;
@@ -191,6 +198,7 @@ impl Daemon {
             admission,
             spool,
             store,
+            witness,
         });
         enrolled(&agent.id);
         let mut links: JoinSet<_> = servers
@@ -206,6 +214,7 @@ impl Daemon {
             never = snapshots::keep_expiring(&agent.runner) => match never {},
             never = agent.runs.expire_kept_output() => match never {},
             never = images::keep_listing(&agent) => match never {},
+            never = agent.witness.keep_watch(&agent.contacts, &agent.policy) => match never {},
             Err(failure) = health::monitor(&agent, config.suite_interval) => Err(failure),
             () = stop => Ok(()),
         };

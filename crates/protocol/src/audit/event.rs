@@ -414,6 +414,10 @@ pub struct Suite {
     pub families: BTreeMap<String, Verdict>,
     /// The first probes that escaped or were inconclusive.
     pub failures: Vec<ProbeResult>,
+    /// In the audit log, all that the node signed. A node of an earlier version signs nothing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Object>)]
+    pub pass: Option<Box<crate::evidence::SignedPass>>,
 }
 
 impl From<&SuiteReport> for Suite {
@@ -433,6 +437,7 @@ impl From<&SuiteReport> for Suite {
             verdict: report.verdict(),
             families,
             failures: report.failures().take(MAX_FAILURES).map(brief).collect(),
+            pass: None,
         }
     }
 }

@@ -55,6 +55,9 @@ impl Display for What {
                 for probe in &suite.failures {
                     write!(f, " {}", probe.id)?;
                 }
+                if let Some(signed) = &suite.pass {
+                    write!(f, " ({})", signed.pass)?;
+                }
                 let partial: Vec<_> = (suite.families.iter())
                     .filter(|(_, worst)| **worst == Verdict::Unavailable)
                     .map(|(family, _)| family.as_str())

@@ -12,6 +12,7 @@ mod database_faults;
 mod declined;
 mod durability;
 mod enrolment;
+mod evidence;
 mod failing_nodes;
 mod full_disk;
 pub mod identity;

@@ -3,6 +3,7 @@
 //! A record's hash covers the hash before it and the line's exact text, so verifying needs no
 //! canonical form, and any version of Stockade can verify records with fields that it does not know.
 
+mod report;
 mod succession;
 
 use std::{collections::VecDeque, fmt::Write, io};
@@ -16,6 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
 
+pub use self::report::is_report_signed;
 pub use self::succession::{MAX_SUCCESSIONS, Succession};
 use super::{Batch, Event};
 use crate::blob::Blob;
@@ -153,7 +155,7 @@ impl Checkpoint {
     }
 }
 
-/// The key that signs checkpoints, and nothing else.
+/// The key that signs checkpoints and evidence reports, and nothing else.
 pub struct CheckpointKey(Ed25519KeyPair);
 
 impl CheckpointKey {

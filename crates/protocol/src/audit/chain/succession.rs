@@ -31,6 +31,14 @@ impl Succession {
         self.key.eq_ignore_ascii_case(key) && seq <= self.at.seq
     }
 
+    /// Whether these rotations, oldest first, are genuine and lead from the key `from` to `to`.
+    pub fn lead(rotations: &[Self], from: &str, to: &str) -> bool {
+        let mut previous = None;
+        let mut rest = (rotations.iter()).skip_while(|it| !it.key.eq_ignore_ascii_case(from));
+        rest.all(|next| next.follows(previous.replace(next)))
+            && previous.is_some_and(|last| last.successor.eq_ignore_ascii_case(to))
+    }
+
     /// Whether its own key signed it, and that key is the one that `previous` named.
     pub(super) fn follows(&self, previous: Option<&Self>) -> bool {
         let key = UnparsedPublicKey::new(&ED25519, hex::decode(&self.key).unwrap_or_default());
