@@ -25,6 +25,7 @@ const FILES: &[(&str, &str, u32)] = &[
     ("deploy/debian/prerm", "DEBIAN/prerm", 0o755),
     ("deploy/debian/postrm", "DEBIAN/postrm", 0o755),
     ("LICENSE", "usr/share/doc/stockade/copyright", 0o644),
+    ("crates/control-plane/src/console/vendor/licences.txt", "usr/share/doc/stockade/codemirror-licences.txt", 0o644),
 ];
 
 const COMPLETIONS: [(&str, &str); 3] = [
