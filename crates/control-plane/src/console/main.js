@@ -119,8 +119,14 @@ async function start() {
   } catch (error) {
     return askForToken(error);
   }
-  // A reload also drops whatever the pages still hold.
-  const signOut = () => (forgetToken(), location.reload());
+  dispatchEvent(new CustomEvent("signin", { detail: caller }));
+  const signOut = () => {
+    // The editor cancels this if its user would rather keep a draft.
+    if (!dispatchEvent(new Event("signout", { cancelable: true }))) return;
+    forgetToken();
+    // A reload also drops whatever the pages still hold.
+    location.reload();
+  };
   fill(
     corner,
     h("span", { title: `Roles: ${caller.roles.join(", ")}` }, caller.name),

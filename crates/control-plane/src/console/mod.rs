@@ -37,6 +37,7 @@ const FILES: &[(&str, &str)] = &files![
     "icon.svg",
     "style/base.css",
     "style/code.css",
+    "style/editor.css",
     "style/parts.css",
     "style/controls.css",
     "style/narrow.css",
@@ -45,6 +46,15 @@ const FILES: &[(&str, &str)] = &files![
     "dom.js",
     "format.js",
     "patch.js",
+    "editor/conflicts.js",
+    "editor/draft.js",
+    "editor/explain.js",
+    "editor/files.js",
+    "editor/merge.js",
+    "editor/push.js",
+    "editor/report.js",
+    "editor/reviews.js",
+    "editor/text.js",
     "pages/approvals.js",
     "pages/audit.js",
     "pages/blocks.js",
@@ -65,7 +75,6 @@ const FILES: &[(&str, &str)] = &files![
     "parts/chart.js",
     "parts/code.js",
     "parts/events.js",
-    "parts/explain.js",
     "parts/folder.js",
     "parts/grant.js",
     "parts/dialog.js",
@@ -83,6 +92,9 @@ const FILES: &[(&str, &str)] = &files![
     "parts/run-log.js",
     "parts/run-outputs.js",
     "parts/stopping.js",
+    "parts/text-changes.js",
+    "vendor/codemirror.js",
+    "vendor/licences.txt",
 ];
 
 pub(crate) fn router<S: Clone + Send + Sync + 'static>() -> Router<S> {
@@ -108,6 +120,7 @@ fn media_type(name: &str) -> &'static str {
     match name.rsplit('.').next() {
         Some("html") => "text/html; charset=utf-8",
         Some("css") => "text/css; charset=utf-8",
+        Some("txt") => "text/plain; charset=utf-8",
         Some("svg") => "image/svg+xml",
         _ => "text/javascript; charset=utf-8",
     }

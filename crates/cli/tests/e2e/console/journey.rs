@@ -1,10 +1,9 @@
 //! What a user does with the console, from signing in to signing out.
 
 use super::browser::Browser;
+use super::editing::BACKSPACE;
 use crate::fleet::rig::{Caller, permit_read, policy_folder, release, up};
 use crate::harness::{Decoys, Finish, wait_until};
-
-const BACKSPACE: &str = "\u{e003}";
 
 #[test]
 fn a_user_signs_in_watches_a_run_and_pushes_a_policy() {
@@ -61,18 +60,15 @@ fn watches_a_run(browser: &Browser, admin: &Caller) {
 fn pushes_a_permit(browser: &Browser, folder: &str) {
     browser.press("Editor");
     browser.sees(".review", "No task's grant changes");
-    browser.types("textarea", "permit");
+    browser.appends("permit");
     browser.sees(".review .notice", "main.cedar:");
     assert_eq!(browser.texts(".push button:disabled"), ["Push"]);
     browser.types("[name=resource]", folder);
-    browser.types("textarea", &BACKSPACE.repeat("permit".len()));
+    browser.appends(&BACKSPACE.repeat("permit".len()));
     browser.press("Explain");
     browser.sees(".answer", "denied");
 
-    browser.types(
-        "textarea",
-        &format!("@id(\"new-rule\") {}", permit_read(folder)),
-    );
+    browser.appends(&format!("@id(\"new-rule\") {}", permit_read(folder)));
     browser.sees(".review tr", &format!("read {folder}"));
     browser.press("Explain");
     browser.sees(".answer", "allowed by new-rule");
@@ -80,7 +76,7 @@ fn pushes_a_permit(browser: &Browser, folder: &str) {
     browser.press("Push");
 
     browser.sees("h1", "Revision 2");
-    browser.sees(".facts", "released");
+    browser.sees(".facts", "in force");
     browser.sees("main", "active on 1 of 1 connected node");
     browser.press("new-rule");
     browser.sees(".line.marked", folder);
@@ -93,24 +89,32 @@ fn rolls_back(browser: &Browser) {
     browser.confirm();
     browser.sees("h1", "Revision 3");
     browser.sees("tr", "less");
+    browser.sees(".diff .removed", "new-rule");
+    browser.sees(".facts", "in force");
+    assert!(!browser.texts("button").concat().contains("Roll back"));
+    browser.visit("policies/1");
+    browser.sees("main", "Revision 3, which is in force, has the same files");
     browser.press("Policies");
     browser.sees("tr", "Let tasks read the decoy");
 }
 
 fn a_stale_draft_is_kept_and_not_pushed(browser: &Browser, admin: &Caller, policies: &str) {
     browser.press("Editor");
-    browser.types("textarea", "// mine");
+    browser.appends("// mine");
     admin.call(&["policy", "push", policies]).ok();
-    browser.types("[name=message]", "Too late");
-    browser.press("Push");
-    browser.sees("[role=alert]", "the newest revision is 4");
+    browser.sees(".behind", "Revision 4 has come since your draft began");
+    assert_eq!(browser.texts(".push button:disabled"), ["Push"]);
     browser.press("Runs");
     browser.sees("h1", "Runs");
     browser.press("Editor");
     browser.sees(".line", "// mine");
+    browser.press("Merge");
+    browser.sees(".theirs", "// theirs");
+    browser.press("Keep mine");
+    browser.sees(".diff .added", "// mine");
     browser.press("Start again");
     browser.confirm();
-    browser.sees(".heading", "from revision 4");
+    browser.sees("main", "No file changes");
 }
 
 fn roles_decide_the_pages(browser: &Browser, admin: &Caller) {

@@ -4,6 +4,8 @@ mod approvals;
 mod browser;
 mod candour;
 mod drafts;
+mod editing;
+mod editor;
 mod guards;
 mod incident;
 mod inventory;

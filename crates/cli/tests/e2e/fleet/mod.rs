@@ -21,6 +21,7 @@ mod impostors;
 mod launcher;
 mod lists;
 mod load;
+mod merges;
 pub mod namespace;
 mod outages;
 mod partitions;

@@ -4,9 +4,11 @@ import { fill, h, link } from "../dom.js";
 import { badge, heading, table, time } from "../parts/layout.js";
 import { listOf, paged } from "../parts/paging.js";
 
-const TONES = { canary: "busy", released: "good", rolled_back: "bad" };
+const TONES = { canary: "busy", released: "plain", rolled_back: "bad" };
 
-export const stage = (entry) => badge(TONES[entry.stage], entry.stage);
+/** A revision that went to the whole fleet is green only for as long as it is in force. */
+export const stage = (entry) =>
+  entry.in_force ? badge("good", "in force") : badge(TONES[entry.stage], entry.stage);
 
 const COLUMNS = {
   Revision: (entry) => link(`policies/${entry.revision}`, `Revision ${entry.revision}`),

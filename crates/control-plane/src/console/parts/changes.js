@@ -30,10 +30,11 @@ export function changes(difference, revision) {
     Kind: ({ kind }) => kind,
     Name: ({ name }) => name,
   };
-  return [
+  return h(
+    "div.stack.changes",
     difference.removed && table(difference.removed.slice(0, MOST_SHOWN), removals),
     table(rows.slice(0, MOST_SHOWN), columns, "No task's grant changes."),
     rows.length > MOST_SHOWN &&
       nothing(`${count(rows.length - MOST_SHOWN)} more: see “stockade policy diff”.`),
-  ];
+  );
 }

@@ -1,62 +1,52 @@
-// Cedar and TOML with colours and line numbers, to read or to edit.
+// The colours of Cedar and TOML, and a file with them to read.
 
-import { fill, h } from "../dom.js";
+import { h } from "../dom.js";
 
-/** A larger file is shown without colours, so that typing stays quick. */
+/** A larger file is listed without colours, so that its page stays quick. */
 const MOST_COLOURED = 100_000;
 
-const TOKENS = new RegExp(
-  [
-    /(?<comment>\/\/.*|#.*)/,
-    /(?<string>"(?:[^"\\]|\\.)*"?)/,
-    /(?<keyword>\b(?:permit|forbid|when|unless|if|then|else|in|is|has|like|true|false)\b(?!-)|^\[[\w.-]+\]$)/,
-    /(?<name>@\w+|\b[A-Z]\w*(?=::))/,
-    /[\w-]+|\s+|./,
-  ]
-    .map((part) => part.source)
-    .join("|"),
-  "gs",
-);
+const grammar = (...tokens) =>
+  new RegExp([...tokens, /[\w-]+|\s+|./].map((token) => token.source).join("|"), "suy");
 
-function lines(text, marked) {
-  const colour = (token) => {
-    const kind = Object.keys(token.groups).find((name) => token.groups[name]);
-    return kind ? h(`span.${kind}`, token[0]) : token[0];
-  };
-  return text.split(/\r?\n/).map((line, index) => {
-    const content = text.length > MOST_COLOURED ? line : Array.from(line.matchAll(TOKENS), colour);
-    return h(marked.includes(index + 1) ? "div.line.marked" : "div.line", content);
-  });
+const GRAMMARS = {
+  cedar: grammar(
+    /(?<comment>\/\/.*)/,
+    /(?<string>"(?:[^"\\]|\\.)*"?)/,
+    /(?<keyword>(?:permit|forbid|when|unless|if|then|else|in|is|has|like|true|false)\b)/,
+    /(?<name>@\w+|[A-Z]\w*(?=::))/,
+  ),
+  toml: grammar(
+    /(?<comment>#.*)/,
+    /(?<string>"(?:[^"\\]|\\.)*"?|'[^']*'?)/,
+    /(?<keyword>^\[\[?[\w."'/-]+\]\]?|(?:true|false)(?![\w-]))/,
+  ),
+};
+
+export const languageOf = (name) => (/\.toml$/i.test(name) ? "toml" : "cedar");
+
+/** The `text` of the token that starts at `at` in a line, and its `kind` if it has a colour. */
+export function tokenAt(language, line, at) {
+  GRAMMARS[language].lastIndex = at;
+  const { 0: text, groups } = GRAMMARS[language].exec(line);
+  return { text, kind: Object.keys(groups).find((kind) => groups[kind]) };
 }
 
-export const listing = (text, marked = []) => h("div.code", h("pre", lines(text, marked)));
+function coloured(language, line) {
+  const parts = [];
+  for (let at = 0; at < line.length;) {
+    const { text, kind } = tokenAt(language, line, at);
+    parts.push(kind ? h(`span.${kind}`, text) : text);
+    at += text.length;
+  }
+  return parts;
+}
 
-/** A text area that lies, transparent, over the coloured text. */
-export function codeEditor(onEdit) {
-  const area = h("textarea", { spellcheck: "false", wrap: "off", "aria-label": "The file's text" });
-  const colours = h("pre", { "aria-hidden": "true" });
-  const element = h("div.code.editable", h("div", colours, area));
-  let lineEnd = "\n";
-  const mark = (marked) => fill(colours, lines(area.value, marked));
-  area.addEventListener("input", () => {
-    mark([]);
-    onEdit(area.value.replaceAll("\n", lineEnd));
-  });
-  return {
-    element,
-    mark,
-    open(text) {
-      lineEnd = text.includes("\r\n") ? "\r\n" : "\n";
-      area.value = text;
-      mark([]);
-    },
-    goTo(line, column) {
-      const start = area.value
-        .split("\n", line - 1)
-        .reduce((sum, text) => sum + text.length + 1, column - 1);
-      area.setSelectionRange(start, start);
-      area.focus({ preventScroll: true });
-      colours.children[line - 1]?.scrollIntoView({ block: "nearest" });
-    },
-  };
+/** A file with line numbers. `marked` is the number of a line to point out. */
+export function listing(name, text, marked) {
+  const line = (line, index) =>
+    h(
+      index + 1 === marked ? "div.line.marked" : "div.line",
+      text.length > MOST_COLOURED ? line : coloured(languageOf(name), line),
+    );
+  return h("div.code", h("pre.listing", text.split("\n").map(line)));
 }

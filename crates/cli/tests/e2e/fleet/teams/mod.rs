@@ -77,7 +77,7 @@ impl<'a> Organisation<'a> {
         files.path(&name)
     }
 
-    fn push(&self, author: &Caller, team: &str, more: &[(&str, &str)], flags: &[&str]) -> Ran {
+    pub fn push(&self, author: &Caller, team: &str, more: &[(&str, &str)], flags: &[&str]) -> Ran {
         let folder = self.repository(team, more);
         author.call(&[&["policy", "push", &folder, "--team", team], flags].concat())
     }
