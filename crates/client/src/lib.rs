@@ -15,4 +15,5 @@ pub use backend::{Backend, Local, Opened, PreparedRun, StartLocal, not_started};
 pub use client::{
     Change, Client, ClientSettings, Difference, Replay, ReplayReport, Shadowed, Unknown,
 };
+pub use client::{CurrentToken, SignIn};
 pub use error::{Context, Error, Result};

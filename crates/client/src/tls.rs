@@ -21,24 +21,35 @@ pub fn client(roots: RootCertStore) -> Result<ClientConfig> {
     Ok(config.with_root_certificates(roots).with_no_client_auth())
 }
 
-/// An HTTP client for `url` that follows no redirect, and speaks plain HTTP to loopback only.
-pub fn http_client(url: &reqwest::Url, ca: Option<&Path>) -> Result<reqwest::Client> {
+fn is_loopback(url: &reqwest::Url) -> bool {
     let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    let loopback = host == "localhost"
+    host == "localhost"
         || host
             .parse()
-            .is_ok_and(|ip: std::net::IpAddr| ip.is_loopback());
+            .is_ok_and(|ip: std::net::IpAddr| ip.is_loopback())
+}
+
+/// Refuses any address but an `https` one, or an `http` one on loopback.
+pub fn check_scheme(url: &reqwest::Url) -> Result<()> {
+    match url.scheme() {
+        "https" => Ok(()),
+        "http" if is_loopback(url) => Ok(()),
+        _ => Err(
+            Error::invalid(format_args!("{url} is not an https:// address"))
+                .hint("plain http:// is for loopback only"),
+        ),
+    }
+}
+
+/// An HTTP client for `url` that follows no redirect, and speaks plain HTTP to loopback only.
+pub fn http_client(url: &reqwest::Url, ca: Option<&Path>) -> Result<reqwest::Client> {
+    check_scheme(url)?;
+    let loopback = is_loopback(url);
     let mut roots = RootCertStore::empty();
     match (url.scheme(), ca) {
         ("https", Some(ca)) => drop(roots.add_parsable_certificates(read_certificates(ca)?)),
         ("https", None) => roots = system_roots(),
-        ("http", _) if loopback => {}
-        _ => {
-            return Err(
-                Error::invalid(format_args!("{url} is not an https:// address"))
-                    .hint("plain http:// is for loopback only"),
-            );
-        }
+        _ => {}
     }
     let builder = reqwest::Client::builder()
         .tls_backend_preconfigured(client(roots)?)

@@ -7,7 +7,7 @@ use stockade_policy::PolicyFolder;
 use crate::{
     approvals::{Approvals, SecondPerson},
     audit::Log,
-    auth::{Gate, Issuers, Tokens},
+    auth::{Gate, Issuers, Suspensions, Tokens},
     authority::Authorities,
     blocks::Blocks,
     config::{ServerConfig, ServerOptions},
@@ -41,6 +41,7 @@ pub(crate) struct Plane {
     pub(crate) state: Arc<SharedState>,
     pub(crate) tokens: Tokens,
     pub(crate) gate: Gate,
+    pub(crate) suspensions: Arc<Suspensions>,
     pub(crate) fleet: Arc<Fleet>,
     pub(crate) invitations: Arc<Invitations>,
     pub(crate) revisions: Revisions,
@@ -77,12 +78,15 @@ impl Plane {
         } = keys.clone();
 
         let tokens = Tokens::new(store.clone());
-        let gate = Gate::new(tokens.clone(), issuers, config.limits.requests_per_second);
+        let rate = config.limits.requests_per_second;
+        let gate = Gate::new(store.clone(), tokens.clone(), issuers, rate);
+        let suspensions = Arc::new(Suspensions::new(store.clone()));
         let invitations = Arc::new(Invitations {
             store: store.clone(),
             state: state.clone(),
             audit: audit.clone(),
             authorities: authorities.clone(),
+            suspensions: suspensions.clone(),
             servers: config.advertise.clone(),
             certificate_lifetime: config.certificate_lifetime,
         });
@@ -126,6 +130,9 @@ impl Plane {
             &config.limits,
         ));
         let blocks = Blocks {
+            store: store.clone(),
+            suspensions: suspensions.clone(),
+            invitations: invitations.clone(),
             state: state.clone(),
             fleet: fleet.clone(),
             runs: runs.clone(),
@@ -161,6 +168,7 @@ impl Plane {
             state,
             tokens,
             gate,
+            suspensions,
             fleet,
             invitations,
             revisions,

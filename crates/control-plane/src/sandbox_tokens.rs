@@ -14,7 +14,7 @@ use stockade_protocol::{
 };
 
 use crate::{
-    auth::{Source, Tokens, expiry, public_id, random_secret},
+    auth::{Source, Tokens, check_jwt, expiry, public_id, random_secret},
     error::{Error, Result},
     runs::Records,
     state::SharedState,
@@ -35,6 +35,9 @@ struct Stored {
     principal: Principal,
     /// The id of the API token that made it, unless a JWT did.
     made_with: Option<String>,
+    /// When that JWT was issued.
+    #[serde(default)]
+    jwt_issued: Option<Timestamp>,
     expires: Timestamp,
 }
 
@@ -101,6 +104,7 @@ impl SandboxTokens {
             sandbox,
             principal,
             made_with: source.token,
+            jwt_issued: source.issued,
             expires,
         };
         transaction.put(&key(sandbox, &digest), &stored)?;
@@ -110,7 +114,7 @@ impl SandboxTokens {
     }
 
     /// Whom the token stands for, if it is good for a request to `path` now.
-    pub(crate) async fn check(&self, secret: &str, path: &str) -> Result<Principal> {
+    pub(crate) async fn check(&self, secret: &str, path: &str) -> Result<(Principal, Source)> {
         let stored = self.find(secret).await?;
         let stored =
             stored.ok_or_else(|| refused("the token is unknown, or its sandbox has ended"))?;
@@ -118,18 +122,13 @@ impl SandboxTokens {
         if stored.expires <= Timestamp::now() {
             return Err(refused("the sandbox's token has expired"));
         }
-        if let Some(maker) = &stored.made_with
-            && !self.tokens.exists(maker).await?
-        {
-            return Err(refused("the token that made this one has been revoked"));
-        }
+        let source = self.source(&stored).await?;
         let Some(run) = self.open_run(sandbox).await? else {
             let message = format!("sandbox {sandbox} is not open, so its token no longer works");
             return Err(refused(&message).with_code(Code::SandboxClosed));
         };
         let snapshot = self.state.snapshot();
-        let mut blocks = snapshot.state.blocks.iter();
-        if let Some(reason) = blocks.find_map(|block| block.stops(&run.caller, &run.task)) {
+        if let Some(reason) = snapshot.state.stops(&run.caller, &run.task) {
             return Err(Error::new(StatusCode::FORBIDDEN, reason).with_code(Code::Denied));
         }
         match path.strip_prefix(&format!("/v1/sandboxes/{sandbox}/")) {
@@ -137,13 +136,34 @@ impl SandboxTokens {
                 let message = format!("this token is only for the operations of sandbox {sandbox}");
                 Err(Error::new(StatusCode::FORBIDDEN, message))
             }
-            Some(_) => Ok(stored.principal),
+            Some(_) => Ok((stored.principal, source)),
         }
     }
 
     /// The name of the token's maker, whether or not the token is still good.
     pub(crate) async fn holder(&self, secret: &str) -> Option<String> {
         Some(self.find(secret).await.ok()??.principal.name)
+    }
+
+    /// The credentials that made a token, unless they have been revoked.
+    async fn source(&self, stored: &Stored) -> Result<Source> {
+        let name = &stored.principal.name;
+        let lineage = match &stored.made_with {
+            Some(id) => (self.tokens.find(id).await?)
+                .ok_or_else(|| refused("the token that made this one has been revoked"))?
+                .lineage(),
+            None => {
+                check_jwt(&self.store, name, stored.jwt_issued).await?;
+                vec![name.clone()]
+            }
+        };
+        Ok(Source {
+            token: stored.made_with.clone(),
+            expires: stored.expires,
+            issued: stored.jwt_issued,
+            lineage,
+            outlasts_expiry: false,
+        })
     }
 
     /// Removes the tokens whose sandboxes have ended.

@@ -123,7 +123,8 @@ impl SecretChanges {
         let snapshot = self.state.snapshot();
         let policies = snapshot.target(&link.node.name).policies.as_ref();
         let may_use = run.zip(policies).is_some_and(|(run, policies)| {
-            let decider = policies.decider(Some(&run.task), &run.caller.caller(), &link.node);
+            let node = link.node.now();
+            let decider = policies.decider(Some(&run.task), &run.caller.caller(), &node);
             decider.is_ok_and(|decider| decider.needed_secrets().contains(name))
         });
         match may_use {

@@ -30,6 +30,7 @@ use crate::{
 };
 
 const DAY: Duration = Duration::from_secs(86_400);
+const ADMIN: &str = "admin";
 const ADMIN_TOKEN_DAYS: u32 = 90;
 
 /// A replica that has opened its store and its sockets.
@@ -212,27 +213,40 @@ fn secure_api(
 }
 
 /// The token of the last start while a third of its time is left, and otherwise a new one.
+///
+/// While `admin` is suspended, the token has another name. That lets whoever owns the server back in,
+/// and leaves closed what may have been stolen.
 async fn admin_token(plane: &Plane, env: &Path) -> Result<String> {
     let lifetime = DAY * ADMIN_TOKEN_DAYS;
+    let is_suspended = plane.suspensions.holds(ADMIN).await?;
     if let Some(earlier) = ClientSettings::read(env)
         && let Ok(known) = plane.tokens.check(&earlier.token).await
-        && known.expires > Timestamp::now() + lifetime / 3
+        && known.token.expires > Timestamp::now() + lifetime / 3
+        && (is_suspended || known.token.principal.name == ADMIN)
+        && plane.suspensions.check(&known.lineage()).await.is_ok()
     {
         return Ok(earlier.token);
     }
+    let name = match is_suspended {
+        true => format!("{ADMIN}-{:08x}", rand::random::<u32>()),
+        false => ADMIN.into(),
+    };
+    if is_suspended {
+        tracing::warn!("`{ADMIN}` is suspended, so the token in `env` is for `{name}`");
+    }
     let admin = NewToken {
-        name: "admin".into(),
+        name: name.clone(),
         groups: Vec::new(),
         roles: [Role::Admin, Role::Author, Role::Run, Role::View].into(),
         lifetime_seconds: lifetime.as_secs(),
     };
-    let issued = plane.tokens.create(admin).await?;
+    let issued = plane.tokens.create(admin, &[]).await?;
     plane
         .audit
         .record(
             Action::TokenCreated,
             AUTOMATIC,
-            format!("{} for admin", issued.id),
+            format!("{} for {name}", issued.id),
         )
         .await;
     Ok(issued.token)

@@ -7,7 +7,7 @@ use rustls::{
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
 use stockade_client::tls::read_certificates;
-pub(crate) use stockade_client::tls::{http_client, system_roots};
+pub(crate) use stockade_client::tls::{check_scheme, http_client, system_roots};
 use stockade_protocol::quic::crypto_provider;
 
 use crate::error::{Context, Result};

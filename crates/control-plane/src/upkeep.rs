@@ -34,6 +34,8 @@ pub(crate) async fn run(plane: &Plane) -> Error {
         failure = every(plane, POLL, || plane.clones.holders.pass_summons(&plane.fleet.links)) => failure,
         failure = every(plane, SWEEP, || plane.secret_changes.refresh().map(|read| read.map(drop))) => failure,
         failure = every(plane, POLL, || plane.evidence.inquiries.take_up()) => failure,
+        failure = every(plane, POLL, || plane.suspensions.follow()) => failure,
+        failure = every(plane, SWEEP, || plane.blocks.enforce()) => failure,
         failure = every(plane, SWEEP, || plane.approvals.sweep()) => failure,
         failure = every(plane, SWEEP, || plane.keyring.keep_up()) => failure,
         failure = every(plane, POLL, || plane.webhook.send_due()) => failure,

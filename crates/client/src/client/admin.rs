@@ -1,6 +1,6 @@
 //! Nodes, tokens and backups.
 
-use std::{io::Write, path::Path};
+use std::{collections::BTreeMap, io::Write, path::Path};
 
 use reqwest::{Method, Response, header::CONTENT_TYPE};
 
@@ -8,7 +8,10 @@ use super::connection::Client;
 use crate::{
     error::{Context, Error, Result},
     private_file::Draft,
-    wire::{ENCRYPTED_BACKUP, Issued, NewInvitation, NewToken, NodeSummary, Token},
+    wire::{
+        ENCRYPTED_BACKUP, InvitationSummary, Issued, NewInvitation, NewToken, NodeSummary,
+        Relabelling, Token,
+    },
 };
 
 impl Client {
@@ -20,6 +23,27 @@ impl Client {
     /// Makes a join token.
     pub async fn invite(&self, invitation: &NewInvitation) -> Result<Issued> {
         self.json(self.post(&["invitations"]).json(invitation))
+            .await
+    }
+
+    /// The invitations, with the latest expiry first.
+    pub async fn invitations(&self) -> Result<Vec<InvitationSummary>> {
+        self.json(self.get(&["invitations"])).await
+    }
+
+    /// Changes some of a node's labels, and returns them all.
+    pub async fn relabel(
+        &self,
+        node: &str,
+        change: &Relabelling,
+    ) -> Result<BTreeMap<String, String>> {
+        self.json(self.post(&["nodes", node, "labels"]).json(change))
+            .await
+    }
+
+    /// Revokes a node that is not connected, and takes it off the list.
+    pub async fn remove_node(&self, node: &str) -> Result<()> {
+        self.done(self.request(Method::DELETE, &["nodes", node]))
             .await
     }
 

@@ -6,7 +6,10 @@ use reqwest::{Method, RequestBuilder, Response, StatusCode, Url};
 use serde::de::DeserializeOwned;
 use stockade_telemetry::Span;
 
-use super::settings::ClientSettings;
+use super::{
+    login_file::LoginFile,
+    settings::{ClientSettings, no_token},
+};
 use crate::{
     error::{Context, Error, Result},
     tls,
@@ -14,24 +17,40 @@ use crate::{
 };
 
 /// For every request that does not wait for a task.
-const TIMEOUT: Duration = Duration::from_secs(120);
+pub(super) const TIMEOUT: Duration = Duration::from_secs(120);
 
 /// One caller's access to a control plane.
 #[derive(Clone)]
 pub struct Client {
     http: reqwest::Client,
-    server: Url,
-    token: String,
+    pub(super) server: Url,
+    pub(super) credential: Credential,
+}
+
+#[derive(Clone)]
+pub(super) enum Credential {
+    Token(String),
+    /// What `stockade login` has kept.
+    Login(LoginFile),
 }
 
 impl Client {
     /// The client that `STOCKADE_SERVER`, `STOCKADE_TOKEN` and `STOCKADE_CA` describe, or `None`
-    /// when no server is set. A server without a token is an error.
+    /// when no server is set. Without a token it uses the login for that server, and fails if there is none.
     pub fn from_env() -> Result<Option<Self>> {
-        ClientSettings::from_env()?
-            .as_ref()
-            .map(Self::new)
-            .transpose()
+        let Some(settings) = ClientSettings::from_env() else {
+            return Ok(None);
+        };
+        if !settings.token.is_empty() {
+            return Self::new(&settings).map(Some);
+        }
+        let server = settings.server.parse().ok();
+        let file = server.and_then(|server| LoginFile::of(&server).ok());
+        let file = file.filter(LoginFile::exists).ok_or_else(no_token)?;
+        Ok(Some(Self {
+            credential: Credential::Login(file),
+            ..Self::new(&settings)?
+        }))
     }
 
     /// Like [`Client::from_env`], for commands that make sense only with a control plane.
@@ -51,7 +70,7 @@ impl Client {
         Ok(Self {
             http: tls::http_client(&server, settings.ca.as_deref())?,
             server,
-            token: settings.token.clone(),
+            credential: Credential::Token(settings.token.clone()),
         })
     }
 
@@ -59,7 +78,7 @@ impl Client {
     #[must_use]
     pub fn with_token(&self, token: String) -> Self {
         Self {
-            token,
+            credential: Credential::Token(token),
             ..self.clone()
         }
     }
@@ -82,13 +101,22 @@ impl Client {
         self.request(Method::POST, path)
     }
 
-    /// Each part of the path is escaped, so a name cannot lead to another route.
     pub(super) fn request(&self, method: Method, path: &[&str]) -> RequestBuilder {
+        self.request_beneath("v1", method, path)
+    }
+
+    /// Each part of the path is escaped, so a name cannot lead to another route.
+    pub(super) fn request_beneath(
+        &self,
+        top: &str,
+        method: Method,
+        path: &[&str],
+    ) -> RequestBuilder {
         let mut url = self.server.clone();
         if let Ok(mut segments) = url.path_segments_mut() {
-            segments.pop_if_empty().push("v1").extend(path);
+            segments.pop_if_empty().push(top).extend(path);
         }
-        let request = self.http.request(method, url).bearer_auth(&self.token);
+        let request = self.http.request(method, url);
         let traceparent = std::env::var("TRACEPARENT").ok();
         match Span::remote(traceparent.as_deref()).traceparent() {
             Some(traceparent) => request.header("traceparent", traceparent),
@@ -109,6 +137,12 @@ impl Client {
     }
 
     pub(super) async fn send(&self, request: RequestBuilder) -> Result<Response> {
+        let token = self.current_token().await?.token;
+        self.send_as_it_is(request.bearer_auth(token)).await
+    }
+
+    /// Adds no credentials.
+    pub(super) async fn send_as_it_is(&self, request: RequestBuilder) -> Result<Response> {
         let response = request.send().await.map_err(reqwest::Error::without_url);
         let response = response
             .context(format_args!("cannot reach {}", self.server))

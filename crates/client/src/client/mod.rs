@@ -10,6 +10,7 @@ mod evidence;
 mod files;
 mod inventory;
 mod keys;
+mod login_file;
 mod replay;
 mod revisions;
 mod runs;
@@ -17,10 +18,13 @@ mod sandboxes;
 mod search;
 mod secrets;
 mod settings;
+mod sign_in;
 mod snapshots;
+mod suspensions;
 
 pub use self::{
     connection::Client,
     replay::{Change, Difference, Replay, ReplayReport, Shadowed, Unknown},
     settings::ClientSettings,
+    sign_in::{CurrentToken, SignIn},
 };

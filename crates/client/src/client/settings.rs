@@ -23,7 +23,8 @@ pub struct ClientSettings {
 }
 
 impl ClientSettings {
-    pub(super) fn from_env() -> Result<Option<Self>> {
+    /// The token is empty if it is not set.
+    pub(super) fn from_env() -> Option<Self> {
         Self::from_variables(|name| Some(std::env::var_os(name)?.to_string_lossy().into_owned()))
     }
 
@@ -39,7 +40,7 @@ impl ClientSettings {
                 .and_then(|value| value.strip_suffix('\''));
             Some(quoted.unwrap_or(value).replace(r"'\''", "'"))
         };
-        Self::from_variables(variable).ok()?
+        Self::from_variables(variable).filter(|settings| !settings.token.is_empty())
     }
 
     /// Writes `export` lines for a shell, with mode 0600.
@@ -56,22 +57,20 @@ impl ClientSettings {
         private_file::write(env, &lines.collect::<String>())
     }
 
-    fn from_variables(variable: impl Fn(&str) -> Option<String>) -> Result<Option<Self>> {
+    fn from_variables(variable: impl Fn(&str) -> Option<String>) -> Option<Self> {
         let set = |name| variable(name).filter(|value| !value.is_empty());
-        let Some(server) = set(SERVER) else {
-            return Ok(None);
-        };
-        let token = set(TOKEN).ok_or_else(|| {
-            Error::invalid(format_args!("{SERVER} is set, but {TOKEN} is not")).hint(format_args!(
-                "set {TOKEN}, or unset {SERVER} to work on this host"
-            ))
-        })?;
-        Ok(Some(Self {
-            server,
-            token: token.trim().to_owned(),
+        Some(Self {
+            server: set(SERVER)?,
+            token: set(TOKEN).unwrap_or_default().trim().to_owned(),
             ca: set(CA).map(PathBuf::from),
-        }))
+        })
     }
+}
+
+pub(super) fn no_token() -> Error {
+    Error::invalid(format_args!("{SERVER} is set, but {TOKEN} is not")).hint(format_args!(
+        "run `stockade login`, set {TOKEN}, or unset {SERVER} to work on this host"
+    ))
 }
 
 fn quote(value: &str) -> String {

@@ -7,9 +7,12 @@ mod evidence;
 mod incident;
 mod inventory;
 mod keys;
+mod nodes;
 mod quarantine;
 mod review;
 mod search;
+mod sign_in;
+mod suspension;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -26,14 +29,17 @@ pub use self::approval::{
     Agreement, Approval, ApprovalAnswer, ApprovalQuery, ApprovalState, Objection,
 };
 pub use self::audit::{AuditPage, AuditQuery, Order, Point, SummaryQuery};
-pub use self::block::{BlockOutcome, Reach};
+pub use self::block::{BlockOutcome, BlockTarget, Reach};
 pub use self::evidence::{EvidenceFormat, EvidenceQuery, NodeVerdict, Verification, VerifyOutcome};
 pub use self::incident::{Cloned, SecretEnded};
 pub use self::inventory::{FleetImage, TeamSummary};
 pub use self::keys::{FleetCa, Keys, Lag, LaggingNode};
+pub use self::nodes::{InvitationSummary, Relabelling};
 pub use self::quarantine::QuarantineSurvey;
 pub use self::review::{Draft, Merge, Merged, Review, TextChanges};
 pub use self::search::{IdKind, RunQuery, WholeId, parse_time};
+pub use self::sign_in::{Identity, Session, SignInPage, SignInProof, SignOut};
+pub use self::suspension::{NewSuspension, Reinstatement, Suspension, SuspensionOutcome};
 
 /// The media type of a body that is a stream of frames.
 pub const FRAMES: &str = "application/vnd.stockade.frames";
@@ -180,7 +186,7 @@ pub struct NewInvitation {
 pub struct NodeSummary {
     /// Its name in Cedar and in results.
     pub id: String,
-    /// The labels of its invitation.
+    /// The labels of its invitation, with any later changes.
     pub labels: BTreeMap<String, String>,
     /// Whether it takes tasks, or why not.
     pub state: NodeState,

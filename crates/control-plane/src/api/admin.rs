@@ -9,17 +9,17 @@ use axum::{
     http::{StatusCode, header},
     response::IntoResponse,
 };
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use tokio_util::io::ReaderStream;
-use utoipa::{IntoParams, ToSchema};
+use utoipa::IntoParams;
 
 use super::Shared;
 use crate::{
     audit::Action,
-    auth::Member,
+    auth::{Member, Source, revoke_jwts},
     error::{Context, Error, Result},
     store::Recipient,
-    wire::{ENCRYPTED_BACKUP, Issued, NewToken, Principal, Token},
+    wire::{ENCRYPTED_BACKUP, Identity, Issued, NewToken, Principal, Token},
 };
 
 /// Whether the process serves.
@@ -45,21 +45,6 @@ pub(super) async fn describe_api() -> Json<utoipa::openapi::OpenApi> {
     Json(super::document())
 }
 
-/// A caller, with the teams that its groups put it in.
-#[derive(Serialize, ToSchema)]
-pub(super) struct Identity {
-    #[serde(flatten)]
-    principal: Principal,
-    /// The teams whose files it may replace.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    #[schema(required = false)]
-    author_of: Vec<String>,
-    /// The teams whose runs, log and files it may see.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    #[schema(required = false)]
-    viewer_of: Vec<String>,
-}
-
 /// The caller's own name, groups, roles and teams.
 #[utoipa::path(get, path = "/v1/caller", responses((status = 200, description = "The caller", body = Identity)))]
 pub(super) async fn show_caller(
@@ -78,11 +63,12 @@ pub(super) async fn show_caller(
 pub(super) async fn create_token(
     State(plane): Shared,
     Extension(admin): Extension<Principal>,
+    Extension(source): Extension<Source>,
     Json(new): Json<NewToken>,
 ) -> Result<Json<Issued>> {
     let roles: Vec<_> = new.roles.iter().map(ToString::to_string).collect();
     let holder = format!("{} ({})", new.name, roles.join(", "));
-    let issued = plane.tokens.create(new).await?;
+    let issued = plane.tokens.create(new, &source.lineage).await?;
     plane
         .audit
         .record(
@@ -100,7 +86,7 @@ pub(super) async fn list_tokens(State(plane): Shared) -> Result<Json<Vec<Token>>
     plane.tokens.list().await.map(Json)
 }
 
-/// Revokes the token with this id, or all tokens with this name.
+/// Revokes the token with this id, or all tokens with this name. For a name from an identity provider, it revokes the JWTs issued until now.
 #[utoipa::path(delete, path = "/v1/tokens/{id}", params(("id" = String, Path)), responses((status = 200, description = "The revoked tokens", body = Vec<Token>)))]
 pub(super) async fn revoke_token(
     State(plane): Shared,
@@ -111,7 +97,9 @@ pub(super) async fn revoke_token(
         .tokens
         .remove(|token| token.id == id || token.principal.name == id)
         .await?;
-    if revoked.is_empty() {
+    if plane.gate.issuers.could_name(&id) {
+        revoke_jwts(&plane.store, &id).await?;
+    } else if revoked.is_empty() {
         return Err(
             Error::not_found("no token has this id or name").hint("see `stockade token list`")
         );

@@ -33,6 +33,7 @@ use super::{
     runs::visible,
 };
 use crate::{
+    auth::Source,
     error::{Error, Result},
     plane::Plane,
     wire::{CHANNEL, Principal, Run},
@@ -46,6 +47,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 pub(super) async fn open_channel(
     State(plane): Shared,
     Extension(principal): Extension<Principal>,
+    Extension(source): Extension<Source>,
     Path(id): Path<RunId>,
     request: Request,
 ) -> Result<Response> {
@@ -62,6 +64,7 @@ pub(super) async fn open_channel(
         run,
         asker: principal.name,
         head,
+        source,
     };
     tokio::spawn(channel.serve(upgrade));
     let headers = [(header::CONNECTION, "upgrade"), (header::UPGRADE, CHANNEL)];
@@ -74,6 +77,7 @@ struct Channel {
     asker: String,
     /// The request, whose credentials must go on holding.
     head: Parts,
+    source: Source,
 }
 
 impl Channel {
@@ -114,7 +118,8 @@ impl Channel {
                 outcome = &mut work => return outcome,
                 () = sleep(CHECK_HOLDS) => {}
             }
-            Box::pin(check_again(&self.plane, &self.head.headers, &self.head.uri)).await?;
+            let Parts { headers, uri, .. } = &self.head;
+            Box::pin(check_again(&self.plane, headers, uri, &self.source)).await?;
         }
     }
 

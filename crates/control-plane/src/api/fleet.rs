@@ -1,18 +1,25 @@
 //! Routes for nodes, invitations and blocks.
 
+use std::collections::BTreeMap;
+
 use axum::{
     Extension, Json,
-    extract::{Path, State},
+    extract::{Path, Query, State},
     http::StatusCode,
 };
-use stockade_protocol::link::Block;
+use serde::Deserialize;
+use utoipa::IntoParams;
 
 use super::Shared;
 use crate::{
     audit::Action,
+    auth::Source,
     error::Result,
     plane::Plane,
-    wire::{BlockOutcome, Issued, NewInvitation, NodeSummary, Principal},
+    wire::{
+        BlockOutcome, BlockTarget, InvitationSummary, Issued, NewInvitation, NodeSummary,
+        Principal, Relabelling,
+    },
 };
 
 type Admin = Extension<Principal>;
@@ -67,14 +74,48 @@ pub(super) async fn revoke_node(
     done(&plane, Action::NodeRevoked, admin, id).await
 }
 
+/// Changes some of a node's labels. Its running tasks keep the grants that they started with.
+#[utoipa::path(post, path = "/v1/nodes/{id}/labels", params(("id" = String, Path)), request_body = Relabelling, responses((status = 200, description = "All its labels", body = BTreeMap<String, String>)))]
+pub(super) async fn label_node(
+    State(plane): Shared,
+    admin: Admin,
+    Path(id): Path<String>,
+    Json(change): Json<Relabelling>,
+) -> Result<Json<BTreeMap<String, String>>> {
+    let labels = plane.fleet.relabel(&id, &change).await?;
+    let set = change.set.iter().map(|(name, it)| format!(" {name}={it}"));
+    let removed = change.remove.iter().map(|name| format!(" -{name}"));
+    let detail = format!("{id}{}", set.chain(removed).collect::<String>());
+    done(&plane, Action::NodeLabelled, admin, detail).await?;
+    Ok(Json(labels))
+}
+
+/// Revokes a node that is not connected, and takes it off the list.
+#[utoipa::path(delete, path = "/v1/nodes/{id}", params(("id" = String, Path)), responses((status = 204, description = "Done")))]
+pub(super) async fn remove_node(
+    State(plane): Shared,
+    admin: Admin,
+    Path(id): Path<String>,
+) -> Result<StatusCode> {
+    plane.fleet.remove(&id).await?;
+    done(&plane, Action::NodeRemoved, admin, id).await
+}
+
+/// The invitations, without their join tokens.
+#[utoipa::path(get, path = "/v1/invitations", responses((status = 200, description = "The invitations", body = Vec<InvitationSummary>)))]
+pub(super) async fn list_invitations(State(plane): Shared) -> Result<Json<Vec<InvitationSummary>>> {
+    plane.invitations.list().await.map(Json)
+}
+
 /// Makes a join token.
 #[utoipa::path(post, path = "/v1/invitations", request_body = NewInvitation, responses((status = 200, description = "The join token", body = Issued)))]
 pub(super) async fn invite_node(
     State(plane): Shared,
     admin: Admin,
+    Extension(source): Extension<Source>,
     Json(new): Json<NewInvitation>,
 ) -> Result<Json<Issued>> {
-    let issued = plane.invitations.invite(new).await?;
+    let issued = plane.invitations.invite(new, &source.lineage).await?;
     plane
         .audit
         .record(Action::InvitationCreated, &admin.name, &issued.id)
@@ -93,38 +134,42 @@ pub(super) async fn withdraw_invitation(
     done(&plane, Action::InvitationWithdrawn, admin, id).await
 }
 
-/// The blocks in force.
-#[utoipa::path(get, path = "/v1/blocks", responses((status = 200, description = "The blocks", body = Vec<Block>)))]
-pub(super) async fn list_blocks(State(plane): Shared) -> Result<Json<Vec<Block>>> {
-    Ok(Json(
-        plane
-            .state
-            .refresh()
-            .await?
-            .state
-            .blocks
-            .iter()
-            .cloned()
-            .collect(),
-    ))
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(super) struct BlocksQuery {
+    /// Lists the blocks of groups too, on which a client of version 0.1.0 would fail.
+    groups: Option<bool>,
 }
 
-/// Ends a caller's or a task's runs, and refuses new ones.
-#[utoipa::path(post, path = "/v1/blocks", request_body = Block, responses((status = 200, description = "The nodes that it reached, and the runs that ended", body = BlockOutcome)))]
+/// The blocks in force.
+#[utoipa::path(get, path = "/v1/blocks", params(BlocksQuery), responses((status = 200, description = "The blocks", body = Vec<BlockTarget>)))]
+pub(super) async fn list_blocks(
+    State(plane): Shared,
+    Query(query): Query<BlocksQuery>,
+) -> Result<Json<Vec<BlockTarget>>> {
+    let snapshot = plane.state.refresh().await?;
+    let state = &snapshot.state;
+    let blocks = state.blocks.iter().cloned().map(BlockTarget::from);
+    let groups = state.group_blocks().filter(|_| query.groups == Some(true));
+    Ok(Json(blocks.chain(groups).collect()))
+}
+
+/// Ends the runs of a caller, a group or a task, and refuses new ones.
+#[utoipa::path(post, path = "/v1/blocks", request_body = BlockTarget, responses((status = 200, description = "The nodes that it reached, and the runs that ended", body = BlockOutcome)))]
 pub(super) async fn add_block(
     State(plane): Shared,
     admin: Admin,
-    Json(block): Json<Block>,
+    Json(block): Json<BlockTarget>,
 ) -> Result<Json<BlockOutcome>> {
     plane.blocks.add(&admin.name, &block).await.map(Json)
 }
 
 /// Lifts a block.
-#[utoipa::path(post, path = "/v1/blocks/lift", request_body = Block, responses((status = 204, description = "Done")))]
+#[utoipa::path(post, path = "/v1/blocks/lift", request_body = BlockTarget, responses((status = 204, description = "Done")))]
 pub(super) async fn lift_block(
     State(plane): Shared,
     admin: Admin,
-    Json(block): Json<Block>,
+    Json(block): Json<BlockTarget>,
 ) -> Result<StatusCode> {
     plane.blocks.lift(&block).await?;
     done(&plane, Action::Unblocked, admin, block.to_string()).await

@@ -8,18 +8,18 @@ use std::{
 
 use axum::{
     BoxError,
-    body::Body,
+    body::{Body, HttpBody},
     extract::{Request, State},
     http::{HeaderMap, StatusCode, Uri},
     middleware::Next,
     response::{IntoResponse, Response},
 };
-use futures_util::{StreamExt, stream};
+use futures_util::{StreamExt, future::BoxFuture, stream};
 
 use super::pace::{Intake, Patience};
 use crate::{
     audit::{Rejected, keep_source},
-    auth::{self, Member},
+    auth::{self, Member, Source},
     error::{Error, Refused, Result},
     plane::Plane,
     sandbox_tokens::SandboxTokens,
@@ -47,10 +47,10 @@ pub(super) async fn guard(
         Err(forged) => Err(forged),
     };
     let (actor, answer) = match principal {
-        Ok(principal) => (
-            principal.name.clone(),
-            match admit(&plane, &principal, (roles, member)).await {
-                Ok(()) => answer(&plane, principal, intake, request, next).await,
+        Ok(caller) => (
+            caller.0.name.clone(),
+            match admit(&plane, &caller, (roles, member)).await {
+                Ok(()) => answer(&plane, caller, intake, request, next).await,
                 Err(error) => Err(error),
             },
         ),
@@ -71,10 +71,14 @@ pub(super) async fn guard(
     response
 }
 
-async fn authenticate(plane: &Plane, headers: &HeaderMap, uri: &Uri) -> Result<Principal> {
+async fn authenticate(
+    plane: &Plane,
+    headers: &HeaderMap,
+    uri: &Uri,
+) -> Result<(Principal, Source)> {
     match auth::bearer(headers).filter(|secret| SandboxTokens::is_one(secret)) {
         Some(secret) => Box::pin(plane.sandbox_tokens.check(secret, uri.path())).await,
-        None => plane.gate.authenticate(headers).await,
+        None => plane.gate.examine(headers).await,
     }
 }
 
@@ -89,7 +93,12 @@ async fn holder(plane: &Plane, headers: &HeaderMap, refusal: &Error) -> Option<S
     }
 }
 
-async fn admit(plane: &Plane, principal: &Principal, (roles, member): Callers) -> Result<()> {
+async fn admit(
+    plane: &Plane,
+    (principal, source): &(Principal, Source),
+    (roles, member): Callers,
+) -> Result<()> {
+    plane.suspensions.check(&source.lineage).await?;
     if roles.iter().any(|role| principal.roles.contains(role)) {
         return plane.gate.throttle(principal);
     }
@@ -106,15 +115,27 @@ async fn admit(plane: &Plane, principal: &Principal, (roles, member): Callers) -
 /// The route's answer, or the reason why its request's body was not read to the end.
 async fn answer(
     plane: &Arc<Plane>,
-    principal: Principal,
+    (principal, source): (Principal, Source),
     intake: Intake,
     mut request: Request,
     next: Next,
 ) -> Result<Response> {
     request.extensions_mut().insert(principal);
+    request.extensions_mut().insert(source.clone());
+    let suspensions = Arc::clone(&plane.suspensions);
+    let mut suspended = Box::pin(suspensions.until_suspended(source.lineage.clone()));
     let failure = Arc::default();
-    let request = watch_body(Arc::clone(plane), request, intake, Arc::clone(&failure));
-    let response = carry_out(request, next).await?;
+    let request = watch_body(
+        Arc::clone(plane),
+        request,
+        source,
+        intake,
+        Arc::clone(&failure),
+    );
+    let response = tokio::select! {
+        response = carry_out(request, next) => response?,
+        refusal = &mut suspended => return Err(refusal),
+    };
     match (failure.get(), intake) {
         (Some(failure), _) => Err(failure.clone()),
         (None, Intake::Whole(limit)) if response.status() == StatusCode::PAYLOAD_TOO_LARGE => {
@@ -124,8 +145,29 @@ async fn answer(
             );
             Err(Error::new(StatusCode::PAYLOAD_TOO_LARGE, message))
         }
-        (None, _) => Ok(response),
+        (None, _) => Ok(cut_off_at(suspended, response)),
     }
+}
+
+/// Makes an answer that is streamed fail once its caller is suspended.
+fn cut_off_at(suspended: BoxFuture<'static, Error>, response: Response) -> Response {
+    if response.body().size_hint().exact().is_some() {
+        return response;
+    }
+    response.map(|body| {
+        let chunks = stream::try_unfold(
+            (body.into_data_stream(), suspended),
+            async |(mut body, mut suspended)| {
+                let next = tokio::select! {
+                    biased;
+                    refusal = &mut suspended => return Err(BoxError::from(refusal)),
+                    next = body.next() => next.transpose()?,
+                };
+                Ok(next.map(|chunk| (chunk, (body, suspended))))
+            },
+        );
+        Body::from_stream(chunks.fuse())
+    })
 }
 
 /// A caller who leaves gives up a run or a question. A change goes on, to its audit record.
@@ -143,24 +185,27 @@ async fn carry_out(request: Request, next: Next) -> Result<Response> {
 fn watch_body(
     plane: Arc<Plane>,
     request: Request,
+    source: Source,
     intake: Intake,
     failure: Arc<OnceLock<Error>>,
 ) -> Request {
     let patience = Patience::new(intake, request.headers());
     let (headers, uri) = (request.headers().clone(), request.uri().clone());
-    let fixed = (plane, headers, uri, patience, failure);
+    let fixed = (plane, headers, uri, source, patience, failure);
     request.map(|body| {
         let chunks = stream::try_unfold(
             (body.into_data_stream(), Instant::now(), fixed),
             async |(mut body, mut checked, fixed)| {
-                let (plane, headers, uri, patience, failure) = &fixed;
+                let (plane, headers, uri, source, patience, failure) = &fixed;
                 let keep = |error: Error| failure.get_or_init(|| error).clone();
                 let next = patience.wait(body.next()).await.map_err(keep)?;
                 let Some(chunk) = next.transpose()? else {
                     return Ok::<_, BoxError>(None);
                 };
                 if checked.elapsed() > CHECK_HOLDS {
-                    check_again(plane, headers, uri).await.map_err(keep)?;
+                    check_again(plane, headers, uri, source)
+                        .await
+                        .map_err(keep)?;
                     checked = Instant::now();
                 }
                 Ok(Some((chunk, (body, checked, fixed))))
@@ -171,11 +216,23 @@ fn watch_body(
 }
 
 /// While credentials cannot be checked, the body is held back. Failing it would cut a task's input.
-pub(super) async fn check_again(plane: &Plane, headers: &HeaderMap, uri: &Uri) -> Result<()> {
+pub(super) async fn check_again(
+    plane: &Plane,
+    headers: &HeaderMap,
+    uri: &Uri,
+    source: &Source,
+) -> Result<()> {
     loop {
-        match authenticate(plane, headers, uri).await {
+        let verdict = async {
+            match source.outlasts_expiry {
+                true => auth::check_jwt(&plane.store, source.name(), source.issued).await?,
+                false => drop(authenticate(plane, headers, uri).await?),
+            }
+            plane.suspensions.check(&source.lineage).await
+        };
+        match verdict.await {
             Err(error) if error.status.is_server_error() => tokio::time::sleep(CHECK_HOLDS).await,
-            verdict => return verdict.map(drop),
+            verdict => return verdict,
         }
     }
 }

@@ -51,10 +51,11 @@ pub(super) async fn complete_path(
         None => {
             let headers = request.headers().clone();
             // Whoever has no valid credentials is left to the route's guard.
-            let Ok(caller) = Box::pin(plane.gate.authenticate(&headers)).await else {
+            let Ok((caller, source)) = Box::pin(plane.gate.examine(&headers)).await else {
                 return next.run(request).await;
             };
-            match plane.gate.throttle(&caller) {
+            let admitted = Box::pin(plane.suspensions.check(&source.lineage)).await;
+            match admitted.and_then(|()| plane.gate.throttle(&caller)) {
                 Ok(()) => Box::pin(complete(&plane, &caller, kind, &given)).await,
                 Err(error) => Err(error),
             }

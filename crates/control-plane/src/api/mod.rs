@@ -23,7 +23,9 @@ mod sandbox_access;
 mod sandbox_files;
 mod sandboxes;
 mod secrets;
+mod sign_in;
 mod snapshots;
+mod suspensions;
 mod teams;
 
 use std::{net::SocketAddr, sync::Arc};
@@ -182,11 +184,17 @@ routes! {
     post fleet::resume_node [Admin];
     post fleet::readmit_node [Admin];
     post fleet::revoke_node [Admin];
+    post fleet::label_node [Admin];
+    delete fleet::remove_node [Admin];
+    get fleet::list_invitations [Admin];
     post fleet::invite_node [Admin];
     delete fleet::withdraw_invitation [Admin];
     get fleet::list_blocks [Admin, View];
     post fleet::add_block [Admin];
     post fleet::lift_block [Admin];
+    get suspensions::list_suspensions [Admin, View];
+    post suspensions::suspend_caller [Admin];
+    post suspensions::reinstate_caller [Admin];
 }
 
 struct Route {
@@ -210,7 +218,7 @@ fn operations(item: &mut openapi::PathItem) -> impl Iterator<Item = &mut openapi
 }
 
 fn router(plane: &Arc<Plane>) -> Router {
-    let mut router = console::router();
+    let mut router = console::router().merge(sign_in::router(plane));
     let mut routes = routes();
     for (path, item) in &mut Annotations::openapi().paths.paths {
         for operation in operations(item) {

@@ -3,14 +3,13 @@
 use axum::{
     Extension, Json,
     extract::{Path, State},
-    http::HeaderMap,
 };
 use stockade_protocol::run::RunId;
 
 use super::{Shared, runs::visible};
 use crate::{
     audit::Action,
-    auth::Sight,
+    auth::{Sight, Source},
     error::Result,
     wire::{Issued, NewSandboxToken, Principal, Run},
 };
@@ -37,11 +36,11 @@ pub(super) async fn create_sandbox_token(
     State(plane): Shared,
     Extension(principal): Extension<Principal>,
     Path(id): Path<RunId>,
-    headers: HeaderMap,
+    Extension(source): Extension<Source>,
     Json(new): Json<NewSandboxToken>,
 ) -> Result<Json<Issued>> {
     let run = visible(&plane, &principal, id, &[]).await?;
-    let maker = plane.gate.examine(&headers).await?;
+    let maker = (principal.clone(), source);
     let issued = plane.sandbox_tokens.create(&run, maker, &new).await?;
     let detail = format!("{} for sandbox {id}", issued.id);
     let of = Some((id, run.task.as_str()));

@@ -79,6 +79,7 @@ pub(super) async fn show_tasks_version(State(plane): Shared) -> Result<Json<Stri
         state.stable().revision,
         &state.stable().digest,
         &state.blocks,
+        &state.blocked_groups,
         nodes,
     ))?;
     Ok(Json(Blob::sha256(&facts).hex()))

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use stockade_policy::TimeSpan;
 use stockade_protocol::{
     approval::{Extent, LONGEST_TIME},
-    link::{Block, Requester},
+    link::Requester,
     run::RunId,
 };
 
@@ -109,12 +109,15 @@ impl Approvals {
                 "a reason can have at most {MAX_REASON_CHARS} characters"
             )));
         }
-        let block = Block::Caller(approver.name.clone());
-        match self.state.refresh().await?.state.blocks.contains(&block) {
-            true => Err(forbidden(format!(
-                "an administrator has blocked the {block}"
-            ))),
-            false => Ok(()),
+        let requester = Requester {
+            name: approver.name.clone(),
+            groups: approver.groups.clone(),
+            via: None,
+        };
+        // No task has an empty name, so only a block of the caller or of a group can match.
+        match self.state.refresh().await?.state.stops(&requester, "") {
+            Some(reason) => Err(forbidden(reason)),
+            None => Ok(()),
         }
     }
 }

@@ -7,6 +7,7 @@ use std::{
 };
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
+use jiff::Timestamp;
 use jsonwebtoken::{
     DecodingKey, Validation,
     errors::ErrorKind,
@@ -18,13 +19,15 @@ use tokio::sync::Mutex;
 
 use super::{
     claims::{ANY, Allowed, Claims},
+    oidc::{self, Provider},
+    provider_http,
     refusal::unauthorized,
 };
 use crate::{
     error::{Context, Error, Result},
     names::check_caller,
     tls,
-    wire::{Principal, Role},
+    wire::{Principal, Role, SignInProof},
 };
 
 const REFRESH_AFTER: Duration = Duration::from_secs(300);
@@ -32,8 +35,6 @@ const REFRESH_AFTER: Duration = Duration::from_secs(300);
 const RETRY_AFTER: Duration = Duration::from_secs(10);
 /// While the issuer cannot be reached, its keys stay trusted for this long.
 const TRUST_FOR: Duration = Duration::from_secs(3600);
-const FETCH_TIMEOUT: Duration = Duration::from_secs(5);
-const MAX_KEY_SET_BYTES: usize = 1 << 20;
 const LEEWAY_SECONDS: u64 = 30;
 /// Issuers that sign for anyone who opens an account, without `https://`. No such list is complete.
 const OPEN_ISSUERS: &[&str] = &[
@@ -54,11 +55,21 @@ const OPEN_ISSUERS: &[&str] = &[
 #[derive(Default)]
 pub(crate) struct Issuers(Vec<Issuer>);
 
+/// What a good JWT says.
+pub(super) struct Verified {
+    pub(super) principal: Principal,
+    pub(super) expires: Timestamp,
+    pub(super) issued: Option<Timestamp>,
+    /// Whether it was issued to the client of the console and `stockade login`.
+    pub(super) is_from_sign_in: bool,
+}
+
 struct Issuer {
     alias: String,
     settings: Settings,
     http: reqwest::Client,
     keys: Mutex<KeyCache>,
+    provider: Option<Provider>,
 }
 
 /// One table of the issuers file, whose name is the alias.
@@ -74,6 +85,7 @@ struct Settings {
     required_claims: BTreeMap<String, Allowed>,
     /// The groups that have each role; `*` is every caller of this issuer.
     roles: BTreeMap<Role, BTreeSet<String>>,
+    sign_in: Option<oidc::Settings>,
 }
 
 impl Settings {
@@ -119,8 +131,7 @@ impl Issuers {
         issuers.collect::<Result<_>>().map(Self)
     }
 
-    /// Whose the JWT is, and when it expires.
-    pub(super) async fn check(&self, jwt: &str) -> Result<(Principal, jiff::Timestamp)> {
+    pub(super) async fn check(&self, jwt: &str) -> Result<Verified> {
         // The unverified claim only chooses whose keys must have signed it.
         let claimed = claimed_issuer(jwt).ok_or_else(|| unauthorized("the token is malformed"))?;
         let issuer = self
@@ -129,13 +140,66 @@ impl Issuers {
             .find(|issuer| issuer.settings.issuer == claimed);
         let issuer = issuer.ok_or_else(|| unauthorized("the JWT's issuer is not trusted"))?;
         let claims = issuer.verify(jwt).await?;
-        // It was verified to be a number, which may lie beyond all dates.
-        let seconds = claims
-            .get("exp")
-            .and_then(Value::as_f64)
-            .unwrap_or_default();
-        let expires = jiff::Timestamp::from_second(seconds as i64).unwrap_or(jiff::Timestamp::MAX);
-        Ok((issuer.principal(&claims)?, expires))
+        // A number may lie beyond all dates.
+        let time = |claim: &str| Timestamp::from_second(claims.get(claim)?.as_f64()? as i64).ok();
+        let is_from_sign_in = issuer.settings.sign_in.as_ref().is_some_and(|sign_in| {
+            let client = Allowed::try_from(Value::from(sign_in.client_id.as_str()));
+            client.is_ok_and(|client| Claims(&claims).require("aud", &client).is_ok())
+        });
+        Ok(Verified {
+            principal: issuer.principal(&claims)?,
+            expires: time("exp").unwrap_or(Timestamp::MAX),
+            issued: time("iat"),
+            is_from_sign_in,
+        })
+    }
+
+    /// Whether this is the name of a caller who shows JWTs.
+    pub(crate) fn could_name(&self, caller: &str) -> bool {
+        let alias = caller.split_once(':').map(|(alias, _)| alias);
+        self.0.iter().any(|it| Some(it.alias.as_str()) == alias)
+    }
+
+    /// The aliases of those with which people can sign in.
+    pub(crate) fn with_sign_in(&self) -> Vec<String> {
+        let issuers = self.0.iter().filter(|issuer| issuer.provider.is_some());
+        issuers.map(|issuer| issuer.alias.clone()).collect()
+    }
+
+    pub(crate) async fn sign_in_page(&self, alias: &str) -> Result<String> {
+        self.provider(alias)?.1.page().await
+    }
+
+    /// The ID token and the refresh token that a provider gives for a proof.
+    pub(crate) async fn sign_in(
+        &self,
+        alias: &str,
+        proof: &SignInProof,
+    ) -> Result<(String, Option<String>)> {
+        let (issuer, provider) = self.provider(alias)?;
+        let granted = provider.exchange(proof).await?;
+        let token = (granted.id_token)
+            .ok_or_else(|| oidc::refused(format!("`{alias}` sent no ID token")))?;
+        let claims = issuer.verify(&token).await?;
+        if let SignInProof::Code { nonce, .. } = proof
+            && claims.get("nonce").and_then(Value::as_str) != Some(nonce.as_str())
+        {
+            return Err(oidc::refused("the ID token is from another sign-in"));
+        }
+        Ok((token, granted.refresh_token))
+    }
+
+    pub(crate) async fn sign_out(&self, alias: &str, refresh_token: &str) -> Result<()> {
+        self.provider(alias)?.1.revoke(refresh_token).await
+    }
+
+    fn provider(&self, alias: &str) -> Result<(&Issuer, &Provider)> {
+        let issuer = self.0.iter().find(|issuer| issuer.alias == alias);
+        let found = issuer.and_then(|issuer| Some((issuer, issuer.provider.as_ref()?)));
+        found.ok_or_else(|| {
+            Error::not_found(format_args!("nobody can sign in with `{alias}` here"))
+                .hint("see `sign_in` in the server's issuers file")
+        })
     }
 
     /// Whom a trusted issuer made the JWT for, even if it has expired. This lets nobody in.
@@ -181,7 +245,10 @@ impl Issuer {
             .jwks_url
             .parse()
             .context(format_args!("the `jwks_url` of `{alias}`"))?;
+        let provider = (settings.sign_in.clone())
+            .map(|sign_in| Provider::new(&alias, &settings.issuer, sign_in));
         Ok(Self {
+            provider: provider.transpose()?,
             http: tls::http_client(&url, None)?,
             alias,
             settings,
@@ -210,8 +277,9 @@ impl Issuer {
         let mut validation = Validation::new(header.alg);
         validation.set_required_spec_claims(&["exp", "iss", "aud"]);
         validation.set_issuer(&[&self.settings.issuer]);
-        validation.set_audience(&[&self.settings.audience]);
         validation.validate_exp = expiry == Expiry::Checked;
+        let client = self.settings.sign_in.iter().map(|it| &it.client_id);
+        validation.set_audience(&Vec::from_iter(client.chain([&self.settings.audience])));
         validation.validate_nbf = true;
         validation.leeway = LEEWAY_SECONDS;
         Ok(jsonwebtoken::decode(jwt, &key, &validation)
@@ -248,29 +316,10 @@ impl Issuer {
             keys: Vec<Value>,
         }
         let fetching = format!("cannot fetch the keys of `{}`", self.alias);
-        let response = self
-            .http
-            .get(&self.settings.jwks_url)
-            .timeout(FETCH_TIMEOUT)
-            .send()
-            .await;
-        let mut response = response
-            .and_then(reqwest::Response::error_for_status)
-            .context(&fetching)?;
-        let mut body = Vec::new();
-        while let Some(chunk) = response.chunk().await.context(&fetching)? {
-            body.extend(chunk);
-            if body.len() > MAX_KEY_SET_BYTES {
-                return Err(Error::unavailable(format_args!(
-                    "{fetching}: they exceed 1 MiB"
-                )));
-            }
-        }
+        let request = self.http.get(&self.settings.jwks_url);
+        let set: KeySet = provider_http::fetch(request, &fetching).await?;
         // A set may also hold keys of kinds that are of no use here.
-        let keys = serde_json::from_slice::<KeySet>(&body)
-            .context(&fetching)?
-            .keys
-            .into_iter();
+        let keys = set.keys.into_iter();
         let keys = keys.filter_map(|key| serde_json::from_value::<Jwk>(key).ok());
         Ok(keys
             .filter(|key| !matches!(key.algorithm, AlgorithmParameters::OctetKey(_)))

@@ -18,12 +18,31 @@ pub(super) const PREFIX: &str = "stockade_";
 const KIND: &str = "token";
 /// The tokens that have been removed, so that the audit log can name whoever still shows one.
 const FORMER: &str = "former-token";
+/// Each request looks for a suspension of every one of them.
+const MAX_MAKERS: usize = 32;
 const MAX_LIFETIME_SECONDS: i64 = 10 * 365 * 86_400;
 
 #[derive(Deserialize, Serialize)]
-struct Stored {
-    token: Token,
+pub(crate) struct Stored {
+    pub(crate) token: Token,
     digest: Blob,
+    /// Its maker's lineage, which is empty for the server's own. Version 0.1.0 did not record it.
+    #[serde(default)]
+    pub(crate) made_by: Option<Vec<String>>,
+}
+
+impl Stored {
+    /// Its holder's name, and then its makers', each once.
+    pub(crate) fn lineage(&self) -> Vec<String> {
+        let own = &self.token.principal.name;
+        let makers = self.made_by.iter().flatten().filter(|name| *name != own);
+        std::iter::once(own).chain(makers).cloned().collect()
+    }
+
+    /// Whether it is the caller's, or was made by the caller or with a token that was.
+    pub(crate) fn comes_from(&self, caller: &str) -> bool {
+        self.lineage().iter().any(|name| name == caller)
+    }
 }
 
 /// A new secret of 256 bits.
@@ -47,8 +66,15 @@ impl Tokens {
         Self { store }
     }
 
-    pub(crate) async fn create(&self, new: NewToken) -> Result<Issued> {
+    /// `maker` is the lineage of whoever asks.
+    pub(crate) async fn create(&self, new: NewToken, maker: &[String]) -> Result<Issued> {
         check_caller(&new.name, &new.groups)?;
+        if maker.len() > MAX_MAKERS {
+            return Err(Error::invalid(format_args!(
+                "a token can come from a chain of at most {MAX_MAKERS} makers"
+            ))
+            .hint("make it with the server's own token, or after `stockade login`"));
+        }
         // `:` marks the callers of an issuer, and `/` those of a delegate.
         if !new
             .name
@@ -81,19 +107,24 @@ impl Tokens {
             expires: issued.expires,
         };
         let mut transaction = self.store.begin();
-        transaction.put(&key(&issued.id), &Stored { token, digest })?;
+        let stored = Stored {
+            token,
+            digest,
+            made_by: Some(maker.to_vec()),
+        };
+        transaction.put(&key(&issued.id), &stored)?;
         transaction.commit().await?;
         Ok(issued)
     }
 
-    pub(crate) async fn check(&self, secret: &str) -> Result<Token> {
+    pub(crate) async fn check(&self, secret: &str) -> Result<Stored> {
         let digest = Blob::sha256(secret.as_bytes());
         let stored = self
             .store
             .get::<Stored>(&key(&public_id(KIND, &digest)))
             .await?;
         match stored.filter(|stored| stored.digest == digest) {
-            Some(Stored { token, .. }) if Timestamp::now() < token.expires => Ok(token),
+            Some(stored) if Timestamp::now() < stored.token.expires => Ok(stored),
             Some(Stored { token, .. }) => {
                 Err(unauthorized(format_args!("{} has expired", token.id)))
             }
@@ -101,13 +132,17 @@ impl Tokens {
         }
     }
 
-    /// Whether the token with this id has not been revoked.
-    pub(crate) async fn exists(&self, id: &str) -> Result<bool> {
-        Ok(self.store.get_text(&key(id)).await?.is_some())
+    /// The token with this id, unless it has been revoked.
+    pub(crate) async fn find(&self, id: &str) -> Result<Option<Stored>> {
+        self.store.get(&key(id)).await
+    }
+
+    pub(crate) async fn list_with_makers(&self) -> Result<Vec<Stored>> {
+        self.store.list(&Range::of(KIND)).await
     }
 
     pub(crate) async fn list(&self) -> Result<Vec<Token>> {
-        let stored = self.store.list::<Stored>(&Range::of(KIND)).await?;
+        let stored = self.list_with_makers().await?;
         Ok(stored.into_iter().map(|stored| stored.token).collect())
     }
 

@@ -11,20 +11,21 @@ use stockade_protocol::{
     pki::{JoinToken, NodeKey},
 };
 
-use super::members::{Enrolled, node_key};
+use super::{
+    labels::check_labels,
+    members::{Enrolled, node_key},
+};
 use crate::{
     audit::{Action, Log},
-    auth::{expiry, public_id, random_secret},
+    auth::{Suspensions, expiry, public_id, random_secret},
     authority::Authorities,
     error::{Error, Result},
-    names::check_name,
     state::SharedState,
     store::{Range, Store},
-    wire::{Issued, NewInvitation},
+    wire::{InvitationSummary, Issued, NewInvitation},
 };
 
 const KIND: &str = "invitation";
-const MAX_LABELS: usize = 64;
 
 #[derive(Deserialize, Serialize)]
 struct Invitation {
@@ -36,6 +37,9 @@ struct Invitation {
     /// That of the CA in its join token.
     #[serde(default)]
     generation: u32,
+    /// Its maker's lineage. Version 0.1.0 did not record it.
+    #[serde(default)]
+    made_by: Vec<String>,
 }
 
 fn key(id: &str) -> String {
@@ -48,22 +52,16 @@ pub(crate) struct Invitations {
     pub(crate) state: Arc<SharedState>,
     pub(crate) audit: Arc<Log>,
     pub(crate) authorities: Arc<Authorities>,
+    pub(crate) suspensions: Arc<Suspensions>,
     /// The replicas' addresses, which go into each join token.
     pub(crate) servers: Vec<String>,
     pub(crate) certificate_lifetime: Duration,
 }
 
 impl Invitations {
-    pub(crate) async fn invite(&self, new: NewInvitation) -> Result<Issued> {
-        if new.labels.len() > MAX_LABELS {
-            return Err(Error::invalid(format_args!(
-                "a node can have at most {MAX_LABELS} labels"
-            )));
-        }
-        for (name, value) in &new.labels {
-            check_name("a label's name", name)?;
-            check_name("a label's value", value)?;
-        }
+    /// `maker` is the lineage of whoever asks.
+    pub(crate) async fn invite(&self, new: NewInvitation, maker: &[String]) -> Result<Issued> {
+        check_labels(&new.labels)?;
         let ca = self.authorities.refresh().await?;
         let token = JoinToken {
             servers: self.servers.clone(),
@@ -78,6 +76,7 @@ impl Invitations {
             reusable: new.reusable,
             used_by: None,
             generation: ca.lineage.generation,
+            made_by: maker.to_vec(),
         };
         let id = public_id(KIND, &invitation.digest);
         let mut transaction = self.store.begin();
@@ -88,6 +87,47 @@ impl Invitations {
             token: token.to_string(),
             expires: invitation.expires,
         })
+    }
+
+    /// Every invitation that has not been withdrawn or pruned, with the latest expiry first.
+    pub(crate) async fn list(&self) -> Result<Vec<InvitationSummary>> {
+        let generation = self.authorities.refresh().await?.lineage.generation;
+        let suspensions = self.suspensions.list().await?;
+        let mut all = self.store.list::<Invitation>(&Range::of(KIND)).await?;
+        all.sort_by_key(|invitation| std::cmp::Reverse(invitation.expires));
+        let summary = |it: Invitation| {
+            let state = if it.used_by.is_some() {
+                "used"
+            } else if it.expires <= Timestamp::now() {
+                "expired"
+            } else if it.generation != generation {
+                "outdated"
+            } else if (suspensions.iter()).any(|held| it.made_by.contains(&held.caller)) {
+                "suspended"
+            } else {
+                "open"
+            };
+            InvitationSummary {
+                id: public_id(KIND, &it.digest),
+                state: state.into(),
+                labels: it.labels,
+                reusable: it.reusable,
+                expires: it.expires,
+                used_by: it.used_by,
+                made_by: it.made_by.into_iter().next(),
+            }
+        };
+        Ok(all.into_iter().map(summary).collect())
+    }
+
+    /// Withdraws those that a caller made, also with a token that it made, and returns their ids.
+    pub(crate) async fn withdraw_all_from(&self, caller: &str) -> Result<Vec<String>> {
+        let mut all = self.store.list::<Invitation>(&Range::of(KIND)).await?;
+        all.retain(|invitation| invitation.made_by.iter().any(|name| name == caller));
+        let ids: Vec<_> = all.iter().map(|it| public_id(KIND, &it.digest)).collect();
+        let mut transaction = self.store.begin();
+        ids.iter().for_each(|id| transaction.delete(&key(id)));
+        transaction.commit().await.map(|_| ids)
     }
 
     pub(crate) async fn withdraw(&self, id: &str) -> Result<()> {
@@ -132,6 +172,8 @@ impl Invitations {
                     "the join token {id} was made before the fleet's CA was rotated"
                 )));
             }
+            self.suspensions.check(&invitation.made_by).await?;
+            let is_repeat = invitation.used_by.is_some();
             if !invitation.reusable {
                 if *invitation.used_by.get_or_insert(node.clone()) != node {
                     return Err(Error::invalid(format_args!(
@@ -141,17 +183,20 @@ impl Invitations {
                 transaction.put(&key(&id), &invitation)?;
             }
             let earlier = transaction.get::<Enrolled>(&node_key(&node)).await?;
-            if earlier.is_some_and(|earlier| earlier.revoked || earlier.key != public_key) {
+            if (earlier.as_ref()).is_some_and(|it| it.revoked || it.key != public_key) {
                 return Err(Error::invalid(format_args!("{node} has been revoked")));
             }
+            // A node must not undo a change of its labels by showing its join token again.
+            let kept = earlier.filter(|_| is_repeat).map(|it| it.node.labels);
             let record = Enrolled {
                 node: Node {
                     name: node.clone(),
-                    labels: invitation.labels,
+                    labels: kept.unwrap_or(invitation.labels),
                 },
                 key: public_key.clone(),
                 enrolled: Timestamp::now(),
                 revoked: false,
+                removed: false,
             };
             transaction.put(&node_key(&node), &record)?;
             Authorities::note_enrolment(&mut transaction, &node, &ca)?;

@@ -21,7 +21,11 @@ use stockade_protocol::{
 };
 use tokio::sync::{broadcast, watch};
 
-use super::{failed_starts::FailedStarts, liveness::Liveness};
+use super::{
+    failed_starts::FailedStarts,
+    labels::{Labels, LiveNode},
+    liveness::Liveness,
+};
 use crate::{
     state::Snapshot,
     wire::{NodeReport, NodeState},
@@ -144,7 +148,7 @@ impl Links {
 
 /// One connected node.
 pub(crate) struct Link {
-    pub(crate) node: Node,
+    pub(crate) node: LiveNode,
     pub(crate) connection: Connection,
     pub(crate) liveness: Liveness,
     pub(crate) failed_starts: FailedStarts,
@@ -166,6 +170,8 @@ struct Work {
     own_runs: BTreeSet<RunId>,
     /// The last that was sent.
     directive: Option<Directive>,
+    /// The edition from which directives have the node's present labels.
+    labelled: u64,
     /// The time of a pass of the suite that came before the node's present revision.
     outdated_pass: Option<Timestamp>,
     /// The number of the last catalog of secrets that the node has confirmed.
@@ -203,11 +209,12 @@ impl Link {
             status,
             own_runs: BTreeSet::new(),
             directive: None,
+            labelled: 1,
             outdated_pass: None,
             applied_secrets: None,
         };
         Self {
-            node,
+            node: LiveNode::new(node),
             connection,
             liveness: Liveness::default(),
             failed_starts: FailedStarts::default(),
@@ -255,6 +262,14 @@ impl Link {
         work.status = status;
     }
 
+    /// Takes new labels. The node gets no run until it has confirmed a directive of this edition.
+    pub(crate) fn relabel(&self, labels: Labels, edition: u64) {
+        if self.node.now().labels != labels {
+            self.work.lock().labelled = edition;
+            self.node.set_labels(labels);
+        }
+    }
+
     /// Whether a directive orders anything that the last did not. If so, it becomes the last.
     pub(crate) fn is_news(&self, directive: &Directive) -> bool {
         let last = &mut self.work.lock().directive;
@@ -283,7 +298,8 @@ impl Link {
 
     pub(crate) fn state(&self, snapshot: &Snapshot) -> NodeState {
         let (id, state) = (&self.node.name, &snapshot.state);
-        let status = &self.work.lock().status;
+        let work = self.work.lock();
+        let status = &work.status;
         // The protocol and the API call a fenced node `quarantined`.
         let fenced = status.health.as_ref().map(|health| health.quarantined);
         if self.connection.close_reason().is_some() {
@@ -296,7 +312,7 @@ impl Link {
             NodeState::Backlogged
         } else if state.drained.contains(id) {
             NodeState::Drained
-        } else if status.edition == 0 || status.seal.as_ref() != Some(state.target(id)) {
+        } else if status.edition < work.labelled || status.seal.as_ref() != Some(state.target(id)) {
             NodeState::Syncing
         } else if fenced.is_none() || state.trial(id).is_some() {
             NodeState::Verifying

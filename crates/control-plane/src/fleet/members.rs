@@ -34,10 +34,17 @@ pub(crate) struct Enrolled {
     pub(super) key: NodeKey,
     pub(super) enrolled: Timestamp,
     pub(crate) revoked: bool,
+    /// It is revoked, and no longer listed. The record stays, so that its key cannot come back.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) removed: bool,
 }
 
 pub(super) fn node_key(id: &str) -> String {
     format!("{NODE}/{id}")
+}
+
+pub(super) fn unknown_node() -> Error {
+    Error::not_found("there is no node with this id").hint("see `stockade fleet list`")
 }
 
 fn report_key(id: &str) -> String {
@@ -46,8 +53,8 @@ fn report_key(id: &str) -> String {
 
 /// The enrolled nodes, connected or not.
 pub(crate) struct Fleet {
-    store: Arc<Store>,
-    state: Arc<SharedState>,
+    pub(super) store: Arc<Store>,
+    pub(super) state: Arc<SharedState>,
     pub(crate) links: Arc<Links>,
 }
 
@@ -83,10 +90,8 @@ impl Fleet {
     }
 
     async fn find(&self, id: &str) -> Result<Enrolled> {
-        let record = self.store.get(&node_key(id)).await?;
-        record.ok_or_else(|| {
-            Error::not_found("there is no node with this id").hint("see `stockade fleet list`")
-        })
+        let record = self.store.get::<Enrolled>(&node_key(id)).await?;
+        record.filter(|it| !it.removed).ok_or_else(unknown_node)
     }
 
     /// Every node that has not been revoked, connected or not.
@@ -120,7 +125,8 @@ impl Fleet {
     pub(crate) async fn list(&self) -> Result<Vec<NodeSummary>> {
         let snapshot = self.state.refresh().await?;
         let mut reports = BTreeMap::from_iter(self.store.scan(&Range::of(REPORT)).await?);
-        let records = self.store.list::<Enrolled>(&Range::of(NODE)).await?;
+        let mut records = self.store.list::<Enrolled>(&Range::of(NODE)).await?;
+        records.retain(|record| !record.removed);
         let mut clones = clones::all(&self.store).await?;
         let summaries = records.into_iter().map(|Enrolled { node, revoked, .. }| {
             let cloned = clones.remove(&clone_key(&node.name)).filter(|_| !revoked);
@@ -171,8 +177,22 @@ impl Fleet {
     }
 
     pub(crate) async fn revoke(&self, id: &str) -> Result<()> {
+        self.cut_off(id, false).await
+    }
+
+    /// Revokes a node that is not connected, and takes it off the list.
+    pub(crate) async fn remove(&self, id: &str) -> Result<()> {
+        if !self.find(id).await?.revoked && self.links.get(id).is_some() {
+            return Err(Error::conflict(format_args!("{id} is connected"))
+                .hint("stop it, or run `stockade fleet revoke` first"));
+        }
+        self.cut_off(id, true).await
+    }
+
+    async fn cut_off(&self, id: &str, removed: bool) -> Result<()> {
         let record = Enrolled {
             revoked: true,
+            removed,
             ..self.find(id).await?
         };
         let revoked = self.state.update(|state, transaction| {

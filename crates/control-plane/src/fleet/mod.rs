@@ -4,6 +4,7 @@ mod clones;
 mod failed_starts;
 mod holders;
 mod invitations;
+mod labels;
 mod links;
 mod liveness;
 mod members;

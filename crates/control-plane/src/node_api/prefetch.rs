@@ -56,7 +56,7 @@ async fn fetch_all(secrets: &Secrets, link: &Link, policies: &PolicySet) {
     for task in policies.tasks() {
         if let Some(image) = task.image.as_ref().filter(|image| image.file().is_none())
             && !wanted.contains_key(image)
-            && policies.may_use_image(task, image, Some(&link.node))
+            && policies.may_use_image(task, image, Some(&*link.node.now()))
         {
             wanted.insert(image, task.name.as_str());
         }

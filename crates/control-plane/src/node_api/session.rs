@@ -251,15 +251,19 @@ impl Session<'_> {
         let mut rounds = tokio::time::interval((lifetime / 4).clamp(ROUND / 100, ROUND));
         let mut snapshots = self.api.state.watch();
         let (mut directed, mut offered) = (None, None);
+        let mut relabellings = 0;
         rounds.tick().await;
         let mut new_round = true;
         loop {
             let snapshot = snapshots.borrow_and_update().clone();
             let state = &snapshot.state;
+            if std::mem::replace(&mut relabellings, state.relabellings) != state.relabellings {
+                self.read_labels(&certificate, state.edition).await;
+            }
             if directed.replace(state.edition) != Some(state.edition) {
                 let directive = Directive {
                     edition: state.edition,
-                    labels: self.link.node.labels.clone(),
+                    labels: self.link.node.now().labels.clone(),
                     blocks: state.blocks.clone(),
                     trial: state.trial(self.id()),
                 };
@@ -286,6 +290,14 @@ impl Session<'_> {
                     false
                 }
             };
+        }
+    }
+
+    async fn read_labels(&self, certificate: &NodeCertificate, edition: u64) {
+        let fleet = &self.api.fleet;
+        if let Some(record) = persist("reading labels", || fleet.enrolment(certificate)).await {
+            self.link.relabel(record.node.labels, edition);
+            fleet.links.announce_change(self.link);
         }
     }
 

@@ -31,7 +31,8 @@ pub(super) fn plan(
             NodeState::Ready | NodeState::Verifying | NodeState::Syncing
         )
     });
-    let nodes = choose_canaries(links.iter().map(|link| &link.node), percent);
+    let nodes: Vec<_> = links.iter().map(|link| link.node.now()).collect();
+    let nodes = choose_canaries(nodes.iter().map(|node| &**node), percent);
     if nodes.is_empty() {
         return Err(Error::conflict("no node is available as a canary")
             .with_code(Code::Unavailable)

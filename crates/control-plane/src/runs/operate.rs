@@ -108,12 +108,7 @@ impl Runs {
         let (snapshot, nodes) = (self.state.refresh().await?, self.fleet.members().await?);
         let list = move || {
             let mut offers = snapshot.stable.offers(&requester.caller(), &nodes);
-            let blocks = &snapshot.state.blocks;
-            offers.retain(|offer| {
-                blocks
-                    .iter()
-                    .all(|block| block.stops(&requester, &offer.name).is_none())
-            });
+            offers.retain(|offer| snapshot.state.stops(&requester, &offer.name).is_none());
             offers
         };
         Ok(tokio::task::spawn_blocking(list).await?)

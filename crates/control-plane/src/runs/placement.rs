@@ -142,12 +142,7 @@ impl Search<'_> {
             ..
         } = self.assignment;
         let task = request.task_name();
-        if let Some(message) = current
-            .state
-            .blocks
-            .iter()
-            .find_map(|block| block.stops(requester, task))
-        {
+        if let Some(message) = current.state.stops(requester, task) {
             let result = RunResult::refused(
                 *id,
                 task,
@@ -173,7 +168,7 @@ impl Search<'_> {
             (declined, self.would_pull(link), link.pressure())
         });
         links.iter().find_map(|link| {
-            let permitted = self.refusal(&link.node).is_none();
+            let permitted = self.refusal(&link.node.now()).is_none();
             if permitted && self.turn.gives_way(&link.node.name) {
                 left_to_others.insert(link.node.name.clone());
                 return None;
@@ -200,7 +195,7 @@ impl Search<'_> {
         self.fleet.links.all().iter().any(|link| {
             self.is_candidate(link)
                 && !self.is_paused(link, now)
-                && self.refusal(&link.node).is_none()
+                && self.refusal(&link.node.now()).is_none()
         })
     }
 
@@ -209,7 +204,7 @@ impl Search<'_> {
         let links = self.fleet.links.all();
         if links
             .iter()
-            .any(|link| self.suits(link) && self.refusal(&link.node).is_none())
+            .any(|link| self.suits(link) && self.refusal(&link.node.now()).is_none())
         {
             return Ok(None);
         }
@@ -258,7 +253,7 @@ impl Search<'_> {
     }
 
     fn suits(&self, link: &Link) -> bool {
-        self.has_labels(&link.node) && self.lacks(&link.node, &link.facts).is_none()
+        self.has_labels(&link.node.now()) && self.lacks(&link.node.now(), &link.facts).is_none()
     }
 
     /// A feature that the run needs and the node does not have.
@@ -272,7 +267,7 @@ impl Search<'_> {
         if let Some(origin) = &self.assignment.origin {
             return origin.record.about.node != link.node.name;
         }
-        let task = self.task(&link.node);
+        let task = self.task(&link.node.now());
         let image = self.assignment.request.image.as_ref();
         let image = image.or(task.and_then(|task| task.image.as_ref()));
         image.is_some_and(|image| !link.has_image(image))

@@ -139,7 +139,7 @@ impl Runs {
                 continue;
             }
             assignment.revision = revision;
-            self.add_secrets(assignment, &slot.link.node).await?;
+            self.add_secrets(assignment, &slot.link.node.now()).await?;
             self.check_cap(&assignment.requester).await?;
             let mut record = Record::new(
                 describe(assignment, &slot.link.node.name),

@@ -101,6 +101,17 @@ impl Store {
         Ok(gone.load(Relaxed))
     }
 
+    /// Refuses an order that a replica of version 0.1.0 would not obey, while there may be one.
+    pub(crate) async fn require_upgraded(&self, order: &str) -> Result<()> {
+        if self.released_have_gone().await? {
+            return Ok(());
+        }
+        Err(Error::conflict(format_args!(
+            "cannot {order} while a replica of version 0.1.0 may be running, which would ignore it"
+        ))
+        .hint("upgrade or stop those replicas, and try again a few seconds later"))
+    }
+
     /// Migrates as far as it can. It returns early while version 0.1.0 is there.
     pub(crate) async fn migrate(&self) -> Result<()> {
         let Self::Postgres(database) = self else {

@@ -16,13 +16,13 @@ use serde::{Deserialize, Serialize};
 use stockade_protocol::{
     Blob,
     bundle::{KeyError, Seal, SigningKey, Succession},
-    link::{Block, Trial, TrialVerdict},
+    link::{Block, Requester, Trial, TrialVerdict},
 };
 
 use crate::{
     error::{Error, Result},
     names::AUTOMATIC,
-    wire::{Revision, Stage},
+    wire::{BlockTarget, Revision, Stage},
 };
 
 /// Canaries that have not all passed in this time, and some more for each task, have failed.
@@ -34,7 +34,13 @@ pub(crate) struct FleetState {
     /// Rises with every change.
     pub(crate) edition: u64,
     pub(crate) blocks: BTreeSet<Block>,
+    /// Apart from `blocks`, which go to nodes of any version.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) blocked_groups: BTreeSet<String>,
     pub(crate) drained: BTreeSet<String>,
+    /// Rises with every change of a node's labels, which makes each replica read them again.
+    #[serde(default)]
+    pub(crate) relabellings: u64,
     /// Rises with every revocation, which makes each replica check its nodes again.
     pub(crate) revocations: u64,
     /// The digest of the folder that a server was last started with.
@@ -120,13 +126,27 @@ impl Origin {
 }
 
 impl FleetState {
+    /// The blocks of groups.
+    pub(crate) fn group_blocks(&self) -> impl Iterator<Item = BlockTarget> {
+        self.blocked_groups.iter().cloned().map(BlockTarget::Group)
+    }
+
+    /// The message for a run that a block of any kind stops.
+    pub(crate) fn stops(&self, requester: &Requester, task: &str) -> Option<String> {
+        let mut blocks = self.blocks.iter();
+        let reason = blocks.find_map(|block| block.stops(requester, task));
+        reason.or_else(|| self.group_blocks().find_map(|it| it.stops(requester, task)))
+    }
+
     /// A new fleet, at revision 1.
     pub(crate) fn new(signing_key: Blob, digest: Blob, origin: Origin) -> Result<Self> {
         let stable = SigningKey::load(&signing_key)?.seal(1, digest);
         Ok(Self {
             edition: 1,
             blocks: BTreeSet::new(),
+            blocked_groups: BTreeSet::new(),
             drained: BTreeSet::new(),
+            relabellings: 0,
             revocations: 0,
             seed: None,
             authority_edition: 0,
