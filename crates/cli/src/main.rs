@@ -50,7 +50,7 @@ enum Command {
     Server(Box<commands::server::Args>),
     /// Run a control plane's tasks on this host
     Node(commands::node::Args),
-    /// Invite, list, drain and revoke nodes; block callers and tasks; rotate keys
+    /// Invite, list, label, drain and revoke nodes; block and suspend; rotate keys
     Fleet(commands::fleet::Args),
     /// List, follow and cancel a fleet's runs
     Runs(commands::runs::Args),
@@ -58,6 +58,12 @@ enum Command {
     Approvals(commands::approvals::Args),
     /// Search, follow, export and verify the audit log
     Audit(commands::audit::Args),
+    /// Sign in to a control plane through its identity provider
+    Login(commands::login::Login),
+    /// End and forget a login
+    Logout(commands::login::Server),
+    /// Show your name, roles, groups and teams at the control plane
+    Whoami(remote::Format),
     /// Create, list and revoke API tokens
     Token(commands::token::Args),
     /// Set, list and remove the secrets that tasks may use
@@ -103,6 +109,9 @@ fn main() -> ExitCode {
         Command::Approvals(args) => commands::approvals::main(args),
         Command::Secret(args) => commands::secret::main(args),
         Command::Audit(args) => commands::audit::main(args),
+        Command::Login(args) => commands::login::login(&args),
+        Command::Logout(server) => commands::login::logout(&server),
+        Command::Whoami(format) => commands::login::whoami(format),
         Command::Token(args) => commands::token::main(args),
         Command::Backup(args) => commands::backup::backup(&args),
         Command::Restore(args) => commands::backup::restore(&args),

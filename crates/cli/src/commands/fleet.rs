@@ -1,14 +1,14 @@
 //! `stockade fleet`.
 
-use std::{process::ExitCode, time::Duration};
+use std::{collections::BTreeMap, process::ExitCode, time::Duration};
 
 use stockade_client::{
     Client,
-    wire::{NewInvitation, NodeReport, NodeState, NodeSummary},
+    wire::{NewInvitation, NodeReport, NodeState, NodeSummary, Relabelling},
 };
-use stockade_protocol::{link::Block, suite::Verdict};
+use stockade_protocol::suite::Verdict;
 
-use super::{evidence, fleet_verify, keys};
+use super::{evidence, fleet_verify, keys, stop};
 use crate::{
     flags::{duration, key_and_value},
     print,
@@ -37,8 +37,12 @@ enum Command {
         #[arg(long, value_name = "TIME", default_value = "1h", value_parser = duration)]
         expires: Duration,
     },
+    /// Show the invitations, and who has used them
+    Invitations,
     /// Show the nodes
     List,
+    /// Add, change or remove a node's labels; its running tasks go on
+    Label(Label),
     /// Let a node finish its tasks, and give it no new ones
     Drain {
         /// The node
@@ -59,16 +63,27 @@ enum Command {
         /// The node or the invitation
         id: String,
     },
-    /// End a caller's or a task's runs at once, and refuse new ones; exit 1 unless every node confirms it
-    Block(Target),
+    /// Revoke a node that is gone, and take it off the list
+    Remove {
+        /// The node
+        id: String,
+    },
+    /// End the runs of a caller, a group or a task at once, and refuse new ones; exit 1 unless every node confirms it
+    Block(stop::Target),
     /// Lift a block
-    Unblock(Target),
+    Unblock(stop::Target),
     /// Show the blocks in force
     Blocks,
     /// Run the adversarial suite on nodes now; exit 1 unless each answers and is contained
     Verify(fleet_verify::Args),
     /// Make a signed report of every node, revision and gap in coverage, or check one offline
     Evidence(Box<evidence::Args>),
+    /// Close every route to a caller and to the tokens that it made, and end their runs; exit 1 unless every node confirms it
+    Suspend(stop::Suspend),
+    /// Lift a suspension
+    Reinstate(stop::Reinstate),
+    /// Show the suspensions in force
+    Suspensions,
     /// Replace the key that signs revisions
     RotateKey,
     /// Replace the fleet's certificate authority; connected nodes follow, and no run is disturbed
@@ -82,20 +97,15 @@ enum Command {
 }
 
 #[derive(clap::Args)]
-#[group(required = true, multiple = false)]
-struct Target {
-    /// The caller
-    #[arg(long, value_name = "NAME")]
-    caller: Option<String>,
-    /// The task
-    #[arg(long, value_name = "NAME")]
-    task: Option<String>,
-}
-
-impl From<Target> for Block {
-    fn from(Target { caller, task }: Target) -> Self {
-        caller.map_or_else(|| Self::Task(task.unwrap_or_default()), Self::Caller)
-    }
+struct Label {
+    /// The node
+    id: String,
+    /// A label to add or replace
+    #[arg(value_name = "K=V", value_parser = key_and_value, required_unless_present = "remove")]
+    set: Vec<(String, String)>,
+    /// A label to remove
+    #[arg(long, value_name = "K")]
+    remove: Vec<String>,
 }
 
 pub(crate) fn main(Args { command, format }: Args) -> miette::Result<ExitCode> {
@@ -139,17 +149,24 @@ pub(crate) fn main(Args { command, format }: Args) -> miette::Result<ExitCode> {
             client.revoke(&id).await?;
             format.done(format!("{id} is revoked"))
         }
-        Command::Block(target) => block(&client, &target.into(), format).await,
+        Command::Label(args) => label(&client, args, format).await,
+        Command::Remove { id } => {
+            client.remove_node(&id).await?;
+            format.done(format!("{id} is removed"))
+        }
+        Command::Invitations => invitations(&client, format).await,
+        Command::Block(target) => stop::block(&client, &target.into(), format).await,
         Command::Unblock(target) => {
             let block = target.into();
-            client.unblock(&block).await?;
+            client.lift_block(&block).await?;
             format.done(format!("the {block} is no longer blocked"))
         }
-        Command::Blocks => format.list(&client.blocks().await?, ["BLOCKED"], |block| {
-            [block.to_string()]
-        }),
         Command::Verify(args) => fleet_verify::main(&client, args, format).await,
         Command::Evidence(args) => evidence::make(&client, &args, format).await,
+        Command::Blocks => stop::blocks(&client, format).await,
+        Command::Suspend(args) => stop::suspend(&client, args, format).await,
+        Command::Reinstate(args) => stop::reinstate(&client, args, format).await,
+        Command::Suspensions => stop::suspensions(&client, format).await,
         Command::RotateCa(args) => keys::rotate_ca(&client, args, format).await,
         Command::Keys => keys::show(&client, format).await,
         Command::Teams => super::inventory::teams(&client, format).await,
@@ -219,59 +236,35 @@ fn lists_mark(node: &NodeSummary) -> Option<String> {
     marks.reduce(|all, mark| all + &mark)
 }
 
-async fn block(client: &Client, block: &Block, format: Format) -> miette::Result<ExitCode> {
-    let outcome = client.block_with_outcome(block).await?;
-    let reach = &outcome.reach;
-    let nodes = reach.confirmed + reach.unreached.len();
-    let ended = match outcome.ended {
-        Some(1) => "; 1 run ended".to_owned(),
-        Some(count) => format!("; {count} runs ended"),
-        None => String::new(),
+async fn label(client: &Client, args: Label, format: Format) -> miette::Result<ExitCode> {
+    let (set, remove) = (args.set.into_iter().collect(), args.remove);
+    let change = Relabelling { set, remove };
+    let labels = client.relabel(&args.id, &change).await?;
+    let line = match labels.is_empty() {
+        true => format!("{} has no labels", args.id),
+        false => format!("{} has the labels {}", args.id, joined(&labels)),
     };
-    format.value(
-        &outcome,
-        format!(
-            "the {block} is blocked; {} of {nodes} nodes confirmed it{ended}",
-            reach.confirmed
-        ),
-    )?;
-    if outcome.never_seen {
-        print::hinted(
-            format_args!("warning: this fleet has never seen the {block}"),
-            [
-                "check the spelling against `stockade runs list`; `stockade fleet unblock` lifts the block",
-            ],
-        );
-    }
-    if !outcome.unconfirmed.is_empty() {
-        let ids: Vec<_> = outcome
-            .unconfirmed
-            .iter()
-            .map(ToString::to_string)
-            .collect();
-        print::hinted(
-            format_args!(
-                "cannot tell whether these runs have ended: {}",
-                ids.join(", ")
-            ),
-            ["their tasks may still be running; block again to ask once more"],
-        );
-    }
-    if !reach.unreached.is_empty() {
-        print::hinted(
-            format_args!(
-                "could not reach {}, or got no confirmation from there",
-                reach.unreached.join(", ")
-            ),
-            ["a node that is away ends the runs when it connects, or at its --offline-limit"],
-        );
-    }
-    let is_confirmed = reach.unreached.is_empty() && outcome.unconfirmed.is_empty();
-    Ok(if is_confirmed {
-        ExitCode::SUCCESS
-    } else {
-        ExitCode::FAILURE
+    format.value(&labels, line)
+}
+
+async fn invitations(client: &Client, format: Format) -> miette::Result<ExitCode> {
+    let headings = ["ID", "STATE", "FOR", "EXPIRES", "MADE BY", "LABELS"];
+    format.list(&client.invitations().await?, headings, |it| {
+        let whom = if it.reusable { "many" } else { "one" };
+        [
+            it.id.clone(),
+            it.state.clone(),
+            it.used_by.clone().unwrap_or_else(|| whom.into()),
+            format!("{:.0}", it.expires),
+            it.made_by.clone().unwrap_or_default(),
+            joined(&it.labels),
+        ]
     })
+}
+
+fn joined(labels: &BTreeMap<String, String>) -> String {
+    let pairs = labels.iter().map(|(name, value)| format!("{name}={value}"));
+    Vec::from_iter(pairs).join(",")
 }
 
 const NODE_HEADINGS: [&str; 10] = [
@@ -281,11 +274,6 @@ const NODE_HEADINGS: [&str; 10] = [
 fn node_row(node: &NodeSummary) -> [String; 10] {
     let reported =
         |cell: &dyn Fn(&NodeReport) -> String| node.report.as_ref().map(cell).unwrap_or_default();
-    let labels: Vec<_> = node
-        .labels
-        .iter()
-        .map(|(name, value)| format!("{name}={value}"))
-        .collect();
     [
         node.id.clone(),
         reported(&|report| report.facts.hostname.clone()),
@@ -318,6 +306,6 @@ fn node_row(node: &NodeSummary) -> [String; 10] {
                 guards.landlock_abi, guards.cgroups
             )
         }),
-        labels.join(","),
+        joined(&node.labels),
     ]
 }

@@ -44,9 +44,11 @@ enum Command {
     },
     /// Show the tokens
     List,
-    /// Revoke a token, or all tokens of a name
+    /// Print the token that commands send now, such as that of `stockade login`
+    Print,
+    /// Revoke a token, all tokens of a name, or the JWTs that a caller has now
     Revoke {
-        /// The token's id, or a name
+        /// The token's id, a name, or PROVIDER:NAME
         id: String,
     },
 }
@@ -77,7 +79,17 @@ pub(crate) fn main(Args { command, format }: Args) -> miette::Result<ExitCode> {
             format.value(&issued, &issued.token)
         }
         Command::List => list(client.tokens().await?),
-        Command::Revoke { id } => list(client.revoke_token(&id).await?),
+        Command::Print => {
+            let current = client.current_token().await?;
+            format.value(&current, &current.token)
+        }
+        Command::Revoke { id } => match client.revoke_token(&id).await? {
+            // Only the name of a caller with JWTs succeeds without a token.
+            tokens if tokens.is_empty() && !format.json => {
+                format.done(format!("the JWTs issued to `{id}` until now are revoked"))
+            }
+            tokens => list(tokens),
+        },
     })
 }
 

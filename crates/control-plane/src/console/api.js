@@ -1,11 +1,8 @@
-// Calls the API. The token is kept for this tab and this origin only: a cookie would also be sent
-// to every other port of the host.
+// Calls the API.
 
-const TOKEN = "stockade-token";
+import { currentToken } from "./credentials.js";
 
-export const hasToken = () => sessionStorage.getItem(TOKEN) !== null;
-export const keepToken = (token) => sessionStorage.setItem(TOKEN, token);
-export const forgetToken = () => sessionStorage.removeItem(TOKEN);
+export { forgetToken, hasToken, signOut } from "./credentials.js";
 
 /** An answer of the API that is not a success. */
 export class Refusal extends Error {
@@ -47,7 +44,8 @@ async function call(path, request) {
 
 async function send(path, request) {
   const headers = new Headers(request.headers);
-  if (hasToken()) headers.set("Authorization", `Bearer ${sessionStorage.getItem(TOKEN)}`);
+  const token = await currentToken();
+  if (token) headers.set("Authorization", `Bearer ${token}`);
   const response = await fetch(`/v1/${path}`, { ...request, headers }).catch(() => {
     const isLate = request.signal?.aborted;
     throw new Error(isLate ? "the server is not answering" : "the server cannot be reached");

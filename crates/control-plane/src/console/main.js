@@ -1,6 +1,6 @@
 // Signs the user in, and shows the page that the address names.
 
-import { forgetToken, get, hasToken } from "./api.js";
+import { forgetToken, get, hasToken, signOut } from "./api.js";
 import { fill, h } from "./dom.js";
 import approvals, { approval } from "./pages/approvals.js";
 import audit from "./pages/audit.js";
@@ -120,17 +120,17 @@ async function start() {
     return askForToken(error);
   }
   dispatchEvent(new CustomEvent("signin", { detail: caller }));
-  const signOut = () => {
+  const leave = () => {
     // The editor cancels this if its user would rather keep a draft.
     if (!dispatchEvent(new Event("signout", { cancelable: true }))) return;
-    forgetToken();
+    signOut();
     // A reload also drops whatever the pages still hold.
     location.reload();
   };
   fill(
     corner,
     h("span", { title: `Roles: ${caller.roles.join(", ")}` }, caller.name),
-    hasToken() && h("button", { onclick: signOut }, "Sign out"),
+    hasToken() && h("button", { onclick: leave }, "Sign out"),
   );
   show();
 }

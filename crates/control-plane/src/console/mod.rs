@@ -43,6 +43,7 @@ const FILES: &[(&str, &str)] = &files![
     "style/narrow.css",
     "main.js",
     "api.js",
+    "credentials.js",
     "dom.js",
     "format.js",
     "patch.js",

@@ -56,9 +56,12 @@ pub struct LocalRun {
 /// The host's rules in a local run.
 pub fn runner_config() -> RunnerConfig {
     let quarantine = Quarantine::of_user();
+    // `stockade login` keeps its tokens beside it.
+    let logins = (quarantine.as_ref()).map(|it| it.folder().with_file_name("logins"));
     let own = quarantine
         .iter()
         .map(Quarantine::folder)
+        .chain(logins.as_deref())
         .chain(SYSTEM_DATA_FOLDERS.map(Path::new));
     RunnerConfig {
         hidden: own

@@ -17,6 +17,7 @@ import httpx
 from . import _frames, _image
 from ._errors import ServerError, StockadeError, TransportError
 from ._frames import Progress
+from ._login import Login
 from ._options import Fleet
 from ._results import Json, parse_code
 from ._upload import Upload
@@ -44,7 +45,8 @@ class FleetBackend:
         self._fleet = fleet
         self._http = httpx.AsyncClient(
             base_url=url,
-            headers={"authorization": f"Bearer {fleet.token}"},
+            headers={} if fleet.token is None else {"authorization": f"Bearer {fleet.token}"},
+            auth=Login(fleet) if fleet.token is None else None,
             verify=_trust(None if fleet.ca is None else os.fspath(fleet.ca)),
             # A task may be silent for as long as its own limits allow.
             timeout=httpx.Timeout(None, connect=_CONNECT_SECONDS),
@@ -189,7 +191,7 @@ class FleetBackend:
                 pass
 
     async def _cancel(self, run: str) -> None:
-        with contextlib.suppress(httpx.TransportError):
+        with contextlib.suppress(httpx.TransportError, StockadeError):
             await self._http.post(f"/v1/runs/{run}/cancel", timeout=_CONNECT_SECONDS)
 
     @contextlib.asynccontextmanager

@@ -6,7 +6,6 @@ from collections.abc import AsyncIterable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, TypedDict
 
-from ._errors import StockadeError
 from ._results import Json
 
 Callback = Callable[[str], object]
@@ -28,7 +27,8 @@ class Fleet:
     """A control plane."""
 
     server: str
-    token: str = field(repr=False)
+    token: str | None = field(default=None, repr=False)
+    """An API token or a JWT. By default, that of `stockade login` for this server."""
     ca: str | os.PathLike[str] | None = None
     """A PEM file of the CAs to trust in place of the host's."""
     retries: int = 5
@@ -134,12 +134,7 @@ def destination(via: Fleet | Local | None) -> Fleet | Local:
         return via
     if not (server := os.environ.get("STOCKADE_SERVER")):
         return Local()
-    if not (token := os.environ.get("STOCKADE_TOKEN", "").strip()):
-        raise StockadeError(
-            "STOCKADE_SERVER is set, but STOCKADE_TOKEN is not",
-            code="invalid",
-            hint="set STOCKADE_TOKEN, or unset STOCKADE_SERVER to work on this host",
-        )
+    token = os.environ.get("STOCKADE_TOKEN", "").strip() or None
     return Fleet(server, token, os.environ.get("STOCKADE_CA") or None)
 
 
