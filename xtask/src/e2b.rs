@@ -36,7 +36,8 @@ pub fn install() -> Result<PathBuf> {
     Ok(top)
 }
 
-fn renew(folder: &Path, list: &Path, installer: Installer) -> Result {
+/// Fills `folder` anew, unless it was filled from the same list.
+pub fn renew(folder: &Path, list: &Path, installer: Installer) -> Result {
     let (wanted, record) = (fs::read(list)?, folder.join("installed.txt"));
     if fs::read(&record).is_ok_and(|installed| installed == wanted) {
         return Ok(());
@@ -59,13 +60,15 @@ fn venv(folder: &Path, list: &Path) -> Result {
 }
 
 /// Debian 12's Node.js is too old, so without a newer one on `PATH` it comes from conda-forge.
-fn npm(folder: &Path, list: &Path) -> Result {
+pub fn npm(folder: &Path, list: &Path) -> Result {
     let found = output(Command::new("node").args(["-e", NODE_PROBE])).unwrap_or_default();
     let mut node = PathBuf::from(found.trim());
     if !node.with_file_name("npm").exists() {
         let prefix = folder.join("prefix");
         crate::conda::install(&prefix, &["nodejs=22"]).map_err(|error| {
-            format!("E2B's npm SDK needs Node.js 22 and npm on PATH, or micromamba: {error}")
+            format!(
+                "the tests' npm packages need Node.js 22 and npm on PATH, or micromamba: {error}"
+            )
         })?;
         node = prefix.join("bin/node");
     }

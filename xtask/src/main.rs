@@ -7,6 +7,7 @@ mod conda;
 mod dist;
 mod e2b;
 mod needs;
+mod oidc;
 mod oracle;
 mod power_cut;
 mod programs;

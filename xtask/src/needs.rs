@@ -78,6 +78,7 @@ const KUBERNETES_TESTS: &str = "deploy::chart";
 pub fn install() -> Result<&'static [&'static str]> {
     apt::install(PACKAGES)?;
     crate::python::install()?;
+    crate::oidc::install()?;
     if is_root()? {
         debian_image()?;
         crate::e2b::install()?;

@@ -180,7 +180,7 @@ pub(crate) fn whoami(format: Format) -> miette::Result<ExitCode> {
             ("viewer of", &identity.viewer_of),
         ] {
             if !format.json && !names.is_empty() {
-                print::text(printable(&format!("{title}: {}", names.join(", "))))?;
+                print::text(printable(format!("{title}: {}", names.join(", "))))?;
             }
         }
         Ok(ExitCode::SUCCESS)

@@ -91,6 +91,11 @@ impl Quarantine {
 
     /// The quarantine of this user's local runs, if the user has a folder for state.
     pub fn of_user() -> Option<Self> {
+        Some(Self::at(&Self::state_of_user()?.join("quarantine")))
+    }
+
+    /// Stockade's part of this user's folder for state.
+    pub(crate) fn state_of_user() -> Option<PathBuf> {
         let folder = |name| {
             std::env::var_os(name)
                 .map(PathBuf::from)
@@ -98,7 +103,7 @@ impl Quarantine {
         };
         let state =
             folder("XDG_STATE_HOME").or_else(|| Some(folder("HOME")?.join(".local/state")))?;
-        Some(Self::at(&state.join("stockade/quarantine")))
+        Some(state.join("stockade"))
     }
 
     /// The runs that have files here, oldest first.

@@ -57,7 +57,7 @@ pub struct LocalRun {
 pub fn runner_config() -> RunnerConfig {
     let quarantine = Quarantine::of_user();
     // `stockade login` keeps its tokens beside it.
-    let logins = (quarantine.as_ref()).map(|it| it.folder().with_file_name("logins"));
+    let logins = Quarantine::state_of_user().map(|state| state.join("logins"));
     let own = quarantine
         .iter()
         .map(Quarantine::folder)

@@ -9,6 +9,6 @@ mod fleet;
 mod mcp;
 pub mod open;
 mod openapi;
-mod ports;
-mod python;
+pub mod ports;
+pub mod python;
 mod tokens;

@@ -13,5 +13,6 @@ mod journey;
 mod nodes;
 mod scale;
 mod shadows;
+mod sign_in;
 mod site;
 mod teams;

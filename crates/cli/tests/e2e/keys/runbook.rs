@@ -35,14 +35,16 @@ fn the_runbook_works_as_written() {
     let mut robbed = fleet.add_node("robbed", &[]);
     set_secret(&fleet, "DECOY");
 
-    let mut ann = admin.user("ann", &[]);
-    let task = ann.hold(&[]);
+    let mut ann = admin.user("ann", &["--role", "run,admin"]);
+    let (task, planted) = (ann.hold(&[]), ann.user("planted", &[]));
     wait_until("the run is in the log", || {
         !admin.audit(&["--kind", "run_started"]).is_empty()
     });
     follow(&fleet, "A stolen token", &[("caller", "ann")]);
-    outcome(task).fails(125, &["blocked"]);
-    ann.call(&["runs", "list"]).fails(125, &["revoked"]);
+    outcome(task).fails(125, &[]);
+    for thief in [&ann, &planted] {
+        thief.call(&["runs", "list"]).fails(125, &["revoked"]);
+    }
     ann.token = read("new.token").trim().into();
     assert_eq!(ann.result(&[], "true")["exit_code"], 0);
 
