@@ -5,6 +5,7 @@
 
 use http::header::{ACCEPT_ENCODING, CONTENT_LENGTH, TRANSFER_ENCODING};
 use http::{HeaderMap, HeaderName, HeaderValue};
+use stockade_switches::{Guard, is_on};
 
 /// They replace the method or the path. Without them the request would mean something else than its
 /// sender wants, so it is refused.
@@ -70,12 +71,15 @@ const RESHAPING: [&str; 9] = [
 
 /// The first header that would replace the request's method, path or framing.
 pub(crate) fn overriding(headers: &HeaderMap) -> Option<&HeaderName> {
-    headers.keys().find(|name| overrides(name))
+    let found = headers.keys().find(|name| overrides(name));
+    found.filter(|_| is_on(Guard::OverridingHeaders))
 }
 
 /// Drops the headers that name another host, path or client.
 pub(crate) fn remove_forwarding(headers: &mut HeaderMap) {
-    remove(headers, |name| is_among(name, &FORWARDING));
+    if is_on(Guard::ForwardingHeaders) {
+        remove(headers, |name| is_among(name, &FORWARDING));
+    }
 }
 
 /// Some servers add trailers to the headers, and by then it is too late to refuse the request.

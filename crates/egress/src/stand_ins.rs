@@ -5,6 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::{Arc, Mutex};
 
 use stockade_policy::HostName;
+use stockade_switches::{Guard, is_on};
 
 use crate::lock::lock;
 
@@ -41,7 +42,7 @@ impl StandIns {
     }
 
     pub(crate) fn is_visitor(&self, from: SocketAddr) -> bool {
-        lock(&self.visitors).contains(&from)
+        lock(&self.visitors).contains(&from) && is_on(Guard::PortOfProxy)
     }
 }
 

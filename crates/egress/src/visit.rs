@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use bytes::{Bytes, BytesMut};
 use rustix::net::Shutdown;
+use stockade_switches::{Guard, is_on};
 use tokio::net::{TcpSocket, TcpStream};
 
 use crate::meter::Meter;
@@ -39,7 +40,8 @@ impl Visit {
         socket: OwnedFd,
         to: SocketAddr,
     ) -> Result<Self, VisitError> {
-        if proxy.stand_ins.listens_at(to) {
+        let is_the_proxys = || proxy.stand_ins.listens_at(to) && is_on(Guard::PortOfProxy);
+        if is_the_proxys() {
             return Err(VisitError::Proxy);
         }
         rustix::io::ioctl_fionbio(&socket, true).map_err(io::Error::from)?;
@@ -53,7 +55,7 @@ impl Visit {
         }
         let listed = proxy.stand_ins.list_visitor(from);
         let stream = socket.connect(to).await?;
-        if proxy.stand_ins.listens_at(to) {
+        if is_the_proxys() {
             return Err(VisitError::Proxy);
         }
         stream.set_nodelay(true)?;

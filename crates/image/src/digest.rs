@@ -4,6 +4,7 @@ use std::io::{self, Read};
 
 use ring::digest::{Context, SHA256};
 use stockade_policy::ImageDigest;
+use stockade_switches::{Guard, is_on};
 
 use crate::error::{Result, quote, refused};
 
@@ -22,7 +23,7 @@ pub(crate) fn from_raw(hash: &[u8]) -> Result<ImageDigest> {
 }
 
 pub(crate) fn check(found: &ImageDigest, wanted: &ImageDigest) -> Result<()> {
-    if found == wanted {
+    if found == wanted || !is_on(Guard::LayerDigests) {
         return Ok(());
     }
     Err(refused(format_args!(

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use jiff::Timestamp;
+use stockade_switches::{Guard, is_on};
 
 use crate::action::Action;
 use crate::cedar::{Kind, Named, Rule, Uid, id_of, with_deep_stack};
@@ -234,7 +235,9 @@ impl PolicySet {
             .chain([Some(Kind::Task.uid(&task.name)), None])
             .collect();
         let team = self.team_of(&task.name).map(|team| &team.name);
-        let applies = |rule: &&Arc<Rule>| rule.team.is_none() || rule.team.as_ref() == team;
+        let applies = |rule: &&Arc<Rule>| {
+            rule.team.is_none() || rule.team.as_ref() == team || !is_on(Guard::TeamScope)
+        };
         let for_action = |action| {
             let lists = anchors
                 .iter()
@@ -269,7 +272,7 @@ impl PolicySet {
     ) -> Self {
         let mut index: HashMap<_, Vec<_>> = HashMap::new();
         for (nth, rule) in rules.iter().enumerate() {
-            let team = rule.team.as_deref();
+            let team = rule.team.as_deref().filter(|_| is_on(Guard::TeamScope));
             let widest = team.map(|team| Kind::TaskGroup.uid(&team_folder(team)));
             for &action in &rule.actions {
                 let anchors = rule

@@ -19,6 +19,8 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 
+use crate::isolation::{Guard, is_on};
+
 /// A run's questions that wait, were denied or went unanswered. Only a yes makes room for another.
 const MOST_WITHOUT_YES: usize = 10;
 
@@ -239,8 +241,9 @@ impl Asker {
     fn close(&self, case: &mut Case, open: OpenQuestion, ruling: &Ruling, matter: &Matter) {
         // One version of a package can be several files, and all of them are one installation.
         let is_install = matter.action == Action::Install.as_str();
+        let is_spent = |extent| extent == Extent::Once && is_on(Guard::ApprovalExtent);
         match ruling {
-            Ruling::Yes { extent, .. } if *extent == Extent::Once && !is_install => {}
+            Ruling::Yes { extent, .. } if is_spent(*extent) && !is_install => {}
             Ruling::Yes { .. } | Ruling::No(_) => case.standing = Some(ruling.clone()),
             Ruling::Unanswered => case.unanswered_at = Some(open.deadline),
             Ruling::Unasked(_) => {}

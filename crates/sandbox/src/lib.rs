@@ -23,7 +23,6 @@ mod released;
 mod root_inside;
 mod seccomp;
 mod spec;
-pub mod switches;
 mod sys;
 mod trace;
 
@@ -41,4 +40,5 @@ pub use spec::{
     GeneratedFile, HOME, Image, Kept, KeptPath, Limit, Limits, Memory, News, OUTPUT, Program,
     Region, Report, Source, Spec, TerminalSize, VAR_TMP, WORKSPACE,
 };
+pub use stockade_switches as switches;
 pub use trace::{Attempt, Intent, Tracer};

@@ -16,6 +16,7 @@ use rustix::thread::{self, CapabilitySet};
 
 use crate::error::{Cause, Error, Result, Step};
 use crate::identity::{self, FIRST_HOST_ID, Identity};
+use crate::switches::{Guard, is_on};
 
 /// What package managers need: to own, change and read every user's files, to become another
 /// user, and to end that user's processes. Each counts only for the ids of the namespace.
@@ -83,7 +84,11 @@ pub(crate) fn become_root(identity: Identity) -> Result<()> {
     enter()
         .step(Cause::Namespaces, "create root's user namespace")
         .map_err(identity::with_namespace_hint)?;
-    identity::keep_only(CAPABILITIES).step(Cause::Namespaces, "drop capabilities")
+    let kept = match is_on(Guard::RootCapabilities) {
+        true => CAPABILITIES,
+        false => CAPABILITIES | CapabilitySet::SETFCAP,
+    };
+    identity::keep_only(kept).step(Cause::Namespaces, "drop capabilities")
 }
 
 /// Moves an ordinary user's process into a user namespace that also has their subordinate ids,

@@ -18,6 +18,7 @@ use http_body_util::{BodyExt, StreamBody};
 use hyper::body::Frame;
 use ring::digest;
 use stockade_policy::Action;
+use stockade_switches::{Guard, is_on};
 use tokio::io::{AsyncReadExt, AsyncSeekExt};
 use tokio::time::{sleep, timeout};
 use tokio_util::io::ReaderStream;
@@ -138,6 +139,7 @@ impl RegistryFile<'_> {
         }
         let digest = self.checksum.as_ref().map(|checksum| &*checksum.digest);
         let (registry, credential) = self.fetcher.scope()?;
+        let credential = credential.filter(|_| is_on(Guard::CacheCredential));
         let mut key = hasher(None);
         for part in [
             registry.as_bytes(),
@@ -228,7 +230,7 @@ fn try_look_up(
             let length = file.metadata()?.len().saturating_sub(trailer);
             // A hit costs what a download would, so that the `network` limit bounds this work too.
             meter.charge(length as usize)?;
-            if is_sound(&file, length, listed).unwrap_or(false) {
+            if !is_on(Guard::CacheChecksums) || is_sound(&file, length, listed).unwrap_or(false) {
                 return Ok(Some(Lookup::Hit(file, length)));
             }
             meter.refund(length as usize);
@@ -335,6 +337,7 @@ impl Check {
         self.add(last);
         let found = self.hasher.finish();
         let trailer = match self.listed {
+            Some(_) if !is_on(Guard::PackageChecksums) => Vec::new(),
             Some(listed) if *listed.digest != *found.as_ref() => return false,
             Some(_) => Vec::new(),
             None => [found.as_ref(), &now().to_le_bytes()].concat(),

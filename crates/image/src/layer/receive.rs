@@ -9,6 +9,7 @@ use std::path::Path;
 use rustix::fs::Mode;
 use stockade_policy::ImageDigest;
 use stockade_protocol::{Code, Problem};
+use stockade_switches::{Guard, is_on};
 
 use super::report::{self, CHUNK, Kind, Member, Report};
 use super::{BLOCK, FILES, LONGEST_NAME, LONGEST_PATH, MEMBERS, Spend, too_large};
@@ -128,6 +129,7 @@ fn checked(member: Member) -> Result<Member> {
                 quote(path)
             )));
         }
+        kind if !is_on(Guard::LayerModes) => (kind, member.mode),
         kind => (kind, member.mode & 0o777 | 0o400),
     };
     Ok(Member {

@@ -13,6 +13,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{AtFlags, CWD, Mode};
 use rustix::io::Errno;
 use stockade_protocol::Code;
+use stockade_switches::{Guard, is_on};
 
 use super::report::{self, Kind, Member, Time};
 use super::{BLOCK, FILES, LONGEST_NAME, LONGEST_PATH, MEMBERS, Spend};
@@ -136,6 +137,7 @@ impl Tree {
             let next = join(&at, &name);
             match self.nodes.get(&next) {
                 Some(Node::Folder(..)) => at = next,
+                Some(Node::Symlink(..)) if !is_on(Guard::LayerLinks) => at = next,
                 Some(Node::Symlink(target, _)) if links < MOST_LINKS => {
                     links += 1;
                     if target.starts_with(b"/") {

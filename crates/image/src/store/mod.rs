@@ -29,6 +29,7 @@ use std::sync::Arc;
 
 use stockade_policy::ByteSize;
 use stockade_protocol::Code;
+use stockade_switches::{Guard, is_on};
 use tokio::sync::watch;
 
 pub(crate) use self::entry::{LayerRecord, StoredLayer};
@@ -82,7 +83,10 @@ impl Store {
     #[must_use]
     pub fn holding(self, bytes: u64) -> Self {
         Self {
-            capacity: Ok(bytes),
+            capacity: Ok(match is_on(Guard::LayerSize) {
+                true => bytes,
+                false => DEFAULT_SIZE,
+            }),
             ..self
         }
     }

@@ -7,6 +7,7 @@ use cedar_policy::{
 };
 use cedar_policy_core::ast::{self, ActionConstraint, Effect, Expr};
 use miette::Diagnostic;
+use stockade_switches::{Guard, is_on};
 
 use super::annotations::Annotations;
 use super::clock;
@@ -244,8 +245,8 @@ fn build(policy: &ast::Policy, statement: &Place, edition: Edition, report: &Rep
     let named = normaliser.named;
     let annotations = Annotations::read(policy, statement, edition, report);
     let condition = match annotations.marks.expires {
-        Some(end) => clock::until(end, condition),
-        None => condition,
+        Some(end) if is_on(Guard::Expiry) => clock::until(end, condition),
+        _ => condition,
     };
     let brings_in_host_files = |named: &Named| {
         named.allows

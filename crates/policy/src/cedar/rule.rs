@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use cedar_policy_core::ast::{BinaryOp, Effect, EntityUID, Expr, ExprKind, Literal, UnaryOp, Var};
+use stockade_switches::{Guard, is_on};
 
 use super::annotations::Marks;
 use super::clock::Timing;
@@ -291,7 +292,7 @@ fn own_snapshots_by_default(condition: Expr) -> Expr {
         ("origin", Expr::var(Var::Principal)),
     ]
     .into_iter()
-    .filter(|(key, _)| !reads(key))
+    .filter(|(key, _)| !reads(key) && is_on(Guard::SnapshotOwner))
     .map(|(key, own)| Expr::is_eq(context(key), own))
     .fold(Expr::val(true), Expr::and);
     let restore = Expr::val(Kind::Action.uid(Action::Restore.as_str()));

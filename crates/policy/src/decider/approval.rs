@@ -6,6 +6,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use stockade_switches::{Guard, is_on};
+
 use super::Decider;
 use crate::action::Action;
 use crate::approval::Approval;
@@ -27,6 +29,14 @@ pub(super) enum Stance {
     Given(Action, Arc<str>),
     /// Nobody agreed, for this reason.
     Refused(Arc<str>),
+}
+
+impl Stance {
+    fn covers(&self, action: Action, approval: &Approval) -> bool {
+        let may_agree =
+            |group: &str| approval.groups.contains(group) || !is_on(Guard::ApprovalGroup);
+        matches!(self, Self::Given(given, group) if *given == action && may_agree(group))
+    }
 }
 
 impl Decider {
@@ -67,9 +77,7 @@ impl Decider {
         };
         let reason = match &self.stance {
             Stance::Assumed => return Ok(allowed),
-            Stance::Given(given, group)
-                if *given == action && approval.groups.contains(&**group) =>
-            {
+            stance if stance.covers(action, approval) || !is_on(Guard::Approval) => {
                 return Ok(Allowed {
                     approval: None,
                     ..allowed

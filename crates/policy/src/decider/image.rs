@@ -1,5 +1,7 @@
 //! The decisions about images, root, snapshots and exposed ports.
 
+use stockade_switches::{Guard, is_on};
+
 use super::Decider;
 use crate::action::Action;
 use crate::cedar::{Kind, Query};
@@ -86,12 +88,13 @@ impl Decider {
         let name = image.map_or_else(ImageName::host, ImageRef::name);
         match (image, digest) {
             (None, _) => {}
+            _ if !is_on(Guard::ImagePermit) => {}
             (Some(_), None) => self.may_use_image(&name)?,
             (Some(_), Some(digest)) => drop(self.use_image(&name, digest)?),
         }
         match user {
-            User::Root => self.be_root(&name).map(drop),
-            User::Task => Ok(()),
+            User::Root if is_on(Guard::RootPermit) => self.be_root(&name).map(drop),
+            User::Root | User::Task => Ok(()),
         }
     }
 

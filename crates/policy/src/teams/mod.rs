@@ -12,6 +12,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub(crate) use self::names::check_names;
+use stockade_switches::{Guard, is_on};
+
 use self::reuse::{Fingerprint, Part};
 use crate::action::Action;
 use crate::cedar::{Barred, Kind, Rule, load_rules};
@@ -138,9 +140,13 @@ fn team_rules(
         if report.error_count() == before && !report.is_lenient(Some(&team.name)) {
             boundary::check(rule, team, &boundaries, report);
         }
-        rule.confine(&boundaries);
+        if is_on(Guard::TeamBoundary) {
+            rule.confine(&boundaries);
+        }
     }
-    rules.extend(withheld(team, settings));
+    if is_on(Guard::TeamLists) {
+        rules.extend(withheld(team, settings));
+    }
     for rule in &mut rules {
         rule.team = Some(team.name.clone());
     }

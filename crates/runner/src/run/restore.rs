@@ -15,6 +15,7 @@ use super::interrupt::unless_cancelled;
 use super::runner::Runner;
 use super::snapshots::connect;
 use super::{network, outcome};
+use crate::isolation::{Guard, is_on};
 use crate::job::Job;
 use crate::snapshot::{Shelf, disk_problem, lost};
 
@@ -34,7 +35,7 @@ pub(super) fn admit(job: &Job, grant: &Grant) -> Result<(), Box<RunResult>> {
     if record.image.is_some() != grant.image.is_some() {
         return Err(invalid(other_image(record)));
     }
-    let Some(right) = lost(&record.rights, grant) else {
+    let Some(right) = lost(&record.rights, grant).filter(|_| is_on(Guard::SnapshotRights)) else {
         return Ok(());
     };
     let denial = Denial {

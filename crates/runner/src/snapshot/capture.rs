@@ -22,7 +22,7 @@ use super::archiver;
 use super::messages::{Orders, Original, Report, Stamp, status};
 use super::shelf::{Draft, disk_problem};
 use crate::files::builtin;
-use crate::isolation::{Process, Sandbox, Streams};
+use crate::isolation::{Guard, Process, Sandbox, Streams, is_on};
 
 /// The quickest of zstd's ordinary levels.
 const COMPRESSION: i32 = 1;
@@ -130,7 +130,9 @@ fn write_down(
             Report::More(data) => drop(search.push(data)),
             _ => drop(search.finish()),
         }
-        if let Some(secret) = search.first_found() {
+        if let Some(secret) = search.first_found()
+            && is_on(Guard::SnapshotSecrets)
+        {
             let path = shown(
                 entry
                     .as_ref()

@@ -14,6 +14,7 @@ use super::entry::Entry;
 use super::mount::Mount;
 use super::stage::{self, Stage};
 use crate::spec::Access;
+use crate::switches::{Guard, is_on};
 
 const CGROUPS: &str = "fs/cgroup";
 const PROCESSORS: &str = "devices/system/cpu";
@@ -106,7 +107,11 @@ fn show_cpuset(sys: BorrowedFd<'_>, group: &Path) -> io::Result<()> {
 }
 
 fn show(source: Entry, folder: BorrowedFd<'_>, name: &str) -> io::Result<()> {
-    let mount = Mount::bind(source)?.restrict(Access::READ)?;
+    let access = Access {
+        write: !is_on(Guard::ReadOnlyCgroups),
+        ..Access::READ
+    };
+    let mount = Mount::bind(source)?.restrict(access)?;
     mount.attach(folder, name).map(drop)
 }
 

@@ -18,6 +18,7 @@ use tokio::sync::mpsc;
 use tokio::time::timeout;
 
 use super::sandbox::OpenSandbox;
+use crate::isolation::{Guard, is_on};
 use crate::run::in_force::InForce;
 
 /// Where a server is looked for, in this order.
@@ -122,7 +123,7 @@ impl OpenSandbox {
         let (job, asker) = (&self.run.job, port.asker.as_deref()?);
         let rest = job.caller.name.strip_prefix(asker);
         let is_owner = rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'));
-        (!is_owner).then(|| {
+        (!is_owner && is_on(Guard::PortOwner)).then(|| {
             let message = format!("sandbox {} is another caller's", job.id);
             self.failure(Status::Denied, Code::Forbidden.problem(message))
         })
@@ -140,7 +141,8 @@ impl OpenSandbox {
             Ok(decider) => decider.witnessed(witness),
             Err(gone) => return Some(self.refuse(gone.into())),
         };
-        let denial = decider.expose(&grant.image_name(), port.get()).err()?;
+        let denial = decider.expose(&grant.image_name(), port.get()).err();
+        let denial = denial.filter(|_| is_on(Guard::PortPermit))?;
         let log = job.observer.witness();
         log.inspect(|log| log.denied(&denial));
         let usual_hint = || match job.revision {

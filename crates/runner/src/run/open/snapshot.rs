@@ -11,6 +11,7 @@ use stockade_protocol::{Code, Problem};
 use super::file_call::{Failure, Outcome};
 use super::sandbox::{OpenSandbox, Saving};
 use crate::images::unpacker::Unpacker;
+use crate::isolation::{Guard, is_on};
 use crate::run::outcome;
 use crate::snapshot::{Capture, Shelf, disk_problem};
 
@@ -23,7 +24,9 @@ impl OpenSandbox {
         let (job, grant) = self.for_release(false)?;
         let witness = job.observer.witness();
         let decider = grant.decider.witnessed(witness.clone());
-        if let Err(denial) = decider.snapshot(&grant.image_name()) {
+        if let Err(denial) = decider.snapshot(&grant.image_name())
+            && is_on(Guard::SnapshotPermit)
+        {
             witness.inspect(|witness| witness.denied(&denial));
             return Err((*job.refused(denial.into())).into());
         }

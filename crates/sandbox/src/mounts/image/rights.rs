@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use crate::error::{Cause, Result};
 use crate::mounts::layout::is_plain;
 use crate::spec::{Access, Region, Source};
+use crate::switches::{Guard, is_on};
 
 /// The nearest entry above a path decides. There is always one for `/`.
 pub(super) struct Rights(BTreeMap<PathBuf, Access>);
@@ -15,14 +16,17 @@ impl Rights {
     /// has nothing to mount, the image's files show.
     pub(super) fn new(regions: &[Region], targets: impl Fn(&Path) -> [PathBuf; 2]) -> Result<Self> {
         let mut rights = Self(BTreeMap::from([("/".into(), Access::NONE)]));
-        for region in regions {
+        let counts =
+            |region: &&Region| region.forbidden == Access::NONE || is_on(Guard::ImageForbids);
+        let regions = regions.iter().filter(counts);
+        for region in regions.clone() {
             require_plain(&region.path)?;
             if region.source != Source::Scratch {
                 let access = region.allowed.effective();
                 rights.0.insert(region.path.clone(), access);
             }
         }
-        for region in regions.iter().filter(|r| r.forbidden != Access::NONE) {
+        for region in regions.filter(|r| r.forbidden != Access::NONE) {
             for target in targets(&region.path) {
                 if target != region.path {
                     require_plain(&target)?;

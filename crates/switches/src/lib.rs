@@ -26,10 +26,37 @@ pub enum Guard {
     NetworkBytes,
     AddressCheck,
     Scanner,
+    ReadOnlyCgroups,
+    RootCapabilities,
+    ImagePermit,
+    RootPermit,
+    ImageForbids,
+    LayerLinks,
+    LayerModes,
+    LayerDigests,
+    LayerSize,
+    SnapshotPermit,
+    SnapshotSecrets,
+    SnapshotOwner,
+    SnapshotRights,
+    PortPermit,
+    PortOwner,
+    PortOfProxy,
+    PackageChecksums,
+    CacheChecksums,
+    CacheCredential,
+    OverridingHeaders,
+    ForwardingHeaders,
+    Approval,
+    ApprovalGroup,
+    ApprovalExtent,
+    Expiry,
+    TeamBoundary,
+    TeamScope,
+    TeamLists,
 }
 
-pub use build::is_on;
-pub(crate) use build::open;
+pub use build::{is_on, open};
 
 #[cfg(not(all(feature = "guard-switches", debug_assertions)))]
 mod build {
@@ -38,7 +65,8 @@ mod build {
         true
     }
 
-    pub(crate) const fn open() -> Option<std::os::fd::RawFd> {
+    /// There is no list whose descriptor a forked process must keep.
+    pub const fn open() -> Option<std::os::fd::RawFd> {
         None
     }
 }
@@ -64,7 +92,7 @@ mod build {
     }
 
     /// The list's descriptor, which a forked process must keep.
-    pub(crate) fn open() -> Option<RawFd> {
+    pub fn open() -> Option<RawFd> {
         list().map(File::as_raw_fd)
     }
 
