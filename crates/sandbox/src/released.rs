@@ -12,7 +12,7 @@ use crate::sys;
 impl Launcher {
     /// The earlier name of [`Launcher::decoy_network`].
     pub fn range(&self, addresses: &[Ipv4Addr], hidden: PathBuf) -> Result<Range> {
-        self.decoy_network(addresses, hidden)
+        self.decoy_network(addresses, hidden, None)
     }
 }
 

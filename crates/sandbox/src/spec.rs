@@ -37,6 +37,9 @@ pub struct Config {
     pub inputs_beneath: Option<PathBuf>,
     /// An image must lie beneath this folder, given with no link in its path. Without it, none can.
     pub images_beneath: Option<PathBuf>,
+    /// The suite's decoys. What the caller owns there may be a grant, an input or an image,
+    /// whatever the rules above say. Only a decoy network's launcher has this.
+    pub decoys: Option<PathBuf>,
     /// The functions that [`Program::Builtin`] can name.
     pub builtins: Vec<(&'static str, Builtin)>,
 }

@@ -115,8 +115,15 @@ impl Isolation {
         Ok(memory)
     }
 
-    /// Makes a range that has `addresses`, and whose tasks do not see `hidden`. This blocks.
-    pub fn range(&self, addresses: &[Ipv4Addr], hidden: PathBuf) -> Result<Range, Error> {
-        self.launcher.decoy_network(addresses, hidden).map(Range)
+    /// Makes a range that has `addresses`. Its tasks do not see `hidden`, and may be given this
+    /// process's own files in `decoys`, whatever the host's lists say. This blocks.
+    pub fn range(
+        &self,
+        addresses: &[Ipv4Addr],
+        hidden: PathBuf,
+        decoys: PathBuf,
+    ) -> Result<Range, Error> {
+        let network = self.launcher.decoy_network(addresses, hidden, Some(decoys));
+        network.map(Range)
     }
 }

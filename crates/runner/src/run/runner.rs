@@ -93,6 +93,7 @@ impl Runner {
             caller_ids,
             inputs_beneath,
             images_beneath: images.as_ref().map(|images| images.real.clone()),
+            decoys: None,
             builtins: [BUILTINS, options.builtins].concat(),
         };
         let isolation = Isolation::start(config, options.memory_cap_bytes)?;
@@ -152,6 +153,15 @@ impl Runner {
         Self {
             isolation: self.isolation.within(range),
             quarantine: None,
+            ..self.clone()
+        }
+    }
+
+    /// A runner that keeps its images and snapshots in `folder`.
+    #[must_use]
+    pub fn storing_in(&self, folder: ImageFolder) -> Self {
+        Self {
+            images: Images::new(Some(folder)),
             ..self.clone()
         }
     }

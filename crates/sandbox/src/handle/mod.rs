@@ -97,11 +97,12 @@ impl Launcher {
     }
 
     /// Makes a [`DecoyNetwork`] whose loopback interface also has these addresses, and whose
-    /// launcher hides one more folder.
+    /// launcher hides one more folder. See [`Config::decoys`] for the last.
     pub fn decoy_network(
         &self,
         addresses: &[Ipv4Addr],
         hidden: std::path::PathBuf,
+        decoys: Option<std::path::PathBuf>,
     ) -> Result<DecoyNetwork> {
         let (channel, far) =
             Channel::<_, Result<()>>::pair().step(Cause::Launcher, "make a channel")?;
@@ -110,6 +111,7 @@ impl Launcher {
             &ToLauncher::DecoyNetwork {
                 addresses: addresses.to_vec(),
                 hidden,
+                decoys,
             },
             &[far.as_fd(), far_outside.as_fd()],
         )?;

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{self, AtFlags, FileType, Gid, Uid};
 
+use super::decoys::is_decoy;
 use super::entry::{Entry, is_out_of_reach};
 use super::layout::{Kind, Node};
 use super::mount::{Mount, path_of};
@@ -31,7 +32,9 @@ impl Builder<'_> {
         let is_visible = node.any(&|node| node.access.read);
         let in_writable_grant = matches!(slot.parent.made_of, MadeOf::Host(_));
         // A link or an absent path grants nothing, so the node's lists need not name it.
-        if host.is_some_and(|entry| !entry.is(FileType::Symlink)) {
+        if let Some(entry) = host.filter(|entry| !entry.is(FileType::Symlink))
+            && !is_decoy(slot.path, entry, self.config)
+        {
             require_listed(node.access, slot.path, self.config)?;
         }
         match host {

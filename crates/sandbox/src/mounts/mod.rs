@@ -6,6 +6,7 @@
 
 mod copy;
 mod covers;
+mod decoys;
 mod disk;
 mod entry;
 mod host;
@@ -28,6 +29,7 @@ use std::path::Path;
 use rustix::mount::{MountPropagationFlags, UnmountFlags, mount_change, unmount};
 use rustix::process::{chdir, fchdir, pivot_root};
 
+pub(crate) use decoys::admit_decoys;
 pub use disk::disk_footprint;
 pub(crate) use entry::Entry;
 pub(crate) use layout::{Kind, Layout};

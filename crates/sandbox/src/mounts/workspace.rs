@@ -11,6 +11,7 @@ use rustix::fs::{self, CWD, FileType, Mode, XattrFlags};
 use rustix::process::{getegid, geteuid};
 
 use super::copy::Copier;
+use super::decoys;
 use super::entry::Entry;
 use super::kept;
 use super::mount::{Mount, path_of};
@@ -60,7 +61,12 @@ fn open<'a>(path: &'a Path, config: &Config) -> Result<Input<'a>> {
         return refuse("is not a resolved path");
     }
     match &config.inputs_beneath {
-        Some(folder) if !path.starts_with(folder) => return refuse("is outside the inputs folder"),
+        Some(folder) if !path.starts_with(folder) => {
+            return match decoys::open(path, config).filter(Entry::is_folder) {
+                Some(entry) => Ok(Input { path, entry }),
+                None => refuse("is outside the inputs folder"),
+            };
+        }
         Some(_) => {}
         None if config
             .hidden

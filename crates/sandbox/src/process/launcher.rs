@@ -17,6 +17,7 @@ use super::{decoy_network, keeper};
 use crate::cgroup::{Hierarchy, Pool};
 use crate::channel::{Channel, Received};
 use crate::error::{Cause, Result, Step};
+use crate::mounts::admit_decoys;
 use crate::spec::Config;
 use crate::sys;
 
@@ -177,13 +178,18 @@ impl Service<'_> {
                     keeper::refuse(&caller.into(), error);
                 }
                 (
-                    ToLauncher::DecoyNetwork { addresses, hidden },
+                    ToLauncher::DecoyNetwork {
+                        addresses,
+                        hidden,
+                        decoys,
+                    },
                     Some(caller),
                     Some(outside),
                     ready,
                 ) => {
                     let mut config = self.config.clone();
                     config.hidden.push(hidden);
+                    config.decoys = decoys.and_then(|folder| admit_decoys(folder, self.config));
                     let caller = Caller::from(caller);
                     match ready {
                         Ok((parent, watchdog)) => {

@@ -25,6 +25,7 @@ pub(crate) enum ToLauncher {
     DecoyNetwork {
         addresses: Vec<Ipv4Addr>,
         hidden: PathBuf,
+        decoys: Option<PathBuf>,
     },
 }
 

@@ -33,7 +33,7 @@ use super::mount::Mount;
 use super::place::{Builder, failed};
 use super::stage::Stage;
 use super::table::MountTable;
-use super::{covers, links, system, workspace};
+use super::{covers, decoys, links, system, workspace};
 use crate::error::{Cause, Result, Step};
 use crate::spec::{Access, Config, Image, Spec};
 
@@ -55,6 +55,9 @@ type Parts = BTreeMap<PathBuf, Part>;
 
 /// Opens a folder of the image store. No link leads to it.
 pub(super) fn open_stored(path: &Path, config: &Config) -> Result<Entry> {
+    if let Some(decoy) = decoys::open(path, config).filter(Entry::is_folder) {
+        return Ok(decoy);
+    }
     let store = config.images_beneath.as_deref();
     if !store.is_some_and(|store| path.starts_with(store))
         || path.components().any(|part| part == Component::ParentDir)
