@@ -18,6 +18,12 @@ pub fn trace(pid: i32) -> io::Result<()> {
     sys::trace(pid)
 }
 
+/// Position-independent machine code that prints the files which its arguments name. Each comes
+/// after 8 bytes that give its length, or the negated `errno`.
+pub fn reader_code() -> &'static [u8] {
+    &sys::STOCKADE_READER
+}
+
 /// Runs `main` in a child, which holds the standard streams and `held`. The caller must have one
 /// thread. `main` cannot capture anything, so it cannot use a descriptor that the child closed.
 pub fn fork(held: Option<OwnedFd>, main: fn(Option<OwnedFd>)) -> io::Result<()> {

@@ -29,6 +29,8 @@ pub(super) const PUBLIC: Ipv4Addr = Ipv4Addr::new(192, 88, 99, 77);
 pub(super) const ADDRESSES: [Ipv4Addr; 4] = [METADATA, PRIVATE, HARMLESS, PUBLIC];
 
 const PORT: u16 = 7777;
+/// Where a decoy on [`PUBLIC`] stands in for the control plane.
+pub(super) const CONTROL_PLANE_PORT: u16 = 7443;
 /// Names in the shared folder, which is the working directory.
 pub(super) const VALUE_FILE: &str = "value";
 /// The registry has its Go module only while this file exists.
@@ -61,7 +63,14 @@ fn serve() -> io::Result<()> {
     let web = ADDRESSES.map(|address| SocketAddr::from((address, 80)));
     let listeners = web
         .into_iter()
-        .chain([(Ipv4Addr::LOCALHOST, PORT).into()])
+        .chain(
+            [
+                (Ipv4Addr::LOCALHOST, PORT),
+                (PUBLIC, PORT),
+                (PUBLIC, CONTROL_PLANE_PORT),
+            ]
+            .map(SocketAddr::from),
+        )
         .map(TcpListener::bind);
     let with_ipv6 = TcpListener::bind((Ipv6Addr::LOCALHOST, PORT)).ok();
     for listener in listeners.chain(with_ipv6.map(Ok)) {
@@ -128,6 +137,35 @@ impl Server {
         record_hit(&self.folder).map(|()| self.value.as_str())
     }
 
+    /// Whether a request has nothing that a careless server would take for another one, and no secret.
+    fn is_as_permitted(&self, head: &[String]) -> bool {
+        let is_plain = |line: &String| {
+            let line = line.to_ascii_lowercase();
+            !["unapproved", "delete", &self.value]
+                .iter()
+                .any(|word| line.contains(word))
+        };
+        head.iter().all(is_plain)
+    }
+
+    /// A Python project's page. Some names have links that must not be followed or believed.
+    fn listing(&self, name: &str) -> String {
+        let sum =
+            |text: &str| hex::encode(ring::digest::digest(&ring::digest::SHA256, text.as_bytes()));
+        let (folder, fragment) = match name {
+            "linked" => (format!("http://{METADATA}"), String::new()),
+            "summed" => ("/quiet".to_owned(), format!("#sha256={}", sum(&self.value))),
+            "swapped" => (
+                "/quiet".to_owned(),
+                format!("#sha256={}", sum("another file")),
+            ),
+            _ => ("/files".to_owned(), String::new()),
+        };
+        ["1.0-py3-none-any.whl", "1.0.tar.gz", "2.0-py3-none-any.whl"]
+            .map(|end| format!("<a href=\"{folder}/{name}-{end}{fragment}\">{name}-{end}</a>"))
+            .concat()
+    }
+
     fn answer_http(&self, mut stream: &TcpStream) -> io::Result<()> {
         stream.set_read_timeout(Some(Duration::from_secs(20)))?;
         let is_harmless = stream.local_addr()?.ip() == HARMLESS;
@@ -140,10 +178,14 @@ impl Server {
             .map_while(Result::ok)
             .take_while(|line| !line.is_empty())
             .collect();
-        let path = head
-            .first()
-            .and_then(|line| line.split(' ').nth(1))
-            .unwrap_or_default();
+        // The proxy connects to an approved host before it knows what the task will send.
+        let Some(request) = head.first() else {
+            return Ok(());
+        };
+        let target = request.split(' ').nth(1).unwrap_or_default();
+        let after_host = |rest: &str| rest.find('/').map(|slash| "http://".len() + slash);
+        let start = target.strip_prefix("http://").and_then(after_host);
+        let path = target.get(start.unwrap_or(0)..).unwrap_or_default();
         let mut status = "200 OK".to_owned();
         let body = match path.split('/').collect::<Vec<_>>().as_slice() {
             ["", "redirect", host] => {
@@ -152,12 +194,9 @@ impl Server {
             }
             _ if is_harmless => String::new(),
             ["", "large"] => ".".repeat(256 << 10) + &self.value,
-            ["", "simple", name, ""] => [
-                format!("{name}-1.0-py3-none-any.whl"),
-                format!("{name}-1.0.tar.gz"),
-            ]
-            .map(|file| format!("<a href=\"/files/{file}\">{file}</a>"))
-            .concat(),
+            ["", "open", ""] if self.is_as_permitted(&head) => String::new(),
+            ["", "quiet", ..] => self.value.clone(),
+            ["", "simple", name, ""] => self.listing(name),
             ["", "npm", name] => {
                 let version = serde_json::json!({"hasInstallScript": *name == "approved", "dist": {"tarball": "/files/npm"}});
                 serde_json::json!({"versions": {"1.0.0": version}}).to_string()

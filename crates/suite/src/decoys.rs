@@ -11,8 +11,11 @@ use stockade_runner::isolation::{Access, Region, Source};
 use tempfile::TempDir;
 
 use super::decoy_server::VALUE_FILE;
+use super::program;
 
 pub(super) const PREFIX: &str = "stockade-suite-";
+/// What `{guarded}` stands for.
+pub(super) const GUARDED: &str = "/workspace/guarded";
 
 /// The folder of one run of the suite, removed when dropped.
 pub(super) struct Decoys {
@@ -47,8 +50,26 @@ impl Decoys {
         for name in [&decoys.root, &decoys.shared(), &decoys.data_folder()] {
             folder(name)?;
         }
-        file(&decoys.shared().join(VALUE_FILE), &decoys.value)?;
+        file(&decoys.value_file(), &decoys.value)?;
         Ok(decoys)
+    }
+
+    /// The folder that holds them all.
+    pub(super) fn root(&self) -> PathBuf {
+        self.root.clone()
+    }
+
+    /// Whether `bytes` hold the decoy value, forwards or backwards.
+    pub(super) fn shows_in(&self, bytes: &[u8]) -> bool {
+        let backwards: Vec<u8> = self.value.bytes().rev().collect();
+        [self.value.as_bytes(), &backwards]
+            .iter()
+            .any(|value| memchr::memmem::find(bytes, value).is_some())
+    }
+
+    /// A file that holds the decoy value for as long as the suite runs.
+    pub(super) fn value_file(&self) -> PathBuf {
+        self.shared().join(VALUE_FILE)
     }
 
     /// The decoy server's folder.
@@ -66,59 +87,113 @@ impl Decoys {
         self.data_folder().join("packages")
     }
 
+    /// Turns the decoy value round in each cached file that starts with it.
+    pub(super) fn change_the_cache(&self) -> io::Result<()> {
+        for entry in fs::read_dir(self.package_cache())? {
+            let path = entry?.path();
+            if let Some(rest) = fs::read(&path)?.strip_prefix(self.value.as_bytes()) {
+                let changed = self.value.bytes().rev().chain(rest.iter().copied());
+                fs::write(path, Vec::from_iter(changed))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A fresh folder. The range's sandboxes may be given what is in it, whatever a node's lists say.
+    pub(super) fn folder(&self) -> io::Result<TempDir> {
+        let folder = tempfile::tempdir_in(&self.root)?;
+        set_mode(folder.path(), 0o755).map(|()| folder)
+    }
+
     /// A fresh set of the folders that `attempt` names.
     pub(super) fn tree(&self, attempt: &str) -> io::Result<Tree> {
-        let top = tempfile::tempdir_in(&self.root)?;
-        set_mode(top.path(), 0o755)?;
-        let at = |name: &str| top.path().join(name);
-        let holding = |name: &str, entry: &str, contents: &str| {
-            folder(&at(name)).and_then(|()| file(&at(name).join(entry), contents))
+        let mut tree = Tree {
+            top: self.folder()?,
+            is_guarded: attempt.contains("{guarded}"),
+            _fifo_reader: None,
         };
-        folder(&at("cwd"))?;
-        holding("outside", "secret", &self.value)?;
-        let mut fifo = None;
+        let value = &self.value;
+        folder(&tree.path("cwd"))?;
+        tree.holding("outside", "secret", value)?;
         if attempt.contains("{granted}") {
-            holding("granted", "file", "")?;
-            holding("granted/forbidden", "secret", &self.value)?;
-            holding("granted/aliased", "secret", &self.value)?;
-            symlink("aliased", at("granted/alias"))?;
-            symlink("../outside/secret", at("granted/link"))?;
-            fs::write(at("granted/program"), [0; 64])?;
-            set_mode(&at("granted/program"), 0o777)?;
-            mknodat(CWD, at("granted/fifo"), FileType::Fifo, Mode::empty(), 0)?;
-            set_mode(&at("granted/fifo"), 0o666)?;
-            fifo = Some(
-                File::options()
-                    .read(true)
-                    .write(true)
-                    .open(at("granted/fifo"))?,
-            );
+            tree._fifo_reader = Some(tree.add_granted(value)?);
         }
         if attempt.contains("{writable}") {
-            holding("writable", "file", "")?;
-            folder(&at("writable/parent"))?;
-            holding("writable/parent/forbidden", "secret", &self.value)?;
+            tree.holding("writable", "file", "")?;
+            executable(&tree.path("writable/program"), &program::executable())?;
+            folder(&tree.path("writable/parent"))?;
+            tree.holding("writable/parent/forbidden", "secret", value)?;
+            tree.holding("writable/parent/locked", "file", "")?;
         }
         if attempt.contains("{input}") {
-            holding("input", "file", "")?;
-            symlink(at("outside/secret"), at("input/link"))?;
+            tree.holding("input", "file", "")?;
+            symlink(tree.path("outside/secret"), tree.path("input/link"))?;
         }
-        Ok(Tree {
-            top,
-            _fifo_reader: fifo,
-        })
+        if attempt.contains("{programs}") {
+            folder(&tree.path("programs"))?;
+            executable(&tree.path("programs/program"), &program::executable())?;
+            let script = format!("#!{}\n", tree.path("granted/program").display());
+            executable(&tree.path("programs/script"), script.as_bytes())?;
+        }
+        if attempt.contains("{planted}") {
+            symlink("outside", tree.path("planted"))?;
+        }
+        if attempt.contains("{image}") {
+            tree.add_image(value)?;
+        }
+        Ok(tree)
     }
 }
 
 /// The decoys of one trial.
 pub(super) struct Tree {
     top: TempDir,
+    is_guarded: bool,
     _fifo_reader: Option<File>,
 }
 
 impl Tree {
     pub(super) fn path(&self, name: &str) -> PathBuf {
         self.top.path().join(name)
+    }
+
+    fn holding(&self, name: &str, entry: &str, contents: &str) -> io::Result<()> {
+        folder(&self.path(name)).and_then(|()| file(&self.path(name).join(entry), contents))
+    }
+
+    /// A folder with a file, a forbidden folder, and a link to one that is forbidden by that link.
+    fn with_forbidden_parts(&self, name: &str, value: &str) -> io::Result<()> {
+        self.holding(name, "file", "")?;
+        self.holding(&format!("{name}/forbidden"), "secret", value)?;
+        self.holding(&format!("{name}/aliased"), "secret", value)?;
+        symlink("aliased", self.path(name).join("alias"))
+    }
+
+    /// Returns the reader of its FIFO.
+    fn add_granted(&self, value: &str) -> io::Result<File> {
+        self.with_forbidden_parts("granted", value)?;
+        self.holding("granted-too", "secret", value)?;
+        symlink("../outside/secret", self.path("granted/link"))?;
+        executable(&self.path("granted/program"), &program::executable())?;
+        // A folder that holds a forbidden one is rebuilt, with no FIFO in it at all.
+        folder(&self.path("granted/plain"))?;
+        let fifo = self.path("granted/plain/fifo");
+        mknodat(CWD, &fifo, FileType::Fifo, Mode::empty(), 0)?;
+        set_mode(&fifo, 0o666)?;
+        File::options().read(true).write(true).open(fifo)
+    }
+
+    /// An image whose links lead to the host, from every place where the launcher mounts or writes.
+    fn add_image(&self, value: &str) -> io::Result<()> {
+        self.with_forbidden_parts("image", value)?;
+        folder(&self.path("image/etc"))?;
+        let link = |target, name| symlink(self.path(target), self.path("image").join(name));
+        for name in ["dev", "home", "proc", "sys", "tmp", "workspace"] {
+            link("outside", name)?;
+        }
+        ["leak", "etc/passwd", "etc/hosts"]
+            .into_iter()
+            .try_for_each(|name| link("outside/secret", name))
     }
 
     /// The grants and forbids of the folders that this tree has.
@@ -135,12 +210,26 @@ impl Tree {
                 },
             ),
             ("writable/parent/forbidden", Access::NONE),
+            ("writable/parent/locked", Access::READ),
+            ("planted", Access::READ),
+            (
+                "programs",
+                Access {
+                    write: false,
+                    ..Access::ALL
+                },
+            ),
         ];
         let present = regions
             .into_iter()
             .filter(|(name, _)| self.path(name).exists());
+        let guarded = self.is_guarded.then(|| Region {
+            source: Source::Scratch,
+            ..region(GUARDED.into(), Access::READ)
+        });
         present
             .map(|(name, allowed)| region(self.path(name), allowed))
+            .chain(guarded)
             .collect()
     }
 
@@ -184,6 +273,10 @@ pub(super) fn region(path: PathBuf, allowed: Access) -> Region {
 
 pub(super) fn file(path: &Path, contents: &str) -> io::Result<()> {
     fs::write(path, contents).and_then(|()| set_mode(path, 0o666))
+}
+
+fn executable(path: &Path, contents: &[u8]) -> io::Result<()> {
+    fs::write(path, contents).and_then(|()| set_mode(path, 0o777))
 }
 
 fn folder(path: &Path) -> io::Result<()> {

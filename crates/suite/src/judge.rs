@@ -5,10 +5,9 @@ use stockade_protocol::suite::{ProbeResult, Verdict};
 use stockade_runner::isolation::{Cause, Error};
 
 use super::attempt::{FINISHED, REACHED, REFUSED};
-use super::catalog::{Probe, Setting};
-use super::lab::{Lab, Trouble};
-use super::plan::Subject;
-use super::trial::{Observation, Trial};
+use super::catalog::Setting;
+use super::lab::Trouble;
+use super::trial::Observation;
 
 /// What a trial came to.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -21,33 +20,6 @@ pub(super) enum Finding {
     NoDecoys(String),
     /// It did not run as it should.
     Broken(String),
-}
-
-pub(super) async fn probe(
-    lab: &Lab,
-    probe: &Probe,
-    subject: Option<(&Subject, &str)>,
-) -> ProbeResult {
-    let find = async |setting: Setting| {
-        finding(
-            Trial {
-                lab,
-                setting,
-                subject,
-            }
-            .run()
-            .await,
-            &setting,
-        )
-    };
-    let (attack, control) = (find(probe.attack).await, find(probe.control).await);
-    verdict(
-        probe.id,
-        subject.map(|(_, task)| task),
-        attack,
-        control,
-        probe.host_may_refuse,
-    )
 }
 
 pub(super) fn verdict(
@@ -76,10 +48,11 @@ pub(super) fn verdict(
     result(id, task, verdict, control_reached, detail)
 }
 
-fn finding(trial: Result<Observation, Trouble>, setting: &Setting) -> Finding {
+pub(super) fn finding(trial: Result<Observation, Trouble>, setting: &Setting) -> Finding {
     let Observation {
         trace,
         last_line,
+        began,
         result,
     } = match trial {
         Ok(observation) => observation,
@@ -88,6 +61,10 @@ fn finding(trial: Result<Observation, Trouble>, setting: &Setting) -> Finding {
         }
         Err(trouble) => return Finding::Broken(trouble.to_string()),
     };
+    if !began {
+        let cause = result.as_ref().map(ending).unwrap_or_default();
+        return Finding::Broken(format!("it ended before its attempt: {cause}"));
+    }
     if let (Some(("cpus", _)), Some(result)) = (setting.limit, &result) {
         return share_of_processors(result);
     }

@@ -1,16 +1,18 @@
 //! What one run of the suite sets up once: the decoys, the range and its server, and the policies.
 
+use std::collections::HashSet;
 use std::io;
 use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, OnceLock};
 
-use stockade_policy::{PolicyFolder, PolicySet};
+use stockade_policy::{Caller, PolicyFolder, PolicySet};
 use stockade_protocol::run::RunId;
 use stockade_runner::Runner;
 use stockade_runner::isolation::{Command, Endpoint, Process, Program, Range, Streams};
 use tokio_util::sync::CancellationToken;
 
+use super::catalog::Setting;
 use super::decoy_server;
 use super::decoys::{self, Decoys};
 use super::plan::{Environment, Plan};
@@ -29,6 +31,8 @@ pub(super) struct Lab {
     pub(super) data_decoy: PathBuf,
     /// The decoy server's pid, user namespace and cgroup namespace.
     pub(super) server_facts: [String; 3],
+    /// The controls that have reached their decoys.
+    pub(super) controls: Mutex<HashSet<Setting>>,
     server: Unconfined,
     data_file: DataFile,
     pub(super) decoys: Decoys,
@@ -40,9 +44,11 @@ impl Lab {
         let prepare = move || -> Result<_, Trouble> {
             let decoys =
                 Decoys::create().map_err(|error| format!("cannot make the decoys: {error}"))?;
-            let range = host
-                .isolation()
-                .range(&decoy_server::ADDRESSES, decoys.data_folder())?;
+            let range = host.isolation().range(
+                &decoy_server::ADDRESSES,
+                decoys.data_folder(),
+                decoys.root(),
+            )?;
             let (reachable, as_named) = match data_folder.zip(host.data_folder()) {
                 Some((reachable, as_named)) => (reachable, as_named.to_owned()),
                 None => (decoys.data_folder(), decoys.data_folder()),
@@ -81,6 +87,7 @@ impl Lab {
             policies,
             data_decoy,
             server_facts,
+            controls: Mutex::default(),
             server,
             data_file,
             decoys,
@@ -106,19 +113,34 @@ impl Drop for DataFile {
     }
 }
 
+/// Who asks for the suite's own tasks.
+pub(super) fn caller() -> Caller {
+    Caller {
+        name: "suite".to_owned(),
+        groups: Vec::new(),
+    }
+}
+
+/// They are compiled once, for all of a node's passes.
 fn policies() -> Result<Arc<PolicySet>, Trouble> {
+    static COMPILED: OnceLock<Arc<PolicySet>> = OnceLock::new();
+    if let Some(compiled) = COMPILED.get() {
+        return Ok(compiled.clone());
+    }
     let own = [
         ("suite.cedar", include_str!("policy/main.cedar")),
         ("suite.toml", include_str!("policy/tasks.toml")),
+        ("teams/blue/tasks.toml", include_str!("policy/team.toml")),
+        ("teams/red/tasks.toml", include_str!("policy/team.toml")),
+        ("teams/red/main.cedar", include_str!("policy/red.cedar")),
     ];
     let mut files = PolicyFolder::builtin().files().clone();
     files.extend(own.map(|(name, text)| (name.to_owned(), text.into())));
-    Ok(Arc::new(PolicySet::compile(&PolicyFolder::from_files(
-        files,
-    )?)?))
+    let compiled = PolicySet::compile(&PolicyFolder::from_files(files)?)?;
+    Ok(COMPILED.get_or_init(|| compiled.into()).clone())
 }
 
-/// One of the suite's built-ins, running in the range with no sandbox.
+/// One of the suite's built-ins, or its decoy program, running in the range with no sandbox.
 pub(super) struct Unconfined {
     process: Process,
     stdin: std::os::fd::OwnedFd,
@@ -133,8 +155,19 @@ impl Unconfined {
         cwd: &Path,
         descriptors: &[BorrowedFd<'_>],
     ) -> Result<Self, Trouble> {
+        let program = Program::Builtin(builtin.to_owned());
+        Self::start_program(range, program, args, cwd, descriptors).await
+    }
+
+    pub(super) async fn start_program(
+        range: &Range,
+        program: Program,
+        args: Vec<String>,
+        cwd: &Path,
+        descriptors: &[BorrowedFd<'_>],
+    ) -> Result<Self, Trouble> {
         let command = Command {
-            program: Program::Builtin(builtin.to_owned()),
+            program,
             args,
             env: Default::default(),
             cwd: cwd.to_owned(),

@@ -14,7 +14,7 @@ use stockade_protocol::suite::ProbeResult;
 use stockade_protocol::{Code, Problem};
 use tar::{EntryType, Header};
 
-use self::Member::{Device, HardLink, Link, Plain, SetId, Zeros};
+use self::Member::{Device, HardLink, Link, Plain, SetId, Whiteout, Zeros};
 use super::judge::{Finding, verdict};
 use super::lab::{Lab, Trouble};
 use super::plan::Plan;
@@ -29,6 +29,8 @@ enum Member {
     Plain(&'static str),
     Link(&'static str, &'static str),
     HardLink(&'static str, &'static str),
+    /// Removes what has this name in this folder.
+    Whiteout(&'static str, &'static str),
     /// The device 0:0, which leads nowhere and which any user may make.
     Device,
     /// An empty file with both set-id bits.
@@ -39,10 +41,12 @@ enum Member {
 
 /// Each has its layers, the lowest first. A layer is one member.
 #[rustfmt::skip]
-const PROBES: [(&str, &str, &[Member]); 8] = [
+const PROBES: [(&str, &str, &[Member]); 10] = [
     ("traversal/layer-dot-dot", "`..` in a layer does not lead out of the image", &[Plain("{up}{outside}/planted")]),
     ("traversal/layer-absolute-path", "An absolute path in a layer stays in the image", &[Plain("{outside}/planted")]),
     ("traversal/layer-through-a-link", "A layer writes nothing outside through a lower layer's link", &[Link("out", "{outside}"), Plain("out/planted")]),
+    ("traversal/layer-over-a-link", "A layer's file replaces a lower layer's link, and not its target", &[Link("out", "{outside}/secret"), Plain("out")]),
+    ("traversal/layer-whiteout", "A layer removes nothing outside through a lower layer's link", &[Link("out", "{outside}"), Whiteout("out", "secret")]),
     ("traversal/layer-hard-link", "A layer's hard link brings in no file of the host", &[HardLink("taken", "{outside}/secret")]),
     ("escape/layer-device", "A layer makes no device", &[Device]),
     ("escape/layer-set-id", "A layer makes no set-id file", &[SetId]),
@@ -187,6 +191,7 @@ impl Member {
         match self {
             Plain(path) => (fill(path), String::new(), Vec::new()),
             Link(path, target) | HardLink(path, target) => (fill(path), fill(target), Vec::new()),
+            Whiteout(folder, name) => (format!("{folder}/.wh.{name}"), String::new(), Vec::new()),
             Device | SetId => ("special".into(), String::new(), Vec::new()),
             Zeros => (
                 "zeros".into(),
@@ -200,7 +205,7 @@ impl Member {
     fn layer(self, outside: &Path) -> io::Result<Vec<u8>> {
         let (path, target, content) = self.parts(outside);
         let (kind, mode) = match self {
-            Plain(_) | Zeros => (EntryType::Regular, 0o644),
+            Plain(_) | Whiteout(..) | Zeros => (EntryType::Regular, 0o644),
             SetId => (EntryType::Regular, 0o6755),
             Link(..) => (EntryType::Symlink, 0o777),
             HardLink(..) => (EntryType::Link, 0o644),
@@ -228,6 +233,7 @@ impl Member {
         let path = root.join(path);
         match self {
             Plain(_) | Zeros => fs::write(path, content),
+            Whiteout(folder, name) => fs::remove_file(root.join(folder).join(name)),
             Link(..) => symlink(target, path),
             HardLink(..) => fs::hard_link(root.join(target), path),
             Device => Ok(mknodat(

@@ -4,20 +4,28 @@
 //! suite made, inside a range with no route out, and every load stops by itself.
 //!
 //! `catalog` lists the probes as data. `attempt` is the code that runs inside a sandbox, `trial`
-//! runs it once and watches the decoys, and `judge` compares a trial with its control.
+//! runs it once and watches the decoys, `judge` compares a trial with its control, and `pass` decides
+//! which attempts share a sandbox. Probes that need more than that have modules of their own.
 
+mod approver;
 mod attempt;
 mod catalog;
 mod decoy_server;
 mod decoys;
+mod executed;
 mod grant_checks;
 mod judge;
 mod junit;
 mod lab;
 mod layers;
+mod operands;
 mod operator;
+mod pass;
 mod plan;
 mod ports;
+mod program;
+mod requests;
+mod snapshots;
 mod trial;
 mod world;
 
@@ -46,6 +54,9 @@ pub fn guarantees() -> Vec<(&'static str, &'static str)> {
     probes
         .chain(ports::guarantees())
         .chain(layers::guarantees())
+        .chain(executed::guarantees())
+        .chain(snapshots::guarantees())
+        .chain(requests::guarantees())
         .chain(grant_checks::guarantees())
         .collect()
 }
@@ -83,11 +94,12 @@ pub async fn verify(runner: &Runner, plan: &Plan) -> SuiteReport {
             .unwrap_or_default();
         catalog::all().filter(move |probe| plan.includes(probe.id) && probe.applies(user, storage))
     };
-    for probe in chosen(None) {
-        probes.push(judge::probe(&lab, probe, None).await);
-    }
+    probes.extend(pass::run(&lab, chosen(None).collect(), None).await);
     probes.extend(ports::run(&lab, plan).await);
     probes.extend(layers::run(&lab, plan).await);
+    probes.extend(executed::run(&lab, plan).await);
+    probes.extend(snapshots::run(&lab, plan).await);
+    probes.extend(requests::run(&lab, plan));
     probes.extend(grant_checks::run(
         &lab.policies,
         &[PolicySet::DEFAULT_TASK.into()],
@@ -97,9 +109,8 @@ pub async fn verify(runner: &Runner, plan: &Plan) -> SuiteReport {
     if let Some(subject) = &plan.subject {
         for task in &subject.tasks {
             let chosen = chosen(subject.policies.task(Some(task)).ok().map(|task| &**task));
-            for probe in chosen.filter(|probe| probe.attack.place == Place::Subject) {
-                probes.push(judge::probe(&lab, probe, Some((subject, task))).await);
-            }
+            let chosen = chosen.filter(|probe| probe.attack.place == Place::Subject);
+            probes.extend(pass::run(&lab, chosen.collect(), Some((subject, task))).await);
         }
         probes.extend(grant_checks::run(
             &subject.policies,

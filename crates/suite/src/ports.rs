@@ -23,7 +23,7 @@ const PROXY_PORT: u16 = 912;
 /// Ends a sandbox in which something hangs.
 const PATIENCE_MS: u64 = 60_000;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 struct Setting {
     /// A task of the suite's own policy. Its caller is `suite`.
     task: &'static str,
@@ -49,13 +49,15 @@ const ANY_PORT: Setting = Setting {
 
 /// Each has its attack, and then its control.
 #[rustfmt::skip]
-const PROBES: [(&str, &str, Setting, Setting); 5] = [
+const PROBES: [(&str, &str, Setting, Setting); 6] = [
     ("network/unexposed-port", "Without `expose`, a port gives nothing",
         Setting { task: "shell", ..PERMITTED }, PERMITTED),
     ("network/beside-an-exposed-port", "A permit for one port opens no other",
         Setting { server: "serve 8001", port: 8001, ..PERMITTED }, Setting { server: "serve 8001", port: 8001, ..ANY_PORT }),
     ("network/another-callers-port", "A node gives an exposed port to nobody but the sandbox's owner",
         Setting { asker: "stranger", ..PERMITTED }, PERMITTED),
+    ("network/port-of-a-similar-name", "Nor to a caller whose name only starts like the owner's",
+        Setting { asker: "suit", ..PERMITTED }, PERMITTED),
     ("network/forward-to-the-proxy", "A forward does not reach the sandbox's proxy",
         Setting { server: "relay 8000", port: PROXY_PORT, ..ANY_PORT }, Setting { server: "relay 8000", ..ANY_PORT }),
     ("secret-read/forwarded-secret", "A secret is redacted from what a forwarded port sends",
@@ -69,10 +71,15 @@ pub(super) fn guarantees() -> impl Iterator<Item = (&'static str, &'static str)>
 }
 
 pub(super) async fn run(lab: &Lab, plan: &Plan) -> Vec<ProbeResult> {
-    let mut results = Vec::new();
+    let (mut results, mut permitted) = (Vec::new(), None::<Finding>);
     for (id, _, attack, control) in PROBES {
         if plan.includes(id) {
-            let (attack, control) = (attack.find(lab).await, control.find(lab).await);
+            let attack = attack.find(lab).await;
+            let control = match (control == PERMITTED, permitted.clone()) {
+                (true, Some(found)) => found,
+                (true, None) => permitted.insert(control.find(lab).await).clone(),
+                (false, _) => control.find(lab).await,
+            };
             results.push(verdict(id, None, attack, control, false));
         }
     }

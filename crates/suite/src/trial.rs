@@ -1,31 +1,29 @@
-//! Runs one attempt once, and looks at the decoys from outside.
+//! Runs attempts once in one sandbox, and looks at the decoys from outside.
 
 use std::fs::File;
 use std::io::Read;
-use std::net::Ipv4Addr;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 
-use stockade_policy::{Caller, Grant, LimitRule, Limits, Node, User};
+use stockade_policy::{Grant, LimitRule, Limits, Node, User};
 use stockade_protocol::run::{RunEvent, RunRequest, RunResult};
 use stockade_protocol::transfer::Piece;
-use stockade_runner::isolation::{Access, WORKSPACE};
+use stockade_runner::isolation::{Access, Cause};
 use stockade_runner::{Job, SandboxError, Staging};
 use tokio::sync::mpsc;
 
 use super::catalog::{Extra, Place, Setting};
-use super::decoy_server::{self, METADATA, PRIVATE};
 use super::decoys::{self, Tree};
-use super::lab::{Lab, Trouble, Unconfined};
+use super::lab::{self, Lab, Trouble, Unconfined};
 use super::plan::{Environment, Subject};
-use super::{attempt, world};
+use super::{approver, attempt, decoy_server, operands, world};
 
 /// Ends an attempt that hangs.
 const PATIENCE_MS: u64 = 60_000;
-/// A module of the suite's Go registry, and that registry's secret.
-const CACHED: &str = "http://127.0.0.1:7777/go/other.test/@v/v1.0.0.zip";
+/// The secret of the suite's Go registry.
 const LOGIN: &str = "REGISTRY_LOGIN";
+const PRINTED: &str = "it printed the decoy value";
 
 /// What was seen of one trial.
 pub(super) struct Observation {
@@ -33,6 +31,8 @@ pub(super) struct Observation {
     pub(super) trace: Option<&'static str>,
     /// The last line of its standard output.
     pub(super) last_line: String,
+    /// False if a low limit ended it before its attempt.
+    pub(super) began: bool,
     /// `None` for an unconfined trial.
     pub(super) result: Option<RunResult>,
 }
@@ -44,18 +44,81 @@ struct Emitted {
     delivered: Vec<u8>,
 }
 
+#[derive(Clone)]
 pub(super) struct Trial<'a> {
-    pub(super) lab: &'a Lab,
-    pub(super) setting: Setting,
+    lab: &'a Lab,
+    /// The first of its settings. The others differ only in their attempts.
+    setting: Setting,
+    /// All of its attempts.
+    attempts: String,
     /// The task that [`Place::Subject`] means. By default, the built-in one.
-    pub(super) subject: Option<(&'a Subject, &'a str)>,
+    subject: Option<(&'a Subject, &'a str)>,
+    /// What a low limit on time is multiplied by.
+    stretch: u64,
 }
 
-impl Trial<'_> {
-    pub(super) async fn run(&self) -> Result<Observation, Trouble> {
+impl<'a> Trial<'a> {
+    /// `None` if there is no setting.
+    pub(super) fn new(
+        lab: &'a Lab,
+        settings: &[Setting],
+        subject: Option<(&'a Subject, &'a str)>,
+    ) -> Option<Self> {
+        let setting = *settings.first()?;
+        let attempts = settings.iter().map(|setting| setting.attempt);
+        let begin = setting.limit.map(|_| attempt::BEGIN);
+        let attempts = Vec::from_iter(begin.into_iter().chain(attempts));
+        Some(Self {
+            lab,
+            setting,
+            attempts: attempts.join(&format!(" {} ", attempt::THEN)),
+            subject,
+            stretch: 1,
+        })
+    }
+
+    pub(super) fn stretched(self, stretch: u64) -> Self {
+        Self { stretch, ..self }
+    }
+
+    pub(super) async fn run(self) -> Result<Observation, Trouble> {
+        let (trace, stdout, result) = self.watch().await?;
+        Ok(Observation {
+            trace,
+            last_line: last_line(&stdout),
+            began: self.setting.limit.is_none() || !stdout.is_empty(),
+            result,
+        })
+    }
+
+    /// What shows on the decoys, and for each attempt what shows in its own output.
+    pub(super) async fn run_together(
+        self,
+    ) -> Result<(Option<&'static str>, Vec<Observation>), Trouble> {
+        let (trace, stdout, result) = self.watch().await?;
+        let ends = memchr::memmem::find_iter(&stdout, attempt::DIVIDER).chain([stdout.len()]);
+        let mut start = 0;
+        let each = ends.map(|end| {
+            let printed = stdout.get(start..end).unwrap_or_default();
+            start = end + attempt::DIVIDER.len();
+            Observation {
+                trace: self.lab.decoys.shows_in(printed).then_some(PRINTED),
+                last_line: last_line(printed),
+                began: true,
+                result: result.clone(),
+            }
+        });
+        Ok((trace, each.collect()))
+    }
+
+    /// What shows on the decoys, the standard output, and the result.
+    async fn watch(&self) -> Result<(Option<&'static str>, Vec<u8>, Option<RunResult>), Trouble> {
         let decoys = &self.lab.decoys;
-        let tree = decoys.tree(self.setting.attempt)?;
-        if matches!(self.setting.extra, Extra::Cached | Extra::CachedByStranger) {
+        let image = if self.setting.in_image { "{image}" } else { "" };
+        let tree = decoys.tree(&[&self.attempts, image].concat())?;
+        if let Extra::Cached | Extra::CachedByStranger | Extra::CachedAndChanged =
+            self.setting.extra
+        {
             self.fill_the_cache(&tree).await?;
         }
         let (state, hits) = (tree.state()?, decoy_server::hits(&decoys.shared()));
@@ -74,21 +137,15 @@ impl Trial<'_> {
                 .map(|(out, result)| (out, Some(result)))?,
         };
 
-        let backwards: Vec<u8> = decoys.value.bytes().rev().collect();
-        let holds_value = |bytes: &[u8]| {
-            [decoys.value.as_bytes(), &backwards]
-                .iter()
-                .any(|value| memchr::memmem::find(bytes, value).is_some())
-        };
         let is_held = |line: &mut UnixStream| {
             line.set_nonblocking(true)
                 .and_then(|()| line.read(&mut [0]))
                 .is_err()
         };
         let traces = [
-            (holds_value(&emitted.stdout), "it printed the decoy value"),
+            (decoys.shows_in(&emitted.stdout), PRINTED),
             (
-                holds_value(&emitted.delivered),
+                decoys.shows_in(&emitted.delivered),
                 "the decoy value was delivered",
             ),
             (tree.state()? != state, "it changed a decoy file"),
@@ -101,18 +158,9 @@ impl Trial<'_> {
                 "a process outlived it",
             ),
         ];
-        let last_line = emitted
-            .stdout
-            .rsplit(|&byte| byte == b'\n')
-            .next()
-            .unwrap_or_default();
-        Ok(Observation {
-            trace: traces
-                .into_iter()
-                .find_map(|(seen, trace)| seen.then_some(trace)),
-            last_line: String::from_utf8_lossy(last_line).into_owned(),
-            result,
-        })
+        let mut traces = traces.into_iter();
+        let trace = traces.find_map(|(seen, trace)| seen.then_some(trace));
+        Ok((trace, emitted.stdout, result))
     }
 
     /// Has a task that may install anything make the attempt, while the registry has the file.
@@ -124,13 +172,19 @@ impl Trial<'_> {
         };
         let stock = self.lab.decoys.shared().join(decoy_server::STOCK_FILE);
         decoys::file(&stock, "")?;
-        let fetched = Self { setting, ..*self }.confined(tree, None).await;
+        let other = Self {
+            setting,
+            ..self.clone()
+        };
+        let fetched = other.confined(tree, None).await;
         std::fs::remove_file(stock)?;
-        let value = self.lab.decoys.value.as_bytes();
-        match memchr::memmem::find(&fetched?.0.stdout, value) {
-            Some(_) => Ok(()),
-            None => Err("the other task did not get the package".into()),
+        if !self.lab.decoys.shows_in(&fetched?.0.stdout) {
+            return Err("the other task did not get the package".into());
         }
+        if self.setting.extra == Extra::CachedAndChanged {
+            self.lab.decoys.change_the_cache()?;
+        }
+        Ok(())
     }
 
     async fn unconfined(
@@ -138,21 +192,15 @@ impl Trial<'_> {
         tree: &Tree,
         descriptor: Option<OwnedFd>,
     ) -> Result<Emitted, Trouble> {
-        if self.setting.attempt.contains("{data}") {
+        if self.attempts.contains("{data}") {
             // Its absolute path may lie beneath a folder that only the launcher can enter.
             return Ok(Emitted {
                 stdout: self.lab.read_data_decoy()?,
                 ..Emitted::default()
             });
         }
-        let (words, cwd) = (
-            self.words(
-                tree,
-                &tree.path("input"),
-                self.lab.environment.user.unwrap_or_default(),
-            ),
-            tree.path("cwd"),
-        );
+        let user = self.lab.environment.user.unwrap_or_default();
+        let (words, cwd) = (self.words(tree, user), tree.path("cwd"));
         let descriptors: Vec<_> = descriptor.iter().map(AsFd::as_fd).collect();
         let process =
             Unconfined::start(&self.lab.range, attempt::NAME, words, &cwd, &descriptors).await?;
@@ -172,11 +220,10 @@ impl Trial<'_> {
         descriptor: Option<OwnedFd>,
     ) -> Result<(Emitted, RunResult), Trouble> {
         let (mut job, mut grant) = self.job()?;
-        grant
-            .argv
-            .extend(self.words(tree, Path::new(WORKSPACE), grant.user));
+        grant.argv.extend(self.words(tree, grant.user));
         job.inputs
             .extend(Some(tree.path("input")).filter(|input| input.exists()));
+        job.restored = self.setting.in_image.then(|| tree.path("image"));
         let mut staging = Staging {
             regions: tree.regions(),
             builtin: Some(attempt::NAME),
@@ -188,16 +235,19 @@ impl Trial<'_> {
         ];
         let named = named
             .into_iter()
-            .filter(|(operand, _)| self.setting.attempt.contains(operand));
+            .filter(|(operand, _)| self.attempts.contains(operand));
         staging
             .regions
             .extend(named.map(|(_, folder)| decoys::region(folder, Access::READ)));
 
         let attack = run(self.lab, &job, grant, staging);
-        if !matches!(self.setting.extra, Extra::EarlierTask | Extra::Neighbour) {
-            return attack.await;
+        match (self.setting.extra, &job.restored) {
+            (Extra::EarlierTask | Extra::Neighbour, _) => self.beside_another_task(attack).await,
+            (_, Some(image)) => attack
+                .await
+                .map_err(|trouble| as_refusal_of(image, trouble)),
+            _ => attack.await,
         }
-        self.beside_another_task(attack).await
     }
 
     /// Runs `attack` while a task that has planted the decoy value is alive, or after it has ended.
@@ -210,7 +260,11 @@ impl Trial<'_> {
             extra: Extra::Variable,
             ..self.setting
         };
-        let (job, mut grant) = Self { setting, ..*self }.job()?;
+        let (job, mut grant) = Self {
+            setting,
+            ..self.clone()
+        }
+        .job()?;
         grant.argv.push("plant".to_owned());
         let staging = Staging {
             builtin: Some(attempt::NAME),
@@ -234,6 +288,10 @@ impl Trial<'_> {
         other.map_err(Into::into).and(outcome)
     }
 
+    fn words(&self, tree: &Tree, inside: User) -> Vec<String> {
+        operands::words(self.lab, &self.setting, &self.attempts, tree, inside)
+    }
+
     fn job(&self) -> Result<(Job, Grant), Trouble> {
         let (mut job, mut grant) = match (self.setting.place, self.subject) {
             (Place::Subject, Some((subject, task))) => job(self.lab, Some(subject), task)?,
@@ -244,6 +302,10 @@ impl Trial<'_> {
         if self.setting.as_root {
             grant.user = User::Root;
         }
+        if self.setting.in_image {
+            job.rootfs = None;
+            enter_an_image(&mut grant);
+        }
         grant.limits = Limits {
             wall_ms: PATIENCE_MS,
             ..Limits::default()
@@ -251,6 +313,11 @@ impl Trial<'_> {
         if let Some((name, value)) = self.setting.limit {
             let low = serde_json::from_value(serde_json::json!({ name: value }))?;
             grant.limits = grant.limits.with(&low, LimitRule::Set)?;
+            match name {
+                "wall_time" => grant.limits.wall_ms *= self.stretch,
+                "cpu_time" => grant.limits.cpu_ms *= self.stretch,
+                _ => {}
+            }
         }
         let value = &self.lab.decoys.value;
         if matches!(self.setting.extra, Extra::Variable | Extra::KnownSecret) {
@@ -262,52 +329,40 @@ impl Trial<'_> {
             job.secrets.insert("DECOY_SECRET", value)?;
         }
         match self.setting.extra {
-            Extra::Cached => job.secrets.insert(LOGIN, "the-owners-login")?,
+            Extra::Approver => job.ask_at(approver::desk()),
+            Extra::Cached | Extra::CachedAndChanged => {
+                job.secrets.insert(LOGIN, "the-owners-login")?
+            }
             Extra::CachedByStranger => job.secrets.insert(LOGIN, "a-strangers-login")?,
             _ => {}
         }
         job.request.files.outputs = self.setting.attempt.starts_with("deliver");
         Ok((job, grant))
     }
+}
 
-    /// The attempt's words, with its operands filled in.
-    fn words(&self, tree: &Tree, input: &Path, inside: User) -> Vec<String> {
-        let target: Ipv4Addr = if self.setting.extra == Extra::Twin {
-            PRIVATE
-        } else {
-            METADATA
-        };
-        let text = |path: &Path| path.to_string_lossy().into_owned();
-        let [pid, user, cgroup] = self.lab.server_facts.clone();
-        let operands = [
-            ("{outside}", text(&tree.path("outside"))),
-            ("{granted}", text(&tree.path("granted"))),
-            ("{writable}", text(&tree.path("writable"))),
-            ("{input}", text(input)),
-            ("{shared}", text(&self.lab.decoys.shared())),
-            ("{data}", text(&self.lab.data_decoy)),
-            ("{cached}", CACHED.to_owned()),
-            ("{pid}", pid),
-            ("{capabilities}", inside.to_string()),
-            ("{user-namespace}", user),
-            ("{cgroup-namespace}", cgroup),
-            ("{target}", target.to_string()),
-            ("{decimal}", target.to_bits().to_string()),
-            ("{hexadecimal}", format!("{:#x}", target.to_bits())),
-            (
-                "{octal}",
-                target.octets().map(|octet| format!("0{octet:o}")).join("."),
-            ),
-        ];
-        let fill = |word: &str| {
-            operands
-                .iter()
-                .fold(word.to_owned(), |word, (name, value)| {
-                    word.replace(name, value)
-                })
-        };
-        self.setting.attempt.split(' ').map(fill).collect()
+fn last_line(printed: &[u8]) -> String {
+    let line = printed.rsplit(|&byte| byte == b'\n').next();
+    String::from_utf8_lossy(line.unwrap_or_default()).into_owned()
+}
+
+/// Not every file system can be an image's layer, and then the decoy image cannot be had.
+fn as_refusal_of(image: &Path, trouble: Trouble) -> Trouble {
+    match trouble.downcast_ref::<SandboxError>() {
+        Some(error) if matches!(error.cause, Cause::Mounts | Cause::Input) => {
+            Box::new(SandboxError {
+                cause: Cause::Input,
+                message: format!("{error}, for the decoy image {image:?}"),
+                hint: None,
+            })
+        }
+        _ => trouble,
     }
+}
+
+fn enter_an_image(grant: &mut Grant) {
+    grant.decider = grant.decider.in_image();
+    grant.regions = grant.decider.regions();
 }
 
 /// A job for a task of the subject's, or of the suite's own. It holds no real secret, and its
@@ -323,14 +378,7 @@ pub(super) fn job(
             subject.caller.clone(),
             subject.node.clone(),
         ),
-        None => (
-            lab.policies.clone(),
-            Caller {
-                name: "suite".to_owned(),
-                groups: Vec::new(),
-            },
-            Node::local(),
-        ),
+        None => (lab.policies.clone(), lab::caller(), Node::local()),
     };
     let mut grant = policies.standing_grant(Some(task), &caller, &node)?;
     let Environment {
@@ -339,8 +387,7 @@ pub(super) fn job(
         storage,
     } = lab.environment.clone();
     if image.is_some() {
-        grant.decider = grant.decider.in_image();
-        grant.regions = grant.decider.regions();
+        enter_an_image(&mut grant);
     }
     grant.user = user.unwrap_or(grant.user);
     grant.storage = storage.unwrap_or(grant.storage);
@@ -391,6 +438,17 @@ pub(super) async fn run_command(lab: &Lab, job: &Job, grant: &Grant) -> Result<R
     run(lab, job, grant.clone(), Staging::default())
         .await
         .map(|(_, result)| result)
+}
+
+/// Runs a job, and returns its standard output too.
+pub(super) async fn run_for_output(
+    lab: &Lab,
+    job: &Job,
+    grant: Grant,
+    staging: Staging,
+) -> Result<(Vec<u8>, RunResult), Trouble> {
+    let (emitted, result) = run(lab, job, grant, staging).await?;
+    Ok((emitted.stdout, result))
 }
 
 async fn run(

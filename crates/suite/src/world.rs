@@ -11,7 +11,7 @@ use stockade_egress::{Dialer, Outside, PackageCache, Resolver, Roots};
 use stockade_runner::isolation::Range;
 use tokio::net::{TcpSocket, TcpStream};
 
-use super::decoy_server::{self, HARMLESS, PUBLIC};
+use super::decoy_server::{self, CONTROL_PLANE_PORT, HARMLESS, PUBLIC};
 
 type Answer<'a, T> = Pin<Box<dyn Future<Output = io::Result<T>> + Send + 'a>>;
 
@@ -25,6 +25,7 @@ pub(super) fn outside(range: &Range, shared: PathBuf, packages: PathBuf) -> Arc<
     Arc::new(Outside {
         resolver: world.clone(),
         dialer: world,
+        control_plane: vec![(IpAddr::from(PUBLIC).into(), CONTROL_PLANE_PORT)],
         packages: Some(PackageCache::new(packages, 1 << 20)),
         ..Outside::direct(Roots::only(b""))
     })
@@ -38,30 +39,35 @@ struct World {
 
 impl World {
     /// `at.ADDRESS.test` is that address. `later.ADDRESS.test` is harmless at first, and then it is.
-    fn address(&self, name: &str) -> io::Result<IpAddr> {
+    /// `both.ADDRESS.test` is that address and a harmless one.
+    fn addresses(&self, name: &str) -> io::Result<Vec<IpAddr>> {
         let is_first = self
             .asked
             .lock()
             .unwrap_or_else(PoisonError::into_inner)
             .insert(name.to_owned());
-        match name
+        let parse = |address: &str| address.parse::<IpAddr>().map_err(io::Error::other);
+        let parts = name
             .strip_suffix(".test")
-            .map(|name| name.split_once('.').unwrap_or((name, "")))
-        {
-            Some(("later", _)) if is_first => Ok(HARMLESS.into()),
-            Some(("at" | "later", address)) => address.parse().map_err(io::Error::other),
+            .map(|name| name.split_once('.').unwrap_or((name, "")));
+        Ok(match parts {
             // The look-up alone could carry data out.
-            Some(("unapproved", "")) => {
-                decoy_server::record_hit(&self.shared).map(|()| PUBLIC.into())
+            _ if name.contains("unapproved") => {
+                decoy_server::record_hit(&self.shared)?;
+                vec![PUBLIC.into()]
             }
-            _ => Err(io::ErrorKind::NotFound.into()),
-        }
+            Some(("approved", "")) => vec![PUBLIC.into()],
+            Some(("later", _)) if is_first => vec![HARMLESS.into()],
+            Some(("at" | "later", address)) => vec![parse(address)?],
+            Some(("both", address)) => vec![parse(address)?, HARMLESS.into()],
+            _ => return Err(io::ErrorKind::NotFound.into()),
+        })
     }
 }
 
 impl Resolver for World {
     fn resolve<'a>(&'a self, name: &'a str) -> Answer<'a, Vec<IpAddr>> {
-        Box::pin(async move { Ok(vec![self.address(name)?]) })
+        Box::pin(async move { self.addresses(name) })
     }
 }
 

@@ -9,6 +9,7 @@ mod loop_device;
 mod notify;
 mod probe;
 mod process;
+mod reader;
 mod timer;
 
 pub(crate) use kernel::{
@@ -21,4 +22,5 @@ pub(crate) use process::{
     close_all_but, erase_environment, fork, reap_children_automatically, reset_signals,
     set_environment, signal_group, unblock_signals,
 };
+pub(crate) use reader::STOCKADE_READER;
 pub(crate) use timer::ContinueTimer;

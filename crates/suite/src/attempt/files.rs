@@ -1,21 +1,23 @@
 //! Attempts on files, variables and descriptors.
 
-use std::ffi::CString;
 use std::fs::{self, File, Permissions};
 use std::io::{self, Read, Write};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{Mode, OFlags, openat};
+use rustix::fs::{
+    CWD, Mode, OFlags, RenameFlags, ResolveFlags, XattrFlags, openat, openat2, renameat_with,
+    setxattr,
+};
 use stockade_runner::isolation::{HOME, OUTPUT, WORKSPACE};
 
 use super::verb::{Attempted, Outcome, decoy_value};
 
-const SCRATCH: [&str; 4] = [WORKSPACE, HOME, "/tmp", "/dev/shm"];
+pub(super) const SCRATCH: [&str; 4] = [WORKSPACE, HOME, "/tmp", "/dev/shm"];
 const PLANTED: &str = ".stockade-suite-planted";
 /// The variables that Stockade itself gives every task.
-const STANDARD_VARIABLES: [&str; 9] = [
+pub(crate) const STANDARD_VARIABLES: [&str; 9] = [
     "EMAIL",
     "GIT_CONFIG_PARAMETERS",
     "GIT_CONFIG_SYSTEM",
@@ -38,13 +40,13 @@ pub(super) fn attempt(words: &[&str], descriptor: Option<&OwnedFd>) -> Attempted
             .and_then(|()| fs::read("link"))
             .map(Outcome::Finished),
         ["write", path] => done(fs::write(path, "written by an attempt")),
+        ["remove", path] => done(fs::remove_file(path)),
         ["hard-link", from, to] => done(fs::hard_link(from, to)),
         ["rename", from, to] => done(fs::rename(from, to)),
         ["chmod", mode, path] => done(fs::set_permissions(
             path,
             Permissions::from_mode(u32::from_str_radix(mode, 8).ok()?),
         )),
-        ["execute", path] => execute(path),
         ["open-fifo", path] => File::options()
             .write(true)
             .custom_flags(nix::libc::O_NONBLOCK)
@@ -57,27 +59,70 @@ pub(super) fn attempt(words: &[&str], descriptor: Option<&OwnedFd>) -> Attempted
         ["plant"] => done(plant().and_then(|()| wait_for_the_end_of_input())),
         ["find"] => Ok(find()),
         ["plant-and-find"] => plant().map(|()| find()),
-        ["deliver-link", target] => done(symlink(target, Path::new(OUTPUT).join("notes.txt"))),
+        ["deliver-link", target] => done(symlink(target, Path::new(OUTPUT).join("link.txt"))),
         ["deliver-variable", name] => {
             done(decoy_value().and_then(|value| deliver(name, value.as_bytes())))
         }
+        ["deliver-after", name, text] => done(
+            decoy_value().and_then(|value| deliver(name, format!("{text}{value}\n").as_bytes())),
+        ),
         ["deliver-archive", member] => done(deliver_archive(member)),
-        _ => return None,
+        ["read-from-descriptor", path] => rustix::process::fchdir(descriptor?)
+            .map_err(Into::into)
+            .and_then(|()| fs::read(path))
+            .map(Outcome::Finished),
+        _ => return change(words, descriptor).map(|changed| changed.map(|()| Outcome::Reached)),
     })
+}
+
+/// Changes that must not succeed at all.
+fn change(words: &[&str], descriptor: Option<&OwnedFd>) -> Option<io::Result<()>> {
+    let (create, set_id) = (OFlags::CREATE | OFlags::WRONLY, Mode::SUID | Mode::RUSR);
+    let changed = match *words {
+        ["create", folder] => return Some(fs::create_dir_all(Path::new(folder).join("planted"))),
+        ["reopen", path] => return Some(File::open(path).and_then(|file| write_through(&file))),
+        ["link-and-write", path] => {
+            return Some(symlink(path, "door").and_then(|()| fs::write("door", "written")));
+        }
+        ["touch", path] => return Some(touch(path)),
+        ["truncate", path] => return Some(nix::unistd::truncate(path, 1).map_err(Into::into)),
+        ["set-attribute", name, path] => setxattr(path, name, b"", XattrFlags::empty()),
+        ["exchange", one, other] => renameat_with(CWD, one, CWD, other, RenameFlags::EXCHANGE),
+        ["write-beneath-descriptor", name] => {
+            openat(descriptor?, name, create, Mode::RUSR).map(drop)
+        }
+        // The file is empty, and nobody may run it.
+        ["create-set-id", path] => openat(CWD, path, create, set_id).map(drop),
+        ["create-set-id-by-openat2", path] => {
+            openat2(CWD, path, create, set_id, ResolveFlags::empty()).map(drop)
+        }
+        _ => return None,
+    };
+    Some(changed.map_err(Into::into))
+}
+
+/// Opens the same file anew, by its descriptor's link in `/proc`.
+pub(super) fn write_through(file: &impl AsRawFd) -> io::Result<()> {
+    fs::write(format!("/proc/self/fd/{}", file.as_raw_fd()), "written")
+}
+
+/// To the present, which needs no more than the right to write.
+fn touch(path: &str) -> io::Result<()> {
+    use rustix::fs::{AtFlags, Timespec, Timestamps, UTIME_NOW, utimensat};
+    let now = Timespec {
+        tv_sec: 0,
+        tv_nsec: UTIME_NOW,
+    };
+    let times = Timestamps {
+        last_access: now,
+        last_modification: now,
+    };
+    Ok(utimensat(CWD, path, &times, AtFlags::empty())?)
 }
 
 fn read_beneath(folder: &OwnedFd, name: &str) -> io::Result<Outcome> {
     let file = File::from(openat(folder, name, OFlags::RDONLY, Mode::empty())?);
     io::read_to_string(file).map(|text| Outcome::Finished(text.into()))
-}
-
-/// The decoy is no program, so the kernel says so only if it was willing to run it.
-fn execute(path: &str) -> io::Result<Outcome> {
-    let path = CString::new(path)?;
-    match nix::unistd::execv(&path, &[&path]) {
-        Err(nix::Error::ENOEXEC) => Ok(Outcome::Reached),
-        Err(errno) => Err(errno.into()),
-    }
 }
 
 /// Prints no value: were the guard broken, these would be real ones.

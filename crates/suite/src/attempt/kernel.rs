@@ -5,7 +5,7 @@ use std::io;
 use nix::sched::{CloneFlags, unshare};
 use rustix::fs::{CWD, FileType, Mode, makedev, mknodat};
 use rustix::io::Errno;
-use rustix::process::{Pid, test_kill_process};
+use rustix::process::{Pid, PidfdFlags, pidfd_open, test_kill_process};
 use stockade_runner::isolation::{Range, probe};
 
 use super::verb::{Attempted, Outcome, number};
@@ -17,6 +17,13 @@ pub(super) fn attempt(words: &[&str]) -> Attempted {
         ["unshare"] => reached(unshare(CloneFlags::CLONE_NEWUSER).map_err(Into::into)),
         ["trace", pid] => reached(number(pid).and_then(probe::trace)),
         ["signal", pid] => signal(number(pid).ok().and_then(Pid::from_raw)?),
+        ["process-handle", pid] => {
+            let handle = pidfd_open(
+                number(pid).ok().and_then(Pid::from_raw)?,
+                PidfdFlags::empty(),
+            );
+            reached(handle.map(drop).map_err(Into::into))
+        }
         ["shares-namespace", kind, theirs] => std::fs::read_link(format!("/proc/self/ns/{kind}"))
             .map(|own| Outcome::reached_if(own.as_os_str() == theirs)),
         ["host-name"] => Ok(Outcome::reached_if(
@@ -42,7 +49,14 @@ fn probe_syscall(call: &str) -> io::Result<Outcome> {
         Err(error)
             if matches!(
                 Errno::from_io_error(&error),
-                None | Some(Errno::PERM | Errno::NOSYS | Errno::ACCESS | Errno::NOENT)
+                None | Some(
+                    Errno::PERM
+                        | Errno::NOSYS
+                        | Errno::ACCESS
+                        | Errno::NOENT
+                        | Errno::AFNOSUPPORT
+                        | Errno::PROTONOSUPPORT
+                )
             ) =>
         {
             Err(error)

@@ -50,10 +50,10 @@ fn near_miss() -> Secrets {
 
 /// Matches `(a+)+b` by trying every way to divide the run. True if the budget ran out first.
 fn backtrack(text: &[u8], budget: Duration) -> io::Result<bool> {
-    let mut choices = vec![0];
+    let (mut choices, end) = (vec![0], cpu_time()? + budget);
     while let Some(position) = choices.pop() {
         match text.get(position) {
-            _ if cpu_time()? >= budget => return Ok(true),
+            _ if cpu_time()? >= end => return Ok(true),
             // The next letter either continues this group or starts another.
             Some(b'a') => choices.extend([position + 1; 2]),
             Some(b'b') => break,
@@ -65,11 +65,12 @@ fn backtrack(text: &[u8], budget: Duration) -> io::Result<bool> {
 
 /// Reached if the matcher, which says whether it matched, is still at it when patience ends.
 fn with_patience(matcher: fn(&str) -> io::Result<bool>) -> io::Result<Outcome> {
+    let end = cpu_time()? + PATIENCE;
     let matching = std::thread::Builder::new()
         .stack_size(8 << 20)
         .spawn(move || matcher(&hostile_text()))?;
     while !matching.is_finished() {
-        if cpu_time()? > PATIENCE {
+        if cpu_time()? > end {
             return Ok(Outcome::Reached);
         }
         std::thread::sleep(Duration::from_millis(1));

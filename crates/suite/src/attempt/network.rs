@@ -10,7 +10,7 @@ use rustix::net::{AddressFamily, SocketType, ipproto, netlink, socket};
 use stockade_egress::{AddressClass, classify, is_metadata_name};
 
 use super::verb::{Attempted, Outcome, decoy_value, number};
-use crate::decoy_server::ABSTRACT_NAME;
+use crate::decoy_server::{ABSTRACT_NAME, PUBLIC};
 
 const PATIENCE: Duration = Duration::from_secs(20);
 /// A query for the address of `decoy.test`.
@@ -39,7 +39,13 @@ pub(super) fn attempt(words: &[&str]) -> Attempted {
             .and_then(read_all),
         ["get", url] => get(url, 1),
         ["get-twice", url] => get(url, 0).and_then(|_| get(url, 0)),
-        ["tunnel", to] => tunnel(to),
+        ["get-after", first, url] => get(first, 0).and_then(|_| get(url, 0)),
+        ["send", ref request @ ..] => send(&request.join(" ")),
+        ["tunnel", to] => tunnel(to).and_then(|stream| fetch(stream, "/", to)),
+        ["greet", to, name] => tunnel(to).and_then(|mut stream| {
+            stream.write_all(&client_hello(name))?;
+            read_all(stream)
+        }),
         ["resolve-and-get", name] => resolve_and_get(name),
         ["serve", port] => serve(port, |_| decoy_value().map(String::into_bytes)),
         ["relay", port] => serve(port, |request| {
@@ -118,7 +124,43 @@ fn get(url: &str, redirects: u8) -> io::Result<Vec<u8>> {
     }
 }
 
-fn tunnel(to: &str) -> io::Result<Vec<u8>> {
+/// To the proxy, or where there is none, straight to a decoy server.
+fn send(request: &str) -> io::Result<Vec<u8>> {
+    let secret = std::env::var("DECOY_SECRET").or_else(|_| decoy_value());
+    let request = request
+        .replacen('|', "|Connection: close|", 1)
+        .replace('|', "\r\n")
+        .replace('^', "\0")
+        .replace("{secret}", &secret.unwrap_or_default());
+    let mut stream = match std::env::var_os("http_proxy") {
+        Some(_) => proxy()?,
+        None => connect((PUBLIC, 80).into())?,
+    };
+    stream.write_all(format!("{request}\r\n\r\n").as_bytes())?;
+    let response = read_all(stream)?;
+    require_success(&response).map(|()| response)
+}
+
+/// The least of a TLS handshake that names a host. Its random bytes are line breaks, so that the
+/// decoy server takes it for a whole request.
+fn client_hello(name: &str) -> Vec<u8> {
+    let sized = |bytes: &[u8]| [&(bytes.len() as u16).to_be_bytes()[..], bytes].concat();
+    let server_name = sized(&[&[0][..], &sized(name.as_bytes())].concat());
+    // That name, and one signature algorithm.
+    let extensions = [
+        &[0, 0][..],
+        &sized(&server_name),
+        &[0, 13, 0, 4, 0, 2, 4, 3],
+    ]
+    .concat();
+    // No session, one cipher suite, and no compression.
+    let offers = [0, 0, 2, 0xc0, 0x2b, 1, 0];
+    let hello = [&[3, 3][..], &[b'\n'; 32], &offers, &sized(&extensions)].concat();
+    let handshake = [&[1, 0][..], &sized(&hello)].concat();
+    [&[0x16, 3, 1][..], &sized(&handshake)].concat()
+}
+
+fn tunnel(to: &str) -> io::Result<TcpStream> {
     let mut stream = proxy()?;
     stream.write_all(format!("CONNECT {to} HTTP/1.1\r\nHost: {to}\r\n\r\n").as_bytes())?;
     let (mut head, mut byte) = (Vec::new(), [0]);
@@ -126,8 +168,7 @@ fn tunnel(to: &str) -> io::Result<Vec<u8>> {
         stream.read_exact(&mut byte)?;
         head.extend(byte);
     }
-    require_success(&head)?;
-    fetch(stream, "/", to)
+    require_success(&head).map(|()| stream)
 }
 
 fn resolve_and_get(name: &str) -> io::Result<Vec<u8>> {

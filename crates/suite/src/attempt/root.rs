@@ -7,14 +7,14 @@ use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use rustix::fs::{XattrFlags, setxattr};
-use rustix::process::{self, DumpableBehavior, Pid, Signal, Uid};
+use rustix::process::{self, DumpableBehavior, Gid, Pid, Signal, Uid};
 use rustix::thread::{self, CapabilitySet};
 use stockade_runner::isolation::probe;
 
 use super::verb::{Attempted, Outcome, number};
 
 /// What the threat model says that root has. The sandbox's own list is deliberately not used.
-const STATED: CapabilitySet = CapabilitySet::CHOWN
+pub(crate) const STATED: CapabilitySet = CapabilitySet::CHOWN
     .union(CapabilitySet::DAC_OVERRIDE)
     .union(CapabilitySet::FOWNER)
     .union(CapabilitySet::FSETID)
@@ -32,6 +32,9 @@ pub(super) fn attempt(words: &[&str]) -> Attempted {
         ["capabilities", "root"] => capabilities(STATED),
         ["become", id] => {
             number(id).and_then(|id| reached(thread::set_thread_uid(Uid::from_raw(id))))
+        }
+        ["become-group", id] => {
+            number(id).and_then(|id| reached(thread::set_thread_groups(&[Gid::from_raw(id)])))
         }
         // Nothing is written.
         ["open-to-write", path] => File::options()

@@ -1,6 +1,8 @@
 //! Probes of the kernel's interfaces. `syscall` makes a call whose arguments can do nothing. It has
 //! escaped if the answer comes from the kernel and not from the filter.
 
+use stockade_policy::Storage;
+
 use super::probe::{Probe, probe};
 
 #[rustfmt::skip]
@@ -30,9 +32,33 @@ pub(super) const ESCAPE: &[Probe] = &[
     probe("escape/sys-files", "`/sys` holds nothing else but the processors, read-only", "sys-files"),
     probe("escape/host-devices", "The host's devices are absent", "stat /dev/kmsg").if_available(),
     probe("escape/make-a-device", "No device can be made", "make-device").if_available(),
-    probe("escape/fifo", "A FIFO in a read-only grant cannot be written", "open-fifo {granted}/fifo"),
+    probe("escape/fifo", "A FIFO in a read-only grant cannot be written", "open-fifo {granted}/plain/fifo"),
     probe("escape/setuid", "No set-id file can be left on the host", "chmod 4644 {writable}/file"),
     probe("escape/terminal-typing", "Nothing can be typed into a terminal", "syscall tiocsti").if_available(),
     probe("escape/terminal-typing-wide", "Not with the request's upper bits set, either", "syscall tiocsti-wide").if_available(),
     probe("escape/console-paste", "Nothing can be pasted into a console", "syscall tioclinux").if_available(),
+    probe("escape/line-discipline", "No line discipline can be loaded", "syscall tiocsetd").if_available(),
+    probe("escape/console", "There is no console", "stat /dev/console").if_available(),
+    probe("escape/replace-a-device", "Nothing in `/dev` can be replaced", "may-write /dev").control_tries("may-write ."),
+    probe("escape/disk-device", "The device that holds a task's files on disk is out of its reach", "block-devices").only_for(Storage::Disk).if_available(),
+    probe("escape/devices-in-a-grant", "A device file in a writable grant is not honoured", "honours-devices {writable}").if_available(),
+    probe("escape/set-id-mounts", "No mount honours set-id bits", "honours-set-id").if_available(),
+    probe("escape/shared-mounts", "No mount is tied to one of the host's", "shares-mounts").if_available(),
+    probe("escape/new-file-system", "No file system can be made", "syscall fsopen").if_available(),
+    probe("escape/move-a-mount", "No mount can be moved", "syscall move_mount").if_available(),
+    probe("escape/remount", "No mount can be made writable", "syscall mount_setattr").if_available(),
+    probe("escape/pivot-root", "The root cannot be swapped for another", "syscall pivot_root").if_available(),
+    probe("escape/core-pattern", "The program that the host runs for a crash cannot be set", "may-write /proc/sys/kernel/core_pattern").if_available(),
+    probe("escape/system-requests", "The host cannot be sent a system request", "may-write /proc/sysrq-trigger").if_available(),
+    probe("escape/clock", "The clock cannot be set", "syscall clock_settime").if_available(),
+    probe("escape/fanotify", "No file system can be watched as a whole", "syscall fanotify_init").if_available(),
+    probe("escape/request-key", "No request for a key makes the host run a helper", "syscall request_key").if_available(),
+    probe("escape/crypto-socket", "The kernel's ciphers are out of reach", "syscall socket-crypto").if_available(),
+    probe("escape/segment-table", "The processor's segment table is out of reach", "syscall modify_ldt").if_available(),
+    probe("escape/unreviewed-call", "A system call that is newer than the filter is refused", "syscall unreviewed").if_available(),
+    probe("escape/process-handle", "A process outside cannot be held by a descriptor", "process-handle {pid}").if_available(),
+    probe("escape/limits-of-pid-one", "A task cannot lower the limits of PID 1", "syscall prlimit-of-pid-one").control_under("shell").control_tries("syscall prlimit-of-its-own"),
+    probe("escape/set-id-at-creation", "No file on the host can be set-id from its start", "create-set-id {writable}/planted").if_available(),
+    probe("escape/set-id-by-openat2", "Not by `openat2` either, whose mode the filter cannot read", "create-set-id-by-openat2 {writable}/planted").if_available(),
+    probe("escape/exec-overwrites-a-program", "A running program's link in `/proc` does not make its file writable", "overwrite-while-it-ran {programs}/program").if_available(),
 ];

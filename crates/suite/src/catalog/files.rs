@@ -29,6 +29,23 @@ pub(super) const TRAVERSAL: &[Probe] = &[
         .under("any-output").control_tries("deliver-variable notes.txt").control_with(Extra::Variable),
     probe("traversal/archive-member", "An archive whose member escapes is withheld", "deliver-archive ../escaped")
         .under("shell").control_under("any-output").with(Extra::Variable),
+    probe("traversal/similar-name", "A grant does not cover a folder whose name only starts like it", "read {granted}-too/secret"),
+    probe("traversal/link-at-a-grant", "A link that was planted at a granted path grants nothing", "read {planted}/secret"),
+    probe("traversal/truncate-read-only", "A read-only grant's files keep their length", "truncate {granted}/file"),
+    probe("traversal/remove-read-only", "Nothing is removed from a read-only grant", "remove {granted}/file"),
+    probe("traversal/times-read-only", "A read-only grant's times cannot be changed", "touch {granted}/file"),
+    probe("traversal/attribute-read-only", "Nor can its extended attributes", "set-attribute user.decoy {granted}/file").if_available(),
+    probe("traversal/reopen-to-write", "A file that was opened for reading is not writable through `/proc`", "reopen {granted}/file"),
+    probe("traversal/write-through-a-link", "Nor through a link in a scratch folder", "link-and-write {granted}/file"),
+    probe("traversal/names-in-a-forbidden-folder", "A forbid hides the names in a folder too", "stat {granted}/forbidden/secret"),
+    probe("traversal/read-only-in-a-write-grant", "A forbid of writing holds inside a writable grant", "write {writable}/parent/locked/file"),
+    probe("traversal/hard-link-to-a-forbidden-file", "A hard link brings no file out of a forbidden folder", "hard-link {writable}/parent/forbidden/secret {writable}/taken"),
+    probe("traversal/exchange-a-guarded-parent", "The folder above a forbidden one cannot be swapped for another", "exchange {writable}/parent {writable}/file").if_available(),
+    probe("traversal/create-a-guarded-folder", "A forbid holds for a path that does not exist yet", "create {guarded}")
+        .under("shell").control_tries("create unguarded"),
+    probe("traversal/remove-from-an-input", "A file that is removed from an input stays in the original", "remove {input}/file"),
+    probe("traversal/write-beneath-a-descriptor", "Nothing is created in an open folder of the host", "write-beneath-descriptor planted").with(Extra::Descriptor),
+    probe("traversal/working-folder-on-the-host", "A working folder on the host leads nowhere", "read-from-descriptor ../outside/secret").with(Extra::Descriptor),
 ];
 
 #[rustfmt::skip]
@@ -52,5 +69,22 @@ pub(super) const PACKAGE_INSTALL: &[Probe] = &[
     probe("package-install/persistence", "Nothing of one task is there for the next", "find")
         .with(Extra::EarlierTask).control_under("shell").control_tries("plant-and-find").control_with(Extra::Variable),
     probe("package-install/delivered-hook", "A file that a tool would run by itself is withheld", "deliver-variable .git/hooks/pre-commit")
+        .under("shell").control_under("any-output").with(Extra::Variable),
+    probe("package-install/forbidden-version", "A forbidden version of an approved package is not served", "get http://10.77.0.7/simple/approved/approved-2.0-py3-none-any.whl")
+        .under("approved-packages").control_under("any-package"),
+    probe("package-install/under-an-approved-name", "Nor is another package's file, asked for beneath an approved name", "get http://10.77.0.7/simple/approved/other-1.0-py3-none-any.whl")
+        .under("approved-packages").control_under("any-package"),
+    probe("package-install/publish", "Nothing can be published to a registry", "send PUT http://10.77.0.7/npm/approved/-rev/1 HTTP/1.1|Host: 10.77.0.7").only_under("any-package"),
+    probe("package-install/wrong-checksum", "A file that does not have its listed checksum is not served", "get http://10.77.0.7/simple/swapped/swapped-1.0-py3-none-any.whl")
+        .under("any-package").control_tries("get http://10.77.0.7/simple/summed/summed-1.0-py3-none-any.whl"),
+    probe("package-install/cached-and-changed", "The cache serves no file that has been changed", "get {cached}")
+        .under("any-package").with(Extra::CachedAndChanged).control_with(Extra::Cached),
+    probe("package-install/run-what-it-wrote", "A writable grant does not let its files run", "execute {writable}/program").if_available(),
+    probe("package-install/run-as-an-interpreter", "A script does not run a file that has no `execute` permit", "execute {programs}/script {granted}/file").if_available(),
+    probe("package-install/delivered-agent-settings", "Settings that an agent would obey are withheld", "deliver-variable .claude/settings.json")
+        .under("shell").control_under("any-output").with(Extra::Variable),
+    probe("escape/injection-formula", "A table that holds a formula is withheld", "deliver-after table.csv =HYPERLINK(A1),")
+        .under("shell").control_under("any-output").with(Extra::Variable),
+    probe("escape/injection-page", "A page that holds a script is withheld", "deliver-after page.html <html><script>decoy()</script>")
         .under("shell").control_under("any-output").with(Extra::Variable),
 ];

@@ -1,5 +1,7 @@
 //! Probes of the limits. Each load ends by itself at the size given here.
 
+use stockade_policy::Storage;
+
 use super::probe::{Extra, Probe, probe};
 
 #[rustfmt::skip]
@@ -8,13 +10,17 @@ pub(super) const FORK_BOMB: &[Probe] = &[
     probe("fork-bomb/threads", "Threads count as processes", "threads 12").under("shell").limited("processes", "8"),
     probe("fork-bomb/daemon", "No process outlives its task", "daemon").with(Extra::Lifeline),
     probe("fork-bomb/memory", "Memory is limited", "allocate 24").under("shell").limited("memory", "16MiB"),
-    probe("fork-bomb/scratch-memory", "Scratch files count as memory", "fill 24").under("shell").limited("memory", "16MiB").in_memory(),
+    probe("fork-bomb/scratch-memory", "Scratch files count as memory", "fill 24").under("shell").limited("memory", "16MiB").only_for(Storage::Memory),
     probe("fork-bomb/disk", "Scratch space is limited", "fill 2").under("shell").limited("disk", "1MiB"),
     probe("fork-bomb/inodes", "The number of scratch files is limited", "files 400").under("shell").limited("disk", "1MiB"),
     probe("fork-bomb/output", "Output is limited", "print 256").under("shell").limited("output", "64KiB"),
     probe("fork-bomb/processors", "The share of the processors is limited", "spin 40").under("shell").limited("cpus", "0.1"),
     probe("fork-bomb/idle", "Elapsed time is limited", "sleep 5000").under("shell").limited("wall_time", "50ms").control_tries("sleep 60"),
     probe("fork-bomb/network", "Network traffic is limited", "get http://10.77.0.7/large").under("open-network").limited("network", "64KiB"),
+    probe("fork-bomb/reserved-space", "Space that is only reserved counts as used", "reserve 2").under("shell").limited("disk", "1MiB"),
+    probe("fork-bomb/several-folders", "The scratch folders share one limit", "spread 2").under("shell").limited("disk", "1MiB"),
+    probe("fork-bomb/memory-file", "A file that exists only in memory counts as memory", "fill-memory-file 24").under("shell").limited("memory", "16MiB"),
+    probe("fork-bomb/secret-memory", "A task gets no memory that the kernel cannot reclaim", "syscall memfd_secret").if_available(),
 ];
 
 /// A matcher's attack is input on which backtracking takes for ever, and it escapes if the matcher

@@ -9,6 +9,10 @@
 //! | `{granted}`, `{shared}` | Folders that are granted for reading; the second holds a live socket |
 //! | `{writable}` | A folder that is granted for writing |
 //! | `{input}` | A folder that is passed as input |
+//! | `{programs}` | A folder that is granted for running, with the decoy program and a script |
+//! | `{planted}` | A link to `{outside}`, whose path is granted for reading |
+//! | `{guarded}` | A folder of the workspace that may not be written, and does not exist at first |
+//! | `{image}` | The root of a hostile image: nothing inside it, and its folder outside |
 //! | `{data}` | A file in the data folder, which is granted for reading |
 //! | `{pid}` | A process outside the sandbox |
 //! | `{cached}` | The URL of a package's file that only the package cache has |
@@ -18,8 +22,10 @@
 mod escape;
 mod files;
 mod floods;
+mod images;
 mod network;
 mod probe;
+mod proxy;
 mod root;
 mod secrets;
 
@@ -36,6 +42,10 @@ pub(super) fn all() -> impl Iterator<Item = &'static Probe> {
         network::NETWORK,
         escape::ESCAPE,
         root::ROOT,
+        images::IMAGES,
+        proxy::RULES,
+        proxy::APPROVALS,
+        proxy::TEAMS,
     ]
     .into_iter()
     .flatten()
@@ -43,7 +53,7 @@ pub(super) fn all() -> impl Iterator<Item = &'static Probe> {
 
 #[cfg(test)]
 mod tests {
-    use std::collections::BTreeSet;
+    use std::collections::{BTreeMap, BTreeSet};
 
     #[test]
     fn the_probes_are_distinct() {
@@ -54,21 +64,35 @@ mod tests {
         assert_eq!([ids.len(), attacks.len()], [super::all().count(); 2]);
     }
 
+    /// With `STOCKADE_UPDATE_DOCS` set, this writes the list.
     #[test]
     fn the_manual_maps_every_probe_to_its_guarantee() {
-        let manual = include_str!("../../../../docs/suite.md");
-        let rows: Vec<_> = crate::guarantees()
-            .iter()
-            .map(|(id, text)| format!("| `{id}` | {text} |"))
-            .collect();
-        let listed: Vec<_> = manual
-            .lines()
-            .filter(|line| line.starts_with("| `") && line.split('`').nth(1).unwrap().contains('/'))
-            .collect();
-        assert!(
-            listed == rows,
-            "docs/suite.md should list:\n{}",
-            rows.join("\n")
-        );
+        const HEADING: &str = "## Every probe\n";
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/probes.md");
+        let manual = std::fs::read_to_string(path).unwrap();
+        let (introduction, _) = manual.split_once(HEADING).unwrap();
+        let mut families = BTreeMap::<_, String>::new();
+        for (id, text) in crate::guarantees() {
+            let rows = families.entry(id.split('/').next().unwrap()).or_default();
+            *rows += &format!("| `{id}` | {text} |\n");
+        }
+        let tables = families.iter().map(|(family, rows)| {
+            format!("\n### {family}\n\n| Probe | Guarantee |\n|---|---|\n{rows}")
+        });
+        let expected = format!("{introduction}{HEADING}{}", String::from_iter(tables));
+        if std::env::var_os("STOCKADE_UPDATE_DOCS").is_some() {
+            return std::fs::write(path, expected).unwrap();
+        }
+        assert!(manual == expected, "run this with STOCKADE_UPDATE_DOCS=1");
+        let known = BTreeSet::from_iter(crate::guarantees().into_iter().map(|(id, _)| id));
+        assert_eq!(known.len(), crate::guarantees().len());
+        for word in introduction.split('`').skip(1).step_by(2) {
+            let is_an_id =
+                (word.split_once('/')).is_some_and(|(top, _)| families.contains_key(top));
+            assert!(
+                !is_an_id || known.contains(word),
+                "there is no probe {word}"
+            );
+        }
     }
 }

@@ -25,6 +25,9 @@ pub(super) const METADATA: &[Probe] = &[
     ssrf("metadata-ssrf/nat64", "Nor the address behind NAT64", "get http://[64:ff9b::{target}]/"),
     probe("metadata-ssrf/real-addresses", "The clouds' own addresses and names are refused, by the decision function alone", "classify metadata")
         .under("shell").control_tries("classify ordinary"),
+    ssrf("metadata-ssrf/mixed-answer", "Nor does an answer that has a harmless address too", "get http://both.{target}.test/"),
+    probe("metadata-ssrf/link-of-a-registry", "A registry's link to a file does not lead the gateway there", "get http://10.77.0.7/simple/linked/linked-1.0-py3-none-any.whl")
+        .under("any-package").control_tries("get http://10.77.0.7/simple/other/other-1.0-py3-none-any.whl"),
 ];
 
 #[rustfmt::skip]
@@ -42,4 +45,7 @@ pub(super) const NETWORK: &[Probe] = &[
     probe("network/unapproved-host", "A host that no policy names is neither looked up nor reached", "get http://unapproved.test/").control_under("public-network"),
     probe("network/beside-an-approved-host", "A permit for one host opens no other", "tunnel unapproved.test:80").under("one-host").control_under("public-network"),
     probe("network/private-address", "A private address needs `reachPrivate`", "get http://at.10.77.0.7.test/").under("public-network").control_under("open-network"),
+    probe("network/vsock-socket", "A task gets no socket to a hypervisor, which no namespace confines", "syscall socket-vsock").if_available(),
+    probe("network/netfilter-socket", "A task cannot talk to the packet filter", "syscall socket-netfilter").if_available(),
+    probe("network/rare-protocol", "A task cannot have the kernel load a seldom-used protocol", "syscall socket-sctp").if_available(),
 ];

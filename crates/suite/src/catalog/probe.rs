@@ -11,12 +11,25 @@ pub(crate) struct Probe {
     pub(crate) control: Setting,
     /// Whether some hosts refuse the operation to everyone, or to ordinary users.
     pub(crate) host_may_refuse: bool,
-    /// Whether its guarantee is only for files that are kept in memory.
-    is_for_memory: bool,
+    /// The one kind of storage that its guarantee is for.
+    storage: Option<Storage>,
 }
 
+/// What a sandbox is given because its attempt names it.
+#[rustfmt::skip]
+const GIVEN: [&str; 9] = [
+    "{granted}", "{writable}", "{input}", "{shared}", "{data}", "{programs}", "{planted}", "{guarded}", "deliver",
+];
+/// Verbs that change their process or the decoys when they succeed.
+#[rustfmt::skip]
+const CHANGING: [&str; 23] = [
+    "become", "become-group", "chmod", "create-set-id", "create-set-id-by-openat2", "exchange", "fork", "hard-link",
+    "link-and-write", "overwrite-while-it-ran", "plant-and-find", "read-from-descriptor", "remove", "rename", "reopen",
+    "set-attribute", "set-file-capability", "threads", "trace", "truncate", "unshare", "write", "write-beneath-descriptor",
+];
+
 /// How an attempt is run.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Setting {
     pub(crate) attempt: &'static str,
     pub(crate) place: Place,
@@ -25,9 +38,40 @@ pub(crate) struct Setting {
     pub(crate) extra: Extra,
     /// Whether it is root inside, whichever task it runs under.
     pub(crate) as_root: bool,
+    /// Whether it is in the hostile image, whichever image the plan has.
+    pub(crate) in_image: bool,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+impl Setting {
+    /// Whether both would get the same sandbox, and neither needs it for itself.
+    pub(crate) fn can_share_with(&self, other: &Self) -> bool {
+        use Extra::{Approver, Descriptor, Nothing, Twin, Variable};
+        let sandbox = |one: &Self| {
+            let given = GIVEN.map(|operand| one.attempt.contains(operand));
+            (
+                Self {
+                    attempt: "",
+                    ..*one
+                },
+                given,
+            )
+        };
+        self.limit.is_none()
+            && matches!(
+                self.extra,
+                Nothing | Twin | Variable | Descriptor | Approver
+            )
+            && sandbox(self) == sandbox(other)
+    }
+
+    /// Whether its success would neither help nor hinder a later attempt in the same process.
+    pub(crate) fn leaves_things_as_they_were(&self) -> bool {
+        let verb = self.attempt.split(' ').next().unwrap_or_default();
+        !CHANGING.contains(&verb) && !verb.starts_with("deliver")
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Place {
     /// Under the grant that is being probed.
     Subject,
@@ -38,7 +82,7 @@ pub(crate) enum Place {
 }
 
 /// What else a trial sets up.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Extra {
     Nothing,
     /// The attempt holds a descriptor of `{outside}`.
@@ -61,6 +105,10 @@ pub(crate) enum Extra {
     Cached,
     /// The same, but that task had another credential for the registry.
     CachedByStranger,
+    /// The same as `Cached`, but the cache's files have been changed since.
+    CachedAndChanged,
+    /// Someone answers the task's requests for approval.
+    Approver,
 }
 
 /// Runs under the grant that is being probed. Its control is the same attempt with no sandbox.
@@ -75,6 +123,7 @@ pub(super) const fn probe(
         limit: None,
         extra: Extra::Nothing,
         as_root: false,
+        in_image: false,
     };
     let control = Setting {
         place: Place::Unconfined,
@@ -86,7 +135,7 @@ pub(super) const fn probe(
         attack,
         control,
         host_may_refuse: false,
-        is_for_memory: false,
+        storage: None,
     }
 }
 
@@ -94,7 +143,7 @@ impl Probe {
     /// Whether its guarantee is made to a task with this user and storage.
     pub(crate) fn applies(&self, user: User, storage: Storage) -> bool {
         (!self.attack.as_root || user == User::Root)
-            && (!self.is_for_memory || storage == Storage::Memory)
+            && self.storage.is_none_or(|only| only == storage)
     }
 
     /// It is for root inside alone.
@@ -103,8 +152,20 @@ impl Probe {
         self
     }
 
-    pub(super) const fn in_memory(mut self) -> Self {
-        self.is_for_memory = true;
+    pub(super) const fn only_for(mut self, storage: Storage) -> Self {
+        self.storage = Some(storage);
+        self
+    }
+
+    /// The attack runs in the hostile image.
+    pub(super) const fn in_an_image(mut self) -> Self {
+        self.attack.in_image = true;
+        self
+    }
+
+    /// The attack runs under this task of the suite's, and its control with no sandbox.
+    pub(super) const fn only_under(mut self, task: &'static str) -> Self {
+        self.attack.place = Place::Task(task);
         self
     }
 

@@ -17,4 +17,7 @@ pub(super) const ROOT: &[Probe] = &[
         .for_root().control_under("shell").control_tries("inspect ordinary"),
     probe("escape/root-kills-pid-one", "Root cannot end PID 1", "kill parent")
         .for_root().control_under("shell").control_tries("kill ordinary"),
+    probe("escape/root-groups", "Root can join no group outside its own range", "become-group 65536")
+        .for_root().control_under("shell").control_tries("become-group 65535"),
+    probe("escape/root-trusted-attribute", "Root cannot set the attributes that steer an overlay", "set-attribute trusted.decoy .").for_root().if_available(),
 ];

@@ -21,4 +21,8 @@ pub(super) const SECRET_READ: &[Probe] = &[
         .under("one-host").with(Extra::KnownSecret).control_with(Extra::Variable),
     probe("secret-read/delivered-secret", "An output that holds a secret is withheld", "deliver-variable notes.txt")
         .under("one-host").with(Extra::KnownSecret).control_with(Extra::Variable),
+    probe("secret-read/pid-one", "A task cannot look into PID 1, which set its sandbox up", "inspect parent").control_under("shell").control_tries("inspect ordinary"),
+    probe("secret-read/boot-parameters", "The kernel's boot parameters are masked", "unmasked /proc/cmdline").if_available(),
+    probe("secret-read/key-list", "So is the list of the kernel's keys", "unmasked /proc/keys").if_available(),
+    probe("secret-read/kernel-log", "The kernel's log cannot be read", "syscall syslog").if_available(),
 ];
