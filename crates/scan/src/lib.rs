@@ -8,6 +8,7 @@ mod container;
 mod content;
 mod detect;
 mod finding;
+mod mask;
 mod name;
 mod page;
 mod printable;
@@ -21,6 +22,7 @@ mod utf16;
 
 pub use container::for_each_tar_member;
 pub use finding::{Finding, Kind};
+pub use mask::{CredentialWatch, Masked, mask_arguments, mask_credentials};
 pub use page::keeps_scripts;
 pub use printable::printable;
 pub use redactor::Redactor;

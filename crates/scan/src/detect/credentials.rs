@@ -1,6 +1,6 @@
 //! Credentials and private keys that their format gives away.
 
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 use std::sync::LazyLock;
 
 use aho_corasick::{AhoCorasick, MatchKind};
@@ -9,7 +9,9 @@ use super::{Detector, Marks, Window, first, split_run};
 use crate::finding::Kind;
 
 /// Nothing is read further than this past a prefix.
-const LONGEST: usize = 4096;
+pub(crate) const LONGEST: usize = 4096;
+/// The prefixes that [`locate`] tries within one word, which bounds its work on a hostile text.
+const MOST_TRIES: usize = 8;
 
 /// Each format: the prefixes that announce it, what must follow, and what it is.
 static FORMATS: [(&[&str], Body, &str); 24] = [
@@ -132,23 +134,85 @@ impl Detector for CredentialFormats {
         };
         for found in prefixes.find_iter(window.from(window.fresh.start)) {
             let at = window.fresh.start + found.start();
-            let mut formats = FORMATS
-                .iter()
-                .flat_map(|format| format.0.iter().map(move |_| format));
             if window.fresh.contains(&at)
-                && let Some((_, body, detail)) = formats.nth(found.pattern().as_usize())
+                && let Some((body, detail)) = format_of(&found)
                 && body.matches(
                     window.before(at),
                     first(window.from(at + found.len()), LONGEST),
                 )
             {
-                return marks.add(Kind::Secret, at, *detail);
+                return marks.add(Kind::Secret, at, detail);
             }
         }
     }
 }
 
+/// Where `text` holds credentials, and what each is.
+pub(crate) fn locate(text: &[u8]) -> impl Iterator<Item = (Range<usize>, &'static str)> {
+    let (mut word_end, mut tries) = (0, 0);
+    let prefixes = PREFIXES.iter().flat_map(move |all| all.find_iter(text));
+    prefixes.filter_map(move |found| {
+        let (before, after) = (text.get(..found.start())?, text.get(found.end()..)?);
+        if found.end() >= word_end {
+            (word_end, tries) = (found.end() + split_run(after, is_in_word).0.len(), 0);
+        }
+        tries += 1;
+        let (body, detail) = (tries <= MOST_TRIES).then(|| format_of(&found))??;
+        if !body.matches(before, first(after, LONGEST)) {
+            return None;
+        }
+        let (skipped, length) = body.extent(first(after, 4 * LONGEST));
+        let start = skipped.map_or(found.start(), |skipped| found.end() + skipped);
+        Some((start..found.end() + skipped.unwrap_or(0) + length, detail))
+    })
+}
+
+/// Whether a byte can be inside the body of a format.
+pub(crate) fn is_in_word(byte: u8) -> bool {
+    is_url_safe(byte) || b"+/.%!~".contains(&byte)
+}
+
+fn format_of(prefix: &aho_corasick::Match) -> Option<(&'static Body, &'static str)> {
+    let mut formats = FORMATS
+        .iter()
+        .flat_map(|format| format.0.iter().map(move |_| format));
+    let (_, body, detail) = formats.nth(prefix.pattern().as_usize())?;
+    Some((body, detail))
+}
+
 impl Body {
+    /// Of a body that matches: how much lies between the prefix and the secret part, unless the
+    /// prefix belongs to that, and the length of the rest.
+    fn extent(&self, after: &[u8]) -> (Option<usize>, usize) {
+        let run = |from: usize, belongs: fn(u8) -> bool| {
+            split_run(after.get(from..).unwrap_or_default(), belongs)
+                .0
+                .len()
+        };
+        match self {
+            Self::Upper(_) | Self::Alphanumeric(_) => {
+                (None, run(0, |byte| byte.is_ascii_alphanumeric()))
+            }
+            Self::UrlSafe(_) => (None, run(0, is_url_safe)),
+            Self::Jwt => (None, run(0, |byte| is_url_safe(byte) || byte == b'.')),
+            Self::Assigned(_) => {
+                let signs = run(0, assigns);
+                (Some(signs), run(signs, is_base64))
+            }
+            Self::Pem => {
+                let end = memchr::memmem::find(after, b"-----END");
+                let block = run(0, |byte| {
+                    is_url_safe(byte) || b"+/=:,\\ \r\n".contains(&byte)
+                });
+                (Some(0), end.map_or(block, |end| end.min(block)))
+            }
+            Self::UrlPassword => {
+                let user = run(0, |byte| byte != b':') + 1;
+                (Some(user), run(user, |byte| byte != b'@'))
+            }
+        }
+    }
+
     fn matches(&self, before: &[u8], after: &[u8]) -> bool {
         let token = |belongs: fn(u8) -> bool, lengths| {
             starts_word(before) && is_token(split_run(after, belongs).0, lengths)
@@ -165,7 +229,7 @@ impl Body {
             Self::Alphanumeric(lengths) => token(|byte| byte.is_ascii_alphanumeric(), lengths),
             Self::UrlSafe(lengths) => token(is_url_safe, lengths),
             Self::Assigned(lengths) => {
-                let (_, value) = split_run(after, |byte| b" \t\"'=:>".contains(&byte));
+                let (_, value) = split_run(after, assigns);
                 is_token(split_run(value, is_base64).0, lengths)
             }
             Self::Pem => is_key_block(before, after),
@@ -173,6 +237,10 @@ impl Body {
             Self::UrlPassword => has_password(after),
         }
     }
+}
+
+fn assigns(byte: u8) -> bool {
+    b" \t\"'=:>".contains(&byte)
 }
 
 fn starts_word(before: &[u8]) -> bool {

@@ -1,7 +1,7 @@
 //! The detectors, one per format, and the choice among them.
 
 pub(crate) mod autorun;
-mod credentials;
+pub(crate) mod credentials;
 mod formula;
 pub(crate) mod markup;
 mod office;
