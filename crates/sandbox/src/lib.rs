@@ -31,14 +31,15 @@ pub use channel::is_hang_up;
 pub use error::{Cause, Error};
 pub use folders::Folders;
 pub use handle::{
-    Checking, DecoyNetwork, Held, Launcher, Network, Pending, Process, Sandbox, Starting, Streams,
+    Asking, Checking, DecoyNetwork, Held, Launcher, Network, Pending, Process, Programs, Root,
+    Sandbox, Starting, Streams,
 };
 pub use mounts::disk_footprint;
 pub use released::Range;
 pub use spec::{
     Access, Builtin, COLLECTION_TIME, Call, Command, Config, Cover, DISK_FOLDER, Exit,
     GeneratedFile, HOME, Image, Kept, KeptPath, Limit, Limits, Memory, News, OUTPUT, Program,
-    Region, Report, Source, Spec, TerminalSize, VAR_TMP, WORKSPACE,
+    ProgramStart, Region, Report, Source, Spec, TerminalSize, VAR_TMP, WORKSPACE,
 };
 pub use stockade_switches as switches;
 pub use trace::{Attempt, Intent, Tracer};

@@ -71,6 +71,8 @@ pub struct Spec {
     /// Whether it serves many commands. It then outlives one that runs out of memory, `SIGKILL`
     /// reaches all that a command has started, and at its time it [expires](News::Expired).
     pub is_open: bool,
+    /// Whether each program that starts in it is reported to [`Sandbox::programs`](crate::Sandbox::programs).
+    pub records_programs: bool,
     /// What the sandbox may consume.
     pub limits: Limits,
     /// Whether scratch space is on disk and not in memory. That is the disk of
@@ -107,6 +109,7 @@ impl Spec {
             snapshot: None,
             as_root: false,
             is_open: false,
+            records_programs: false,
             limits,
             on_disk: false,
             inputs: Vec::new(),
@@ -328,6 +331,19 @@ pub enum Program {
     Connected(String),
     /// One of [`Config::builtins`], by name.
     Builtin(String),
+}
+
+/// A program that has started in a sandbox. All of it is hostile.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct ProgramStart {
+    /// Whether the kernel has loaded it. Otherwise this is only what a process asked for.
+    pub is_confirmed: bool,
+    /// Its file, or a script's interpreter, if that could be read.
+    pub file: Option<Vec<u8>>,
+    /// The first 8 KiB of each of its first 64 arguments, starting with its own name.
+    pub arguments: Vec<Vec<u8>>,
+    /// Whether it has more arguments.
+    pub has_more: bool,
 }
 
 /// A terminal's size in characters.

@@ -164,7 +164,7 @@ fn read(folder: &Path, name: &str) -> Result<String> {
     fs::read_to_string(&file).step(Cause::Cgroups, format_args!("read {file:?}"))
 }
 
-fn is_writable(folder: &Path) -> bool {
+pub(super) fn is_writable(folder: &Path) -> bool {
     access(folder, Access::WRITE_OK).is_ok()
 }
 

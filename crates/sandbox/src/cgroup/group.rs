@@ -12,6 +12,7 @@ use cgroups_rs::fs::cpu::CpuController;
 use cgroups_rs::fs::memory::MemController;
 use cgroups_rs::fs::pid::PidController;
 
+use super::freezer::Freezer;
 use super::hierarchy::{CgroupVersion, GROUP_PREFIX, Hierarchy};
 use crate::error::{Cause, Error, Result, Step};
 use crate::mounts::OwnCgroups;
@@ -71,6 +72,17 @@ impl Group {
     /// The descriptors that [`join`] needs.
     pub(crate) fn entrances(&self) -> impl ExactSizeIterator<Item = BorrowedFd<'_>> {
         self.entrances.iter().map(File::as_fd)
+    }
+
+    /// Makes the freezer of its processes.
+    pub(crate) fn freezer(&self) -> Result<Freezer> {
+        match &self.folders.freezer {
+            _ if self.is_v2() => Ok(Freezer::of(&self.folders.pids)),
+            Some((parent, version)) => Freezer::beneath(parent, *version, &self.folders.pids),
+            None => Err(Cause::Cgroups
+                .error("this user may create no cgroup that has a freezer")
+                .hint("Mount the v1 controller `freezer`, and run as root or in a cgroup there that belongs to this user.")),
+        }
     }
 
     /// What the task's `/sys` shows.

@@ -44,6 +44,8 @@ pub(crate) struct Hierarchy {
     pub(super) cpuacct: PathBuf,
     /// This process's v1 cpuset, if that is a hierarchy of its own. Stockade makes no cgroup there.
     cpuset: Option<PathBuf>,
+    /// With the controllers on v1: this process's cgroup in a hierarchy that can freeze, and its kind.
+    pub(super) freezer: Option<(PathBuf, CgroupVersion)>,
 }
 
 impl Hierarchy {
@@ -75,6 +77,7 @@ impl Hierarchy {
                 cpu,
                 cpuacct,
                 cpuset: None,
+                freezer: None,
             });
         };
         let mut hierarchy = Self {
@@ -88,9 +91,22 @@ impl Hierarchy {
             cpu: required(Some("cpu"))?,
             cpuacct: required(Some("cpuacct"))?,
             cpuset: None,
+            freezer: None,
         };
         hierarchy.cpuset = own_folder(&membership, &mounts, Some("cpuset"))
             .filter(|cpuset| !hierarchy.folders().contains(&cpuset.as_path()));
+        // v2's comes first, because what it holds can still be killed.
+        let freezers = [
+            (None, CgroupVersion::V2),
+            (Some("freezer"), CgroupVersion::V1),
+        ];
+        hierarchy.freezer = freezers.into_iter().find_map(|(controller, version)| {
+            let folder = own_folder(&membership, &mounts, controller)?;
+            // v2 lets a process be moved only by whoever may also write to this file.
+            let may_move = version == CgroupVersion::V1
+                || delegation::is_writable(&folder.join("cgroup.procs"));
+            (may_move && delegation::is_writable(&folder)).then_some((folder, version))
+        });
         delegation::require_v1(&hierarchy.folders())?;
         Ok(hierarchy)
     }
@@ -107,6 +123,7 @@ impl Hierarchy {
             cpu: self.cpu.join(name),
             cpuacct: self.cpuacct.join(name),
             cpuset: self.cpuset.clone(),
+            freezer: self.freezer.clone(),
         }
     }
 
@@ -123,6 +140,7 @@ impl Hierarchy {
             cpu: place(&self.cpu),
             cpuacct: place(&self.cpuacct),
             cpuset: self.cpuset.clone(),
+            freezer: self.freezer.clone(),
         }
     }
 
@@ -160,7 +178,9 @@ impl Hierarchy {
 
     /// Keepers lock their groups and launchers their pools, so one that can be locked has no owner.
     pub(crate) fn remove_abandoned_groups(&self) {
-        self.folders().into_iter().for_each(remove_abandoned_in);
+        // The freezer first, since the other groups empty only once it has let their processes die.
+        let freezer = self.freezer.iter().map(|(folder, _)| folder.as_path());
+        freezer.chain(self.folders()).for_each(remove_abandoned_in);
     }
 }
 
@@ -177,6 +197,7 @@ fn remove_abandoned_in(parent: &Path) {
                 // This fails while a keeper that has outlived its launcher still has a group there.
                 let _ = fs::remove_dir(entry.path());
             } else {
+                super::freezer::let_die(&entry.path());
                 super::group::remove(&entry.path());
             }
         }
@@ -216,6 +237,7 @@ mod tests {
             cpu: cpu.into(),
             cpuacct: cpuacct.into(),
             cpuset: None,
+            freezer: None,
         };
         assert_eq!(folders(["/u"; 4]).with_memory_in("p"), folders(["/u/p"; 4]));
         assert_eq!(
@@ -233,6 +255,7 @@ mod tests {
             cpu: "/c".into(),
             cpuacct: "/c".into(),
             cpuset: Some("/s".into()),
+            freezer: None,
         };
         let OwnCgroups::V1 { groups, cpuset } = hierarchy.child("t").view() else {
             unreachable!();

@@ -1,10 +1,12 @@
 //! Limits on memory, processes and processors, always beneath the cgroup Stockade was started in.
 
 mod delegation;
+mod freezer;
 mod group;
 mod hierarchy;
 mod pool;
 
+pub(crate) use freezer::Freezer;
 pub(crate) use group::{Group, join, memory_kills};
 pub use hierarchy::CgroupVersion;
 pub(crate) use hierarchy::Hierarchy;

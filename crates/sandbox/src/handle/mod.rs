@@ -2,6 +2,7 @@
 
 mod command;
 mod decoy_network;
+mod inquest;
 mod open;
 
 use std::io;
@@ -14,6 +15,7 @@ use rustix::process::{Pid, WaitOptions, waitpid};
 
 pub use self::command::{Held, Process, Starting, Streams};
 pub use self::decoy_network::DecoyNetwork;
+pub use self::inquest::{Asking, Programs, Root};
 use crate::cgroup::{CgroupVersion, Hierarchy};
 use crate::channel::{Channel, is_hang_up, out_of_turn};
 use crate::error::{Cause, Result, Step};
@@ -225,7 +227,13 @@ impl Pending {
             .receive()
             .step(Cause::Launcher, "hear from the launcher")?
         {
-            (FromKeeper::Ready { is_open }, descriptors) => {
+            (
+                FromKeeper::Ready {
+                    is_open,
+                    is_recorded,
+                },
+                descriptors,
+            ) => {
                 let begin = self.keeper.channel.send(&ToKeeper::Begin, &[]);
                 begin.step(Cause::Launcher, "take the sandbox into use")?;
                 let mut descriptors = descriptors.into_iter();
@@ -235,6 +243,10 @@ impl Pending {
                         .then(|| descriptors.next())
                         .flatten()
                         .map(Into::into),
+                    programs: is_recorded
+                        .then(|| descriptors.next())
+                        .flatten()
+                        .map(|reports| Programs(reports.into())),
                     keeper: self.keeper,
                     as_root: self.as_root,
                     init: Network(Arc::new(Mutex::new(self.init))),
@@ -259,6 +271,7 @@ pub struct Sandbox {
     pid_one: OwnedFd,
     /// Only an open sandbox has them.
     memory_events: Option<std::fs::File>,
+    programs: Option<Programs>,
     folders: Folders,
     as_root: bool,
 }

@@ -5,10 +5,12 @@ use std::io::{self, Write};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
 use nix::sched::{CloneFlags, unshare};
+use rustix::fs::{Mode, OFlags};
 use rustix::process::{self, Resource, Rlimit, Signal};
 
 use super::messages::{Orders, ToInit};
 use super::reaper::{self, Open};
+use super::recorder;
 use super::supervisors::{Supervisors, TASK_SCORE};
 use crate::channel::Channel;
 use crate::error::{Cause, Result, Step};
@@ -39,7 +41,7 @@ pub(super) fn main(
         return 1;
     };
     let readable: Vec<OwnedFd> = passed.collect();
-    let (folders, supervisors) = match begun
+    let (folders, for_keeper, supervisors) = match begun
         .and_then(|entered| confine(&orders, config, &commands, entered, entrances, readable))
     {
         Ok(confined) => confined,
@@ -49,10 +51,12 @@ pub(super) fn main(
         }
     };
     // This also proves that the keeper was still alive when the death signal was set.
-    if keeper.send(&Ok(()), &folders.descriptors()).is_err() {
+    let handed = for_keeper.iter().map(AsFd::as_fd);
+    let handed = Vec::from_iter(handed.chain(folders.descriptors()));
+    if keeper.send(&Ok(()), &handed).is_err() {
         return 1;
     }
-    drop(folders);
+    drop((folders, for_keeper));
     let score = supervisors.iter().map(|kept| kept.score().as_raw_fd());
     sys::close_all_but(&Vec::from_iter(
         score.chain([commands.as_raw_fd(), keeper.as_raw_fd()]),
@@ -70,6 +74,7 @@ pub(super) fn main(
 }
 
 /// Runs in new namespaces, with privileges over them. `readable` holds folders of an earlier sandbox.
+/// Besides the folders, the keeper gets the task's `/`, and the listener of a recorder.
 fn confine(
     orders: &Orders,
     config: &Config,
@@ -77,7 +82,7 @@ fn confine(
     entered: CloneFlags,
     entrances: Vec<OwnedFd>,
     readable: Vec<OwnedFd>,
-) -> Result<(Folders, Option<Supervisors>)> {
+) -> Result<(Folders, Vec<OwnedFd>, Option<Supervisors>)> {
     let Orders { spec, identity, .. } = orders;
     let root = mounts::enter_new_root(spec, config, *identity, orders.cgroups.as_ref())?;
     // Joining after the mounts keeps copied inputs off the task's account.
@@ -94,6 +99,9 @@ fn confine(
     settle()?;
     layer.enforce()?;
     seccomp::enforce(root.layout.writes_to_host())?;
+    let listener = spec.records_programs.then(recorder::listen).transpose()?;
+    let top = rustix::fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
+        .step(Cause::Mounts, "open the task's root")?;
     for file in &spec.starting_files {
         // The policy may forbid the place, or the limit leave no room. The task then does without.
         let _ = write_as_the_task(file);
@@ -101,7 +109,8 @@ fn confine(
     // Last, because a change of user clears it.
     process::set_parent_process_death_signal(Some(Signal::KILL))
         .step(Cause::Launcher, "tie the sandbox to its keeper")?;
-    Ok((root.folders, supervisors))
+    let for_keeper = [top].into_iter().chain(listener).collect();
+    Ok((root.folders, for_keeper, supervisors))
 }
 
 /// Makes the kernel kill this sandbox's processes before any daemon. A command may lower its own
@@ -168,7 +177,7 @@ fn write_as_the_task(file: &GeneratedFile) -> io::Result<()> {
 
 /// Sets what every command inherits.
 fn settle() -> Result<()> {
-    process::umask(rustix::fs::Mode::from_raw_mode(0o022));
+    process::umask(Mode::from_raw_mode(0o022));
     // A limit of one byte, unlike zero, also stops dumps that the host pipes to a program.
     let core = Some(
         process::getrlimit(Resource::Core)

@@ -1,5 +1,6 @@
 //! The keeper: stays outside one sandbox, starts it, holds it to its limits, and cleans up.
 
+use std::cell::OnceCell;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::time::{Duration, Instant};
 
@@ -7,11 +8,12 @@ use rustix::event::{PollFd, PollFlags};
 use rustix::process::{self, Pid, PidfdFlags, Signal, WaitOptions};
 
 use super::init;
-use super::messages::{Expire, FromKeeper, Orders, ToKeeper};
+use super::messages::{Errand, Expire, FromKeeper, Orders, ToKeeper};
+use super::recorder::Recorder;
 use super::watch::Watch;
 use super::watchdog::Watchdog;
-use crate::cgroup::{Group, Hierarchy};
-use crate::channel::Channel;
+use crate::cgroup::{Freezer, Group, Hierarchy};
+use crate::channel::{Channel, Received};
 use crate::error::{Cause, Error, Result, Step};
 use crate::folders::Folders;
 use crate::identity::{self, Identity};
@@ -53,9 +55,8 @@ pub(super) fn serve(
             (ToKeeper::InspectBeside(limits, _) | ToKeeper::AddBeside(limits, _), Some(folder)) => {
                 (empty(limits), Some(folder))
             }
-            (ToKeeper::Begin | ToKeeper::Extend(_) | ToKeeper::Expire | ToKeeper::Kill, _) => {
-                continue;
-            }
+            (ToKeeper::Begin | ToKeeper::Extend(_) | ToKeeper::Expire, _) => continue,
+            (ToKeeper::Errand(_) | ToKeeper::Kill, _) => continue,
             _ => return,
         };
         let identity = match (beside, as_root) {
@@ -75,10 +76,11 @@ pub(super) fn serve(
             .map_err(|error| error.clone())
             .and_then(|shell| {
                 let (limits, is_open) = (spec.limits, spec.is_open);
+                let is_recorded = spec.records_programs;
                 shell.group.limit(&limits, is_open, hierarchy)?;
                 shell.order(spec, identity?, descriptors)?;
                 idle();
-                let folders = shell.folders(caller, watchdog)?;
+                let folders = shell.announce(caller, is_open, is_recorded, watchdog)?;
                 shell.keep(caller, limits, is_open, &folders, watchdog)
             });
         let _ = caller.send(
@@ -100,6 +102,11 @@ struct Shell {
     pid_one: PidOne,
     /// PID 1 hangs up when it has no more to do.
     line: Channel<Orders, Result<()>>,
+    /// The task's `/`, once it has one.
+    root: Option<OwnedFd>,
+    recorder: Option<Recorder>,
+    /// Made when the task is first frozen.
+    freezer: OnceCell<Freezer>,
     group: Group,
 }
 
@@ -122,6 +129,9 @@ impl Shell {
         Ok(Self {
             pid_one: PidOne(Some(pid)),
             line,
+            root: None,
+            recorder: None,
+            freezer: OnceCell::new(),
             group: Group::create(hierarchy)?,
         })
     }
@@ -140,8 +150,8 @@ impl Shell {
         self.line.send(&orders, &descriptors).map_err(died)
     }
 
-    /// Waits until every guard is in place.
-    fn folders(&self, caller: &Caller, watchdog: &Watchdog) -> Result<Folders> {
+    /// Waits until every guard is in place. Returns what PID 1 then hands over.
+    fn await_guards(&self, caller: &Caller, watchdog: &Watchdog) -> Result<Vec<OwnedFd>> {
         let mut events = [
             PollFd::new(&self.line, PollFlags::IN),
             PollFd::new(caller, PollFlags::RDHUP),
@@ -155,9 +165,38 @@ impl Shell {
                 .hint("A granted or input folder may be on a file system that does not answer."));
         }
         let (outcome, descriptors) = self.line.receive().map_err(died)?;
-        outcome?;
-        Folders::from_descriptors(descriptors)
-            .ok_or_else(|| Cause::Launcher.error("the sandbox's folders did not arrive"))
+        outcome.map(|()| descriptors)
+    }
+
+    /// Tells the caller once the sandbox is ready.
+    fn announce(
+        &mut self,
+        caller: &Caller,
+        is_open: bool,
+        is_recorded: bool,
+        watchdog: &Watchdog,
+    ) -> Result<Folders> {
+        let mut handed = self.await_guards(caller, watchdog)?.into_iter();
+        self.root = handed.next();
+        let listener = is_recorded.then(|| handed.next()).flatten();
+        let folders = Folders::from_descriptors(handed.collect())
+            .ok_or_else(|| Cause::Launcher.error("the sandbox's folders did not arrive"))?;
+        let (recorder, reports) = listener.map(Recorder::start).transpose()?.unzip();
+        self.recorder = recorder;
+        let pidfd = self.pid_one.pidfd()?;
+        let events = is_open.then(|| self.group.memory_events()).transpose()?;
+        let own = [pidfd.as_fd()]
+            .into_iter()
+            .chain(events.as_ref().map(AsFd::as_fd))
+            .chain(reports.as_ref().map(AsFd::as_fd));
+        let ready = FromKeeper::Ready {
+            is_open,
+            is_recorded,
+        };
+        caller
+            .send(&ready, &Vec::from_iter(own.chain(folders.descriptors())))
+            .step(Cause::Launcher, "answer")?;
+        Ok(folders)
     }
 
     /// Returns once every process of the task is dead.
@@ -169,17 +208,6 @@ impl Shell {
         folders: &Folders,
         watchdog: &Watchdog,
     ) -> Result<Report> {
-        let pidfd = self.pid_one.pidfd()?;
-        let events = is_open.then(|| self.group.memory_events()).transpose()?;
-        let own = [pidfd.as_fd()]
-            .into_iter()
-            .chain(events.as_ref().map(AsFd::as_fd));
-        caller
-            .send(
-                &FromKeeper::Ready { is_open },
-                &Vec::from_iter(own.chain(folders.descriptors())),
-            )
-            .step(Cause::Launcher, "answer")?;
         // A sandbox that was prepared ahead waits here. Nothing runs in it yet.
         let mut events = [PollFd::new(caller, PollFlags::IN)];
         watchdog
@@ -195,7 +223,7 @@ impl Shell {
             // Whatever fails here, the sandbox ends next.
             let _ = self.await_collection(watch.stop(), caller, watchdog);
         }
-        self.pid_one.kill();
+        self.kill();
         // PID 1 takes a while to die, since its mounts go with it. Alone, it need not be waited for.
         if !self.group.processes().is_ok_and(|count| count <= 1) {
             self.pid_one.wait();
@@ -214,11 +242,15 @@ impl Shell {
             let heard = self.hear(caller, watchdog, pause);
             match heard.step(Cause::Launcher, "watch the sandbox")? {
                 None => {}
-                Some(ToKeeper::Extend(wall_time)) => watch.extend(wall_time),
-                Some(ToKeeper::Expire) => return Ok(Over::Expired),
+                Some((ToKeeper::Extend(wall_time), _)) => watch.extend(wall_time),
+                Some((ToKeeper::Errand(errand), reply)) => {
+                    self.answer(errand, reply, Some(&mut *watch))
+                }
+                Some((ToKeeper::Expire, _)) => return Ok(Over::Expired),
                 Some(_) => return Ok(Over::Ended),
             }
             self.pid_one.resume();
+            self.recorder.iter().try_for_each(Recorder::check)?;
             watch.check()?;
         }
         Ok(Over::Expired)
@@ -240,13 +272,46 @@ impl Shell {
         line.receive()?;
         caller.send(&FromKeeper::Expired(limit), &[])?;
         let expired = Instant::now();
-        while let Some(left) = COLLECTION_TIME.checked_sub(expired.elapsed())
-            && let None | Some(ToKeeper::Extend(_) | ToKeeper::Expire) =
-                self.hear(caller, watchdog, left)?
-        {
+        while let Some(left) = COLLECTION_TIME.checked_sub(expired.elapsed()) {
+            match self.hear(caller, watchdog, left)? {
+                None | Some((ToKeeper::Extend(_) | ToKeeper::Expire, _)) => {}
+                Some((ToKeeper::Errand(errand), reply)) => self.answer(errand, reply, None),
+                Some(_) => break,
+            }
             self.pid_one.resume();
         }
         Ok(())
+    }
+
+    /// There is no `watch` once the task has expired, and so nothing to freeze.
+    fn answer(&self, errand: Errand, mut reply: Vec<OwnedFd>, watch: Option<&mut Watch<'_>>) {
+        let outcome = match (errand, watch) {
+            (Errand::ShowRoot, _) => Ok(()),
+            (Errand::Freeze, Some(watch)) => self.freeze().map(|()| watch.set_frozen(true)),
+            (Errand::Thaw, Some(watch)) => {
+                let thawed = self.freezer.get().map_or(Ok(()), Freezer::thaw);
+                thawed.map(|()| watch.set_frozen(false))
+            }
+            (Errand::Freeze | Errand::Thaw, None) => return,
+        };
+        let root = (self.root.as_ref()).filter(|_| matches!(errand, Errand::ShowRoot));
+        if let Some(reply) = reply.pop().map(Channel::<Result<()>, ()>::from) {
+            let _ = reply.send(&outcome, root.map(AsFd::as_fd).as_slice());
+        }
+    }
+
+    fn freeze(&self) -> Result<()> {
+        if let Some(freezer) = self.freezer.get() {
+            return freezer.freeze();
+        }
+        let freezer = self.group.freezer()?;
+        self.freezer.get_or_init(|| freezer).freeze()
+    }
+
+    /// From here on no process of the task runs its own code for long, and a frozen one not at all.
+    fn kill(&self) {
+        self.pid_one.kill();
+        self.freezer.get().inspect(|freezer| freezer.let_die());
     }
 
     /// The caller's next request, if one comes soon. If the caller or PID 1 has hung up, that is `Kill`.
@@ -255,7 +320,7 @@ impl Shell {
         caller: &Caller,
         watchdog: &Watchdog,
         timeout: Duration,
-    ) -> std::io::Result<Option<ToKeeper>> {
+    ) -> std::io::Result<Option<Received<ToKeeper>>> {
         let mut events = [
             PollFd::new(&self.line, PollFlags::IN),
             PollFd::new(caller, PollFlags::IN),
@@ -266,10 +331,14 @@ impl Shell {
         let [line, _] = events;
         let request = line.revents().is_empty().then(|| caller.receive().ok());
         Ok(Some(
-            request
-                .flatten()
-                .map_or(ToKeeper::Kill, |(request, _)| request),
+            request.flatten().unwrap_or((ToKeeper::Kill, Vec::new())),
         ))
+    }
+}
+
+impl Drop for Shell {
+    fn drop(&mut self) {
+        self.kill();
     }
 }
 

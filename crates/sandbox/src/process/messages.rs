@@ -46,7 +46,18 @@ pub(crate) enum ToKeeper {
     Extend(Duration),
     /// An open sandbox expires now. Any other ends.
     Expire,
+    /// With a channel for the outcome. It closes with none once the task is over.
+    Errand(Errand),
     Kill,
+}
+
+/// What a keeper does for its caller while the task runs.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub(crate) enum Errand {
+    Freeze,
+    Thaw,
+    /// Answered with the task's `/`.
+    ShowRoot,
 }
 
 impl ToKeeper {
@@ -56,16 +67,18 @@ impl ToKeeper {
             Self::Inspect(_, as_root)
             | Self::InspectBeside(_, as_root)
             | Self::AddBeside(_, as_root) => *as_root,
-            Self::Begin | Self::Extend(_) | Self::Expire | Self::Kill => false,
+            Self::Begin | Self::Extend(_) | Self::Expire | Self::Errand(_) | Self::Kill => false,
         }
     }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum FromKeeper {
-    /// With a pidfd of PID 1, the memory events of an open sandbox, and then the sandbox's folders.
+    /// With a pidfd of PID 1, the memory events of an open sandbox, the reports of a recorder, and
+    /// then the sandbox's folders.
     Ready {
         is_open: bool,
+        is_recorded: bool,
     },
     Failed(Error),
     Expired(Option<Limit>),

@@ -7,7 +7,8 @@
 //!
 //! Each is forked from the one before, and each has a single thread. For a caller that needs only one
 //! sandbox, the launcher is the keeper. For any other, a spare waits beside the launcher.
-//! In an open sandbox, a supervisor stands between PID 1 and each command.
+//! In an open sandbox, a supervisor stands between PID 1 and each command. Where programs are
+//! recorded, the keeper has a second child, the recorder.
 
 mod command;
 pub(crate) mod decoy_network;
@@ -16,6 +17,7 @@ mod keeper;
 pub(crate) mod launcher;
 pub(crate) mod messages;
 mod reaper;
+mod recorder;
 mod spare;
 mod supervisor;
 mod supervisors;

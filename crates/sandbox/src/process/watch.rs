@@ -21,6 +21,8 @@ pub(super) struct Watch<'a> {
     group: &'a Group,
     scratch: BorrowedFd<'a>,
     started: Instant,
+    /// Set while the task is frozen. That time does not count.
+    frozen_at: Option<Instant>,
     /// How long the task ran, once it has been stopped.
     ran_for: Option<Duration>,
     pause: Duration,
@@ -45,6 +47,7 @@ impl<'a> Watch<'a> {
         Self {
             limits,
             is_open,
+            frozen_at: None,
             ran_for: None,
             group,
             scratch,
@@ -58,7 +61,10 @@ impl<'a> Watch<'a> {
 
     /// How long the sandbox may run before the next check, or `None` if it must end now.
     pub(super) fn next_pause(&self) -> Option<Duration> {
-        let wall_left = self.limits.wall_time.saturating_sub(self.started.elapsed());
+        let wall_left = match self.frozen_at {
+            Some(_) => IDLE_PAUSE,
+            None => self.limits.wall_time.saturating_sub(self.elapsed()),
+        };
         let cpus = u32::try_from(self.limits.millicpus.div_ceil(1000))
             .unwrap_or(u32::MAX)
             .max(1);
@@ -74,9 +80,18 @@ impl<'a> Watch<'a> {
         }
     }
 
+    /// Holds the clock, or lets it go on.
+    pub(super) fn set_frozen(&mut self, is_frozen: bool) {
+        if is_frozen {
+            self.frozen_at.get_or_insert_with(Instant::now);
+        } else if let Some(frozen_at) = self.frozen_at.take() {
+            self.started += frozen_at.elapsed();
+        }
+    }
+
     /// Stops the clock. Returns the limit that ended the task, if one did.
     pub(super) fn stop(&mut self) -> Option<Limit> {
-        self.ran_for = Some(self.started.elapsed());
+        self.ran_for = Some(self.elapsed());
         self.ended_by
     }
 
@@ -92,7 +107,7 @@ impl<'a> Watch<'a> {
         if cpu_time >= self.limits.cpu_time {
             self.end(Limit::CpuTime);
         }
-        if self.started.elapsed() >= self.limits.wall_time {
+        if self.elapsed() >= self.limits.wall_time {
             self.end(Limit::WallTime);
         }
         Ok(())
@@ -100,7 +115,7 @@ impl<'a> Watch<'a> {
 
     /// Call this once every process is dead.
     pub(super) fn finish(mut self) -> Result<Report> {
-        let wall_time = self.ran_for.unwrap_or_else(|| self.started.elapsed());
+        let wall_time = self.ran_for.unwrap_or_else(|| self.elapsed());
         self.check_space()?;
         if self.group.refused_a_process()? {
             self.hit.insert(Limit::Processes);
@@ -115,6 +130,10 @@ impl<'a> Watch<'a> {
             cpu_time: self.group.cpu_time()?,
             peak_memory_bytes: self.group.peak_memory_bytes()?,
         })
+    }
+
+    fn elapsed(&self) -> Duration {
+        self.frozen_at.unwrap_or_else(Instant::now) - self.started
     }
 
     fn check_space(&mut self) -> Result<()> {

@@ -9,6 +9,7 @@ mod loop_device;
 mod notify;
 mod probe;
 mod process;
+pub(crate) mod ptrace;
 mod reader;
 mod timer;
 
