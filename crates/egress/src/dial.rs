@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use stockade_policy::HostName;
@@ -13,6 +14,7 @@ use crate::destination::Destination;
 use crate::gate::{Lease, Private};
 use crate::rejection::Rejection;
 use crate::task::Task;
+use crate::traffic::Exchange;
 
 const PATIENCE: Duration = Duration::from_secs(30);
 /// For an address that has others after it.
@@ -23,6 +25,8 @@ pub(crate) struct Dialled {
     pub(crate) stream: TcpStream,
     /// Ends when a new revision no longer permits the address.
     pub(crate) lease: Lease,
+    /// Whoever moves bytes counts them here.
+    pub(crate) exchange: Arc<Exchange>,
     _slot: OwnedSemaphorePermit,
 }
 
@@ -42,6 +46,7 @@ pub(crate) async fn dial(
     Ok(Dialled {
         stream,
         lease,
+        exchange: task.traffic.with(to),
         _slot: slot,
     })
 }

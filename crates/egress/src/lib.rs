@@ -43,6 +43,7 @@ mod stand_ins;
 mod task;
 #[cfg(test)]
 mod tests;
+mod traffic;
 mod trust;
 mod tunnel;
 mod visit;
@@ -139,6 +140,11 @@ impl Egress {
     /// The bytes sent to and received from the outside so far.
     pub fn bytes_used(&self) -> u64 {
         self.0.task.meter.used()
+    }
+
+    /// Each `HOST:PORT` so far, with the bytes sent to it and received from it.
+    pub fn traffic(&self) -> Vec<(String, u64, u64)> {
+        self.0.task.traffic.all()
     }
 
     /// What has been denied so far, in order and without repeats.

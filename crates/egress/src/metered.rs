@@ -45,7 +45,9 @@ impl AsyncRead for Metered {
     ) -> Poll<io::Result<()>> {
         let before = buf.filled().len();
         ready!(self.stream(cx)?.poll_read(cx, buf))?;
-        let paid = self.meter.charge(buf.filled().len() - before);
+        let read = buf.filled().len() - before;
+        let paid = self.meter.charge(read);
+        let paid = paid.map(|()| self.dialled.exchange.received.add(read));
         Poll::Ready(paid.inspect_err(|_| buf.set_filled(before)))
     }
 }
@@ -65,6 +67,7 @@ impl AsyncWrite for Metered {
             0
         };
         self.meter.refund(buf.len() - written);
+        self.dialled.exchange.sent.add(written);
         outcome
     }
 

@@ -10,11 +10,13 @@ use crate::denial::built_in_denial;
 use crate::gate::Gate;
 use crate::meter::Meter;
 use crate::outside::Outside;
+use crate::traffic::Traffic;
 
 pub(crate) struct Task {
     pub(crate) gate: Gate,
     pub(crate) outside: Arc<Outside>,
     pub(crate) meter: Arc<Meter>,
+    pub(crate) traffic: Traffic,
     /// Cancelled when the task's network ends.
     pub(crate) closed: CancellationToken,
     pub(crate) connections: Quota,
@@ -32,6 +34,7 @@ impl Task {
             outside,
             closed: meter.exceeded().child_token(),
             meter,
+            traffic: Traffic::default(),
             connections: Quota::new("open connections", 256),
             upstream_connections: Quota::new("connections to the outside", 320),
             requests: Quota::new("requests in flight", 512),

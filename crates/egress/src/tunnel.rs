@@ -15,6 +15,7 @@ use crate::dial::{Dialled, dial};
 use crate::gate::{Lease, Private};
 use crate::rejection::Rejection;
 use crate::task::Task;
+use crate::traffic::{Count, Exchange};
 
 /// The first byte of a TLS connection.
 pub(crate) const TLS_HANDSHAKE: u8 = 0x16;
@@ -53,18 +54,20 @@ impl Tunnel {
         let (task, to) = (&self.task, &self.to);
         let (mut from_client, to_client) = client.split();
         let (from_server, mut to_server) = self.upstream.stream.split();
+        let Exchange { sent, received } = &*self.upstream.exchange;
         let outward = async {
             let opening = checked_opening(task, to, &mut from_client, early.into()).await?;
             task.meter.charge(opening.len())?;
+            sent.add(opening.len());
             to_server.write_all(&opening).await?;
             drop(opening);
-            copy(task, from_client, to_server).await
+            copy(task, sent, from_client, to_server).await
         };
         let complete = tokio::select! {
             biased;
             () = self.permit.token().cancelled() => false,
             () = self.upstream.lease.token().cancelled() => false,
-            copied = async { tokio::try_join!(outward, copy(task, from_server, to_client)) } => copied.is_ok(),
+            copied = async { tokio::try_join!(outward, copy(task, received, from_server, to_client)) } => copied.is_ok(),
         };
         if !complete {
             // A reset, so that the client does not take a cut stream for a whole one.
@@ -126,15 +129,21 @@ fn starts_tls(opening: &[u8]) -> Option<bool> {
 }
 
 /// Copies one direction. Once it carries bulk, the kernel moves the bytes if a pipe is free.
-async fn copy(task: &Task, mut from: ReadHalf<'_>, mut to: WriteHalf<'_>) -> io::Result<()> {
+async fn copy(
+    task: &Task,
+    count: &Count,
+    mut from: ReadHalf<'_>,
+    mut to: WriteHalf<'_>,
+) -> io::Result<()> {
     let mut buffer = Vec::with_capacity(BUFFER);
     while from.read_buf(&mut buffer).await? > 0 {
         task.meter.charge(buffer.len())?;
+        count.add(buffer.len());
         to.write_all(&buffer).await?;
         if buffer.len() == BUFFER
             && let Ok(_slot) = task.pipes.try_acquire()
         {
-            splice_to_end(task, from.as_ref(), to.as_ref()).await?;
+            splice_to_end(task, count, from.as_ref(), to.as_ref()).await?;
             break;
         }
         buffer.clear();
@@ -142,7 +151,12 @@ async fn copy(task: &Task, mut from: ReadHalf<'_>, mut to: WriteHalf<'_>) -> io:
     to.shutdown().await
 }
 
-async fn splice_to_end(task: &Task, from: &TcpStream, to: &TcpStream) -> io::Result<()> {
+async fn splice_to_end(
+    task: &Task,
+    count: &Count,
+    from: &TcpStream,
+    to: &TcpStream,
+) -> io::Result<()> {
     let (out, into) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
     // A user's pipe pages are rationed, and a small pipe is only slower.
     let _ = fcntl_setpipe_size(&into, PIPE);
@@ -154,6 +168,7 @@ async fn splice_to_end(task: &Task, from: &TcpStream, to: &TcpStream) -> io::Res
             return Ok(());
         }
         task.meter.charge(held)?;
+        count.add(held);
         while held > 0 {
             let drain = || Ok(splice(&out, None, to, None, held, flags)?);
             held -= to.async_io(Interest::WRITABLE, drain).await?;

@@ -13,6 +13,7 @@ use tokio::net::{TcpSocket, TcpStream};
 use crate::meter::Meter;
 use crate::proxy::Proxy;
 use crate::stand_ins::Listed;
+use crate::traffic::{Exchange, FORWARDED};
 
 const CHUNK_BYTES: usize = 64 << 10;
 
@@ -20,6 +21,7 @@ const CHUNK_BYTES: usize = 64 << 10;
 pub struct Visit {
     stream: TcpStream,
     meter: Arc<Meter>,
+    exchange: Arc<Exchange>,
     _listed: Listed,
 }
 
@@ -62,6 +64,7 @@ impl Visit {
         Ok(Self {
             stream,
             meter: proxy.task.meter.clone(),
+            exchange: proxy.task.traffic.with(FORWARDED),
             _listed: listed,
         })
     }
@@ -73,7 +76,11 @@ impl Visit {
             let mut chunk = BytesMut::with_capacity(CHUNK_BYTES);
             match self.stream.try_read_buf(&mut chunk) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-                read => return self.meter.charge(read?).map(|()| chunk.freeze()),
+                read => {
+                    self.meter.charge(read?)?;
+                    self.exchange.sent.add(chunk.len());
+                    return Ok(chunk.freeze());
+                }
             }
         }
     }
@@ -81,6 +88,7 @@ impl Visit {
     /// Sends bytes, as fast as the server takes them.
     pub async fn write(&self, mut bytes: &[u8]) -> io::Result<()> {
         self.meter.charge(bytes.len())?;
+        self.exchange.received.add(bytes.len());
         while !bytes.is_empty() {
             self.stream.writable().await?;
             match self.stream.try_write(bytes) {
