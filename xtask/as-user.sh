@@ -30,7 +30,7 @@ if [ -e /sys/fs/cgroup/cgroup.controllers ]; then
   chown -R $user:$user "$groups"
   entrances=$groups/stockade-callers/cgroup.procs
 else
-  for controllers in $(cut -d: -f2 /proc/self/cgroup | grep -Ew 'memory|pids|cpu|cpuacct'); do
+  for controllers in $(cut -d: -f2 /proc/self/cgroup | grep -Ew 'memory|pids|cpu|cpuacct|freezer'); do
     group=/sys/fs/cgroup/$controllers$(own "$controllers")/$name
     mkdir "$group"
     groups="$groups $group" entrances="$entrances $group/tasks"

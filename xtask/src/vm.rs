@@ -27,17 +27,18 @@ struct Guest {
 const ON_THE_OLDER_KERNEL: &str = "sandbox:: adversarial::verdicts::every_probe \
     adversarial::environments::all_together \
     guards_off::mounts_and_landlock guards_off::seccomp guards_off::namespaces \
+    --skip=sandbox::freezing::a_frozen_run \
     --skip=sandbox::streams --skip=sandbox::up --skip=sandbox::stopped --skip=sandbox::shared_memory";
 const ON_THE_NEWER_KERNEL: &str = "adversarial::verdicts sandbox::files sandbox::inputs \
     sandbox::image sandbox::root_inside adversarial::environments::all_together \
-    sandbox::isolation sandbox::leftovers sandbox::limits sandbox::open \
+    sandbox::isolation sandbox::leftovers sandbox::limits sandbox::open sandbox::recording sandbox::freezing::a_frozen_task \
     sandbox::streams sandbox::up sandbox::stopped sandbox::shared_memory";
 /// What differs most between root and a user on one kernel.
 const BY_USER: &str = "sandbox::files sandbox::inputs sandbox::image::a_ sandbox::root_inside::root_owns \
     adversarial::verdicts::every_probe";
 /// Only root has storage on disk, so the older kernel needs this guest to try the suite there.
 const BY_ROOT: &str = "sandbox::files sandbox::inputs sandbox::image::a_ sandbox::root_inside::root_owns \
-    adversarial::verdicts::every_probe adversarial::environments::all_together";
+    sandbox::freezing::a_frozen_task adversarial::verdicts::every_probe adversarial::environments::all_together";
 
 /// Between them: both kernels as root and as a user, and every way to get a cgroup. The slowest first.
 const GUESTS: [Guest; 4] = [

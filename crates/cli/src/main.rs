@@ -78,6 +78,8 @@ enum Command {
     /// List and fetch the files that runs withheld
     #[command(subcommand)]
     Quarantine(commands::quarantine::Command),
+    /// List, fetch and remove the files that were kept of suspect runs
+    Kept(commands::kept::Args),
     /// Print a completion script for a shell
     Completions {
         /// The shell
@@ -117,6 +119,7 @@ fn main() -> ExitCode {
         Command::Restore(args) => commands::backup::restore(&args),
         Command::Policy(command) => commands::policy::main(command),
         Command::Quarantine(command) => commands::quarantine::main(command),
+        Command::Kept(args) => commands::kept::main(args),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "stockade", &mut script);

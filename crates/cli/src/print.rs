@@ -1,5 +1,6 @@
 //! Data goes to stdout and messages to stderr. Neither passes a control sequence on.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::io::{self, BufWriter, ErrorKind, IsTerminal, Write};
 use std::process::ExitCode;
@@ -96,6 +97,20 @@ pub(crate) fn hinted(text: impl Display, hints: impl IntoIterator<Item = impl Di
     let mut lines = vec![text.to_string()];
     lines.extend(hints.into_iter().map(|hint| format!("hint: {hint}")));
     message(lines.join("\n"));
+}
+
+/// Names the nodes that a list lacks, each with the reason. The exit code is 1 if there is any.
+pub(crate) fn unanswered(nodes: BTreeMap<String, String>) -> ExitCode {
+    for (node, reason) in &nodes {
+        message(format_args!("cannot tell what {node} holds: {reason}"));
+    }
+    if !nodes.is_empty() {
+        hinted(
+            "the list may be incomplete",
+            ["see `stockade fleet list`, and revoke a node that is gone for good"],
+        );
+    }
+    exit_code(!nodes.is_empty())
 }
 
 /// Prints an error with its causes and its hint, and with its source excerpts if it has any.

@@ -1,4 +1,4 @@
-//! Bounds the length of text that is stored or sent on.
+//! Bounds the length of text that is stored or sent on, and takes credentials out of it.
 
 const MAX_TEXT_BYTES: usize = 2048;
 
@@ -8,4 +8,9 @@ pub fn clipped(text: &str) -> String {
         Some((start, rest)) if !rest.is_empty() => format!("{start}…"),
         _ => text.to_owned(),
     }
+}
+
+/// A text that may quote a command or a request, without the credentials in it.
+pub(crate) fn masked(text: &str) -> String {
+    stockade_scan::mask_credentials(text).text
 }

@@ -23,6 +23,7 @@ pub mod run;
 pub mod secrets;
 pub mod snapshot;
 pub mod suite;
+pub mod suspect;
 pub mod sync;
 pub mod transfer;
 

@@ -120,11 +120,13 @@ pub enum Feature {
     Secrets,
     /// Following a rotation of the fleet's CA.
     Rotation,
+    /// Freezing a run, and keeping its files.
+    Freeze,
 }
 
 impl Feature {
     /// Every feature that this version knows.
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 12] = [
         Self::Image,
         Self::Root,
         Self::Disk,
@@ -136,6 +138,7 @@ impl Feature {
         Self::Approvals,
         Self::Secrets,
         Self::Rotation,
+        Self::Freeze,
     ];
 
     /// Its name in [`NodeFacts::features`].
@@ -152,6 +155,7 @@ impl Feature {
             Self::Approvals => "approvals",
             Self::Secrets => "secrets",
             Self::Rotation => "rotation",
+            Self::Freeze => "freeze",
         }
     }
 
@@ -355,6 +359,8 @@ pub enum Call {
     Evidence(crate::evidence::Ask),
     /// Asks about withheld files. [`Reply`](crate::quarantine::Reply)s come back.
     Quarantine(crate::quarantine::Inquiry),
+    /// Only for a node with [`Feature::Freeze`]. [`Reply`](crate::suspect::Reply)s come back.
+    Suspect(crate::suspect::Order),
     /// Asks a node with [`Feature::Image`] to fetch a task's image. It ends the stream once it has
     /// the image, or after a [`RunFrame::Declined`].
     Fetch(Box<Fetch>),

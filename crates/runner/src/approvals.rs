@@ -4,8 +4,9 @@
 //! again finds the same question, or its answer.
 
 use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
@@ -14,7 +15,7 @@ use stockade_egress::{Approver, Secrets, Wish};
 use stockade_policy::{Action, Approval, Decider};
 use stockade_protocol::approval::{Ask, Desk, Extent, Matter, Pending, Ruling};
 use stockade_protocol::run::RunId;
-use stockade_scan::Redactor;
+use stockade_scan::{Redactor, mask_credentials};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
@@ -263,6 +264,26 @@ impl Asker {
             let clean = Redactor::new(&secrets).redact(text.as_bytes());
             *text = String::from_utf8_lossy(&clean).into_owned();
         }
+        mask(matter);
+    }
+}
+
+/// Takes credentials out of a question's command or query. It then gets a tag, so that an answer
+/// for one credential does not stand for another.
+fn mask(matter: &mut Matter) {
+    static KEY: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+    let tag = KEY.hash_one((&matter.resource, &matter.details));
+    let mut has_any = false;
+    for text in matter.details.values_mut().chain([&mut matter.resource]) {
+        let masked = mask_credentials(text);
+        has_any |= !masked.found.is_empty();
+        *text = masked.text;
+    }
+    if has_any {
+        matter.details.insert(
+            "credentials".into(),
+            format!("masked, with the tag {tag:016x}"),
+        );
     }
 }
 

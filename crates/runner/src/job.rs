@@ -12,6 +12,7 @@ use stockade_protocol::snapshot::Origin;
 use tokio::sync::watch;
 
 use crate::approvals::Approvals;
+use crate::custody::Custody;
 use crate::isolation::KeptPath;
 use crate::observe::{Observer, RunFacts};
 use crate::rootfs::Rootfs;
@@ -61,6 +62,8 @@ pub struct Job {
     pub observer: Observer,
     /// Who is asked about what needs an approval. By default nobody, so that it is denied.
     pub approvals: Approvals,
+    /// How an administrator freezes it and keeps its files. By default, nobody can.
+    pub custody: Option<Custody>,
 }
 
 impl Job {
@@ -88,6 +91,7 @@ impl Job {
             revisions: None,
             observer: Observer::default(),
             approvals: Approvals::default(),
+            custody: None,
         }
     }
 

@@ -4,12 +4,14 @@
 //! Only [`isolation`] talks to the `sandbox` crate.
 
 mod approvals;
+mod custody;
 pub mod doctor;
 mod files;
 mod host_files;
 mod images;
 pub mod isolation;
 mod job;
+mod kept;
 pub mod local;
 mod observe;
 mod revisions;
@@ -18,13 +20,15 @@ mod run;
 mod snapshot;
 
 pub use approvals::Approvals;
+pub use custody::Custody;
 pub use files::Quarantine;
 pub use files::room::{Claim, Disk, Space};
 pub use files::upload::Upload;
 pub use images::ImageFolder;
 pub use isolation::{Error as SandboxError, prepare_cgroups};
 pub use job::Job;
-pub use observe::{AuditLog, Observer, Progress, RunFacts};
+pub use kept::KeptStore;
+pub use observe::{Activity, AuditLog, Observer, Progress, RunFacts};
 pub use revisions::follow_revisions;
 pub use rootfs::Rootfs;
 pub use run::transcript::{Follower, Transcript};

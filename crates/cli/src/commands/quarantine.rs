@@ -87,17 +87,7 @@ fn list_runs(source: &Source, format: Format) -> miette::Result<ExitCode> {
             kept.bytes.to_string(),
         ]
     })?;
-    if unanswered.is_empty() {
-        return Ok(ExitCode::SUCCESS);
-    }
-    for (node, reason) in unanswered {
-        print::message(format_args!("cannot tell what {node} holds: {reason}"));
-    }
-    print::hinted(
-        "the list may be incomplete",
-        ["see `stockade fleet list`, and revoke a node that is gone for good"],
-    );
-    Ok(ExitCode::FAILURE)
+    Ok(print::unanswered(unanswered))
 }
 
 fn list_files(source: &Source, run: RunId, format: Format) -> miette::Result<ExitCode> {

@@ -45,6 +45,8 @@ enum Command {
         #[arg(value_parser = crate::ids::run)]
         id: RunId,
     },
+    #[command(flatten)]
+    Suspect(super::suspects::Command),
 }
 
 #[derive(clap::Args)]
@@ -100,6 +102,7 @@ pub(crate) fn main(Args { command, format }: Args) -> miette::Result<ExitCode> {
             shown
         }
         Command::Follow { id } => super::run::follow(&client, id, format.json).await,
+        Command::Suspect(command) => super::suspects::main(&client, command, format).await,
         Command::Cancel { id } => {
             client.cancel(id).await?;
             format.done(format!("run {id} is cancelled, unless it had ended"))

@@ -20,6 +20,7 @@ mod secrets;
 mod settings;
 mod sign_in;
 mod snapshots;
+mod suspects;
 mod suspensions;
 
 pub use self::{

@@ -25,6 +25,7 @@ mod sandboxes;
 mod secrets;
 mod sign_in;
 mod snapshots;
+mod suspects;
 mod suspensions;
 mod teams;
 
@@ -143,6 +144,16 @@ routes! {
 
     get snapshots::list_snapshots [Run, Delegate, View, Admin] teams Viewer;
     delete snapshots::remove_snapshot [Run, Delegate, Admin];
+
+    get suspects::show_live_run [Run, Delegate, View, Admin] teams Viewer;
+    post suspects::freeze_run [Admin];
+    post suspects::thaw_run [Admin];
+    get suspects::list_frozen [Admin, View];
+    post suspects::keep_files [Admin];
+    get suspects::list_kept [Admin];
+    get suspects::show_kept [Admin];
+    get suspects::fetch_kept [Admin];
+    delete suspects::remove_kept [Admin];
 
     get quarantine::list_quarantine [Admin];
     get quarantine::survey_quarantine [Admin];

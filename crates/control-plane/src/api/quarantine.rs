@@ -7,11 +7,11 @@ use axum::{
     body::Body,
     extract::{Path, Query, State},
     http::header,
-    response::IntoResponse,
+    response::{IntoResponse, Response},
 };
 use futures_util::{future::join_all, stream};
 use stockade_protocol::{
-    frame::FrameError,
+    frame::{FrameError, Message},
     link::Call,
     quarantine::{Inquiry, QuarantinedRun, Reply, WithheldFile},
     quic::Channel,
@@ -114,16 +114,22 @@ pub(super) async fn fetch_withheld(
         .audit
         .record_in_run(of, Action::WithheldFileFetched, &admin.name, &subject)
         .await;
-    let content = stream::try_unfold((channel, bytes), async |(mut channel, left)| {
+    Ok(download::<Reply>(channel, bytes))
+}
+
+/// Passes on a hostile file of this size, which a node sends as the data of its messages.
+pub(super) fn download<M: Message + Send + 'static>(channel: Channel, bytes: u64) -> Response {
+    let content = stream::try_unfold((channel, bytes), |(mut channel, left)| async move {
         if left == 0 {
             return Ok(None);
         }
-        match channel.reader.expect().await {
-            Ok(Reply::More(data)) => {
+        let message: Option<M> = channel.reader.expect().await.ok();
+        match message.and_then(|mut message| message.data().cloned()) {
+            Some(data) => {
                 let left = left.saturating_sub(data.len() as u64);
                 Ok(Some((data, (channel, left))))
             }
-            _ => Err(io::Error::from(io::ErrorKind::UnexpectedEof)),
+            None => Err(io::Error::from(io::ErrorKind::UnexpectedEof)),
         }
     });
     let headers = [
@@ -131,7 +137,7 @@ pub(super) async fn fetch_withheld(
         (header::CONTENT_DISPOSITION, "attachment".to_owned()),
         (header::CONTENT_LENGTH, bytes.to_string()),
     ];
-    Ok((headers, Body::from_stream(content)))
+    (headers, Body::from_stream(content)).into_response()
 }
 
 async fn node_of(plane: &Plane, id: RunId) -> Result<String> {
@@ -166,6 +172,6 @@ async fn ask(plane: &Plane, node: &str, inquiry: Inquiry) -> Result<(Reply, Chan
     }
 }
 
-fn out_of_turn() -> Error {
+pub(super) fn out_of_turn() -> Error {
     Error::unavailable("a node answered another question")
 }

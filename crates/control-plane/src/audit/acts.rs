@@ -88,7 +88,7 @@ impl Log {
         let refused = What::RunRefused {
             request: Asked::new(request, requester, result.revision, &request.on, program).into(),
             status: result.status,
-            message: result.message.as_deref().map(clipped),
+            message: result.abridged().message,
         };
         let denials = result.denials.iter().map(Decided::from).map(What::Denial);
         let events = [refused].into_iter().chain(denials);

@@ -21,6 +21,7 @@ mod search;
 mod service;
 mod start;
 mod stream;
+mod suspects;
 mod team_quota;
 
 pub(crate) use self::{record::Records, service::Runs, stream::RunStream};

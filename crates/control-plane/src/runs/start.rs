@@ -199,7 +199,7 @@ impl Runs {
     async fn record_refused(&self, assignment: &Assignment, result: &RunResult) -> Result<()> {
         self.audit.record_refused_run(assignment, result).await;
         let run = Run {
-            result: Some(result.clone()),
+            result: Some(result.abridged()),
             ..describe(assignment, "")
         };
         let record = Record::new(run, result.revision, None);

@@ -8,17 +8,18 @@ use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use stockade_policy::{Action, Answer, Decider, Denial, Grant, Region, Source, Storage, User};
 use stockade_protocol::audit::{
-    Asked, Decided, Ended, Environment, Event, Granted, GrantedPath, Operated, Started, What,
-    clipped,
+    Asked, Decided, Ended, Environment, Event, Granted, GrantedPath, Operated, Started, Traffic,
+    What, clipped,
 };
 use stockade_protocol::link::{Assignment, Requester};
 use stockade_protocol::open::Operation;
 use stockade_protocol::port::Port;
 use stockade_protocol::run::{Finding, Output, RunId, RunResult, Status};
-use stockade_runner::{AuditLog, Progress, RunFacts};
-use stockade_scan::{Redactor, Secrets};
+use stockade_runner::isolation::ProgramStart;
+use stockade_runner::{Activity, AuditLog, Progress, RunFacts};
+use stockade_scan::Secrets;
 
-use super::{followed::Followed, spool::Spool, tally::Tally};
+use super::{cleaner::Cleaner, followed::Followed, programs::Programs, spool::Spool, tally::Tally};
 
 const MOST_ALLOWED: usize = 1000;
 const MOST_DENIED: usize = 200;
@@ -32,7 +33,7 @@ pub(crate) struct Journal {
     task: String,
     requester: Requester,
     policy_hash: String,
-    secrets: Secrets,
+    cleaner: Cleaner,
     state: Mutex<State>,
 }
 
@@ -44,6 +45,9 @@ struct State {
     followed: Followed,
     /// The latest questions that were answered no. A [`Denial`] alone lacks their context.
     questions: Vec<(Denial, BTreeMap<String, String>)>,
+    /// Set if the task has them recorded.
+    programs: Option<Programs>,
+    traffic: Vec<Traffic>,
 }
 
 impl std::fmt::Debug for Journal {
@@ -65,13 +69,15 @@ impl Journal {
             task: assignment.request.task_name().to_owned(),
             requester: assignment.requester.clone(),
             policy_hash,
-            secrets,
+            cleaner: Cleaner::new(secrets),
             state: Mutex::new(State {
                 decider: None,
                 allowed: Tally::new(MOST_ALLOWED),
                 denied: Tally::new(MOST_DENIED),
                 followed: Followed::default(),
                 questions: Vec::new(),
+                programs: None,
+                traffic: Vec::new(),
             }),
         }
     }
@@ -88,8 +94,10 @@ impl AuditLog for Journal {
 
     fn started(&self, job: RunFacts<'_>, grant: &Grant, trace_id: Option<String>) {
         self.state.lock().decider = Some(grant.decider.clone());
+        self.state.lock().programs = grant.decider.task().record_programs.then(Programs::default);
+        let (request, findings) = self.asked(job, &grant.argv);
         let started = Started {
-            request: self.asked(job, &grant.argv),
+            request,
             grant: granted(grant),
             policy_hash: self.policy_hash.clone(),
             node_version: env!("CARGO_PKG_VERSION").into(),
@@ -109,21 +117,25 @@ impl AuditLog for Journal {
             self.event(What::RunStarted(started.into())),
             &self.event(ended),
         );
+        self.note(findings);
         self.note_shadows(grant);
     }
 
     fn answered(&self, answer: Answer<'_>) {
         let mut state = self.state.lock();
-        let context = answer
-            .context
-            .into_iter()
-            .map(|(key, value)| (key, self.safe(&value)))
+        let safe = |text: &str| match answer.action {
+            Action::Request => self.safe_request(text, answer.decision.is_ok()),
+            _ => self.safe(text),
+        };
+        let resource = safe(answer.resource);
+        let context = (answer.context.iter())
+            .map(|(key, value)| (key.clone(), safe(value)))
             .collect();
         match answer.decision {
             Ok(allowed) => {
                 let decided = Decided {
                     action: answer.action.to_string(),
-                    resource: self.safe(answer.resource),
+                    resource,
                     context,
                     policies: allowed.policies.clone(),
                     shadowed: allowed.shadowed.clone(),
@@ -172,12 +184,13 @@ impl AuditLog for Journal {
     fn ended(&self, job: RunFacts<'_>, result: &RunResult, start_time: Option<Duration>) {
         let message = result.message.as_deref().map(|message| self.safe(message));
         if self.state.lock().decider.is_none() {
-            let request = self.asked(job, &job.request.argv).into();
+            let (request, findings) = self.asked(job, &job.request.argv);
             self.note([What::RunRefused {
-                request,
+                request: request.into(),
                 status: result.status,
                 message,
             }]);
+            self.note(findings);
             return result.denials.iter().for_each(|denial| self.denied(denial));
         }
         self.scanned(result);
@@ -190,9 +203,18 @@ impl AuditLog for Journal {
                 .iter()
                 .map(|limit| What::Limit { limit: *limit }),
         );
+        self.note(
+            state
+                .programs
+                .as_mut()
+                .and_then(Programs::rest)
+                .map(What::Operation),
+        );
         let start_us = start_time.map(|time| time.as_micros() as u64);
         let ended = Ended {
             message,
+            traffic: std::mem::take(&mut state.traffic),
+            programs: state.programs.as_ref().map(Programs::count),
             ..Ended::new(result, start_us)
         };
         self.spool.end(self.event(What::RunEnded(ended.into())));
@@ -249,10 +271,36 @@ impl AuditLog for Journal {
             Operation::Forward(Port { port, .. }) => ("forward", &[port.to_string()][..]),
             Operation::Wait { .. } | Operation::Signal { .. } | Operation::Close => return,
         };
-        self.note([What::Operation(Operated::new(
-            name,
-            &self.all_redacted(arguments),
-        ))]);
+        let (arguments, findings) = self.cleaner.command(arguments);
+        self.note([What::Operation(Operated::new(name, &arguments))]);
+        self.note(findings);
+    }
+
+    fn noted(&self, activity: Activity<'_>) {
+        match activity {
+            Activity::Program(program) => self.note_program(&program),
+            Activity::Inputs(mut inputs) => {
+                for file in &mut inputs.files {
+                    file.path = self.safe(&file.path);
+                }
+                self.note([What::Operation(Operated {
+                    inputs: Some(inputs.into()),
+                    ..Operated::new("inputs", &[])
+                })]);
+            }
+            Activity::Printed {
+                stream,
+                what,
+                released,
+            } => {
+                self.note(self.cleaner.finding(stream, what, released));
+            }
+            Activity::Traffic(traffic) => self.state.lock().traffic = traffic,
+            Activity::Kept(kept) => {
+                let arguments = [kept.id.to_string(), kept.sha256.clone()];
+                self.note([What::Operation(Operated::new("kept", &arguments))]);
+            }
+        }
     }
 
     fn scanned(&self, result: &RunResult) {
@@ -319,28 +367,56 @@ impl Journal {
         }
     }
 
-    fn asked(&self, job: RunFacts<'_>, argv: &[String]) -> Asked {
-        let argv = self.all_redacted(argv);
-        Asked::new(
+    fn note_program(&self, start: &ProgramStart) {
+        let text = |bytes: &Vec<u8>| String::from_utf8_lossy(bytes).into_owned();
+        let file = start.file.as_ref().map(|file| self.safe(&text(file)));
+        let name = if start.is_confirmed {
+            "program"
+        } else {
+            "program_attempt"
+        };
+        let mut findings = Vec::new();
+        let describe = || {
+            let arguments;
+            (arguments, findings) = self
+                .cleaner
+                .command(&Vec::from_iter(start.arguments.iter().map(text)));
+            let mut record = Operated::new(name, &arguments);
+            record
+                .arguments
+                .extend(start.has_more.then(|| "…(more)".to_owned()));
+            record.program = file.clone();
+            record
+        };
+        let mut state = self.state.lock();
+        let programs = state.programs.get_or_insert_default();
+        let record = programs.add(file.as_deref().unwrap_or_default(), describe);
+        self.note(record.map(What::Operation).into_iter().chain(findings));
+    }
+
+    /// Also returns the findings in the command, which belong after the run's first record.
+    fn asked(&self, job: RunFacts<'_>, argv: &[String]) -> (Asked, Vec<What>) {
+        let (argv, findings) = self.cleaner.command(argv);
+        let asked = Asked::new(
             job.request,
             &self.requester,
             job.revision,
             &job.node.labels,
             &argv,
-        )
+        );
+        (asked, findings)
     }
 
-    /// Redacted before it is cut, or the start of a secret could remain.
     fn safe(&self, text: &str) -> String {
-        clipped(&self.redacted(text))
+        self.cleaner.text(text).text
     }
 
-    fn all_redacted(&self, texts: &[String]) -> Vec<String> {
-        texts.iter().map(|text| self.redacted(text)).collect()
-    }
-
-    fn redacted(&self, text: &str) -> String {
-        String::from_utf8_lossy(&Redactor::new(&self.secrets).redact(text.as_bytes())).into()
+    /// The same for a part of a request, in which a credential is a finding.
+    fn safe_request(&self, text: &str, was_sent: bool) -> String {
+        let masked = self.cleaner.text(text);
+        let found = masked.found.iter();
+        self.note(found.filter_map(|what| self.cleaner.finding("request", what, was_sent)));
+        masked.text
     }
 
     fn note(&self, events: impl IntoIterator<Item = What>) {

@@ -2,8 +2,10 @@
 //! a replica has them.
 
 mod backlog;
+mod cleaner;
 mod followed;
 mod journal;
+mod programs;
 mod spool;
 mod tally;
 

@@ -7,7 +7,7 @@ use stockade_protocol::{
     Blob,
     link::{Directive, NodeFacts},
 };
-use stockade_runner::Runner;
+use stockade_runner::{KeptStore, Runner};
 use tokio::{sync::watch, time::timeout};
 use tokio_util::sync::CancellationToken;
 
@@ -30,6 +30,7 @@ pub(super) struct Agent {
     pub(super) identity: watch::Sender<Identity>,
     pub(super) policy: Policy,
     pub(super) runs: Runs,
+    pub(super) kept: KeptStore,
     pub(super) secrets: RunSecrets,
     pub(super) approvals: Approvals,
     pub(super) readiness: Readiness,

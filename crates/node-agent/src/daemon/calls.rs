@@ -14,7 +14,7 @@ use stockade_protocol::{
     run::{RunEvent, RunInput, RunResult, Status, StdinWindow},
     sync::ActivePolicy,
 };
-use stockade_runner::{Job, Observer, Progress, Transcript, follow_revisions};
+use stockade_runner::{Custody, Job, Observer, Progress, Transcript, follow_revisions};
 use tokio::sync::{mpsc, watch};
 
 use super::{
@@ -37,6 +37,7 @@ pub(super) async fn answer(agent: Arc<Agent>, link: Arc<Link>, mut channel: Chan
         Call::Fetch(asked) => super::images::answer(&agent, &link, *asked, channel).await,
         Call::Snapshot(errand) => super::snapshots::answer(&agent, *errand, channel).await,
         Call::Evidence(ask) => super::attest::answer(&agent, ask, channel).await,
+        Call::Suspect(order) => super::suspects::answer(&agent, order, channel).await,
         Call::Ping => Ok(()),
         Call::Secrets => agent.secrets.answer(channel, agent.policy.watch()).await,
         Call::Handover(handover) => {
@@ -98,6 +99,7 @@ async fn start(
         requester: assignment.requester.clone(),
         input,
         window: StdinWindow::default(),
+        custody: Custody::default(),
         transcript: Transcript::new(if assignment.keep_output {
             KEPT_OUTPUT_BYTES
         } else {
@@ -155,6 +157,7 @@ async fn execute(
 ) -> RunResult {
     let (agent, run) = (stream.agent, stream.run);
     let (events, unsent) = mpsc::channel(4);
+    job.custody = Some(run.custody.clone());
     job.ask_at(agent.approvals.desk.clone());
     let observer = job.observer.clone();
     let following = follow_revisions(

@@ -27,6 +27,7 @@ mod runs;
 mod secrets;
 mod snapshots;
 mod store;
+mod suspects;
 mod trust;
 mod witness;
 
@@ -42,7 +43,7 @@ use stockade_protocol::{
     Blob, Code,
     link::{Feature, NodeFacts},
 };
-use stockade_runner::{ImageFolder, Runner, RunnerConfig, StartOptions};
+use stockade_runner::{ImageFolder, KeptStore, Runner, RunnerConfig, StartOptions};
 use tokio::{sync::watch, task::JoinSet, time::timeout};
 use tokio_util::sync::CancellationToken;
 
@@ -175,6 +176,7 @@ impl Daemon {
         tokio::spawn(Arc::clone(&spool).keep_flushing());
         let servers = identity.servers.clone();
         let contacts = watch::Sender::new(0);
+        let kept = KeptStore::at(&Path::new(AGENT_HOME).join("kept"));
         let agent = Arc::new(Agent {
             id: identity.certificate()?.key.node_id(),
             process: Blob(rand::random::<[u8; 32]>().into()),
@@ -193,7 +195,8 @@ impl Daemon {
             contacts,
             stopping: CancellationToken::new(),
             stopped: CancellationToken::new(),
-            runner,
+            runner: runner.keeping_suspect_files(kept.clone()),
+            kept,
             readiness,
             admission,
             spool,

@@ -2,8 +2,9 @@
 
 use std::{io, path::Path};
 
+use bytes::Bytes;
 use stockade_protocol::{
-    frame::FrameError,
+    frame::{FrameError, Message},
     quarantine::{Inquiry, Reply},
     quic::Channel,
     transfer::next_chunk,
@@ -34,15 +35,23 @@ pub(super) async fn answer(inquiry: Inquiry, mut channel: Channel) -> Result<(),
     channel
         .send(reply.unwrap_or_else(|error| Reply::Failed(error.to_string())))
         .await?;
-    if let Some(mut content) = content {
-        let mut left = content.limit();
-        while left > 0 {
-            channel
-                .send(Reply::More(block_in_place(|| {
-                    next_chunk(&mut content, &mut left)
-                })?))
-                .await?;
-        }
+    let Some(content) = content else {
+        return Ok(());
+    };
+    let bytes = content.limit();
+    send_content(channel, content, bytes, Reply::More).await
+}
+
+/// Sends `left` bytes of a file, each chunk as the message that `more` makes of it.
+pub(super) async fn send_content<M: Message>(
+    mut channel: Channel,
+    mut content: impl io::Read,
+    mut left: u64,
+    more: fn(Bytes) -> M,
+) -> Result<(), FrameError> {
+    while left > 0 {
+        let chunk = block_in_place(|| next_chunk(&mut content, &mut left))?;
+        channel.send(more(chunk)).await?;
     }
     Ok(())
 }

@@ -11,7 +11,7 @@ use stockade_protocol::{
     link::{Block, Requester},
     run::{RunId, RunInput, RunResult, StdinWindow},
 };
-use stockade_runner::Transcript;
+use stockade_runner::{Custody, Transcript};
 use tokio::sync::{mpsc, watch};
 
 const KEEP_TIME: Duration = Duration::from_secs(3600);
@@ -27,6 +27,7 @@ pub(super) struct Run {
     pub(super) input: mpsc::Sender<RunInput>,
     pub(super) window: StdinWindow,
     pub(super) transcript: Transcript,
+    pub(super) custody: Custody,
 }
 
 impl Run {
@@ -166,6 +167,12 @@ impl Runs {
             .collect()
     }
 
+    pub(super) fn frozen(&self) -> Vec<Custody> {
+        let table = self.table.borrow();
+        let all = table.open.values().map(|(run, _)| &run.custody);
+        all.filter(|it| it.frozen().is_some()).cloned().collect()
+    }
+
     pub(super) fn end_blocked(&self, blocks: &BTreeSet<Block>) {
         for (run, _) in self.table.borrow().open.values() {
             if let Some(reason) = run.blocked_by(blocks) {
@@ -228,6 +235,7 @@ mod tests {
             input: mpsc::channel(1).0,
             window: StdinWindow::default(),
             transcript: Transcript::new(0),
+            custody: Custody::default(),
         });
         assert!(runs.admit(&run, 0));
         let result = RunResult::new(run.id, "shell", "a", 1, Status::Exited);

@@ -43,6 +43,9 @@ pub struct Summary {
     /// Where its files are kept, if not in memory.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub storage: Option<Storage>,
+    /// Whether a node records each program that it starts.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub record_programs: bool,
     /// The variables that it sets.
     pub env: BTreeMap<String, String>,
     /// Its limits.
@@ -98,6 +101,7 @@ impl Decider {
                 .command
                 .as_ref()
                 .map(|command| command.template.clone()),
+            record_programs: task.record_programs,
             env: task.env.clone(),
             limits: task.limits,
             paths: telling(&self.regions()),

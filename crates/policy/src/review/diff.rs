@@ -279,7 +279,7 @@ fn definition_changes(old: &Task, new: &Task) -> Vec<Change> {
     changes
 }
 
-/// `image`, `user` and `storage`. A change of `mounts` shows in the paths that it concerns.
+/// `image`, `user`, `storage` and `record_programs`. A change of `mounts` shows in the paths that it concerns.
 fn environment_changes(old: &Task, new: &Task) -> Vec<Change> {
     let image = |task: &Task| {
         task.image
@@ -306,6 +306,12 @@ fn environment_changes(old: &Task, new: &Task) -> Vec<Change> {
             old.storage.to_string(),
             new.storage.to_string(),
             more_if(new.storage == Storage::Disk),
+        ),
+        (
+            "record_programs",
+            old.record_programs.to_string(),
+            new.record_programs.to_string(),
+            more_if(!new.record_programs),
         ),
     ];
     keys.into_iter()

@@ -40,6 +40,8 @@ pub struct Task {
     pub user: User,
     /// Where its files are kept.
     pub storage: Storage,
+    /// Whether a node puts each program that it starts in the audit log.
+    pub record_programs: bool,
     /// Whether it has a key that version 0.1 does not know.
     pub(crate) has_new_keys: bool,
     pub(crate) place: Place,
@@ -72,7 +74,7 @@ impl Task {
         });
         let runs_code = table.take("runs_code").unwrap_or(false);
         let task = Self {
-            has_new_keys: table.has_any(&["image", "mounts", "user", "storage"]),
+            has_new_keys: table.has_any(&["image", "mounts", "user", "storage", "record_programs"]),
             name,
             groups,
             group_places,
@@ -100,6 +102,7 @@ impl Task {
                 .entry("storage")
                 .and_then(|entry| parsed(&entry, report))
                 .unwrap_or_default(),
+            record_programs: table.take("record_programs").unwrap_or(false),
             place: table.place.clone(),
         };
         table.finish();

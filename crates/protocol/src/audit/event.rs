@@ -6,8 +6,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use stockade_policy::{Action, Denial, ImageRef, LimitOverrides, Limits, Storage, User};
 
+use super::activity::{HashedInputs, ProgramCount, Traffic};
 use crate::{
-    clip::clipped,
+    clip::{clipped, masked},
     requester::Requester,
     run::{Limit, Output, RunId, RunRequest, RunResult, Status, Usage},
     suite::{ProbeResult, SuiteReport, Verdict},
@@ -210,7 +211,7 @@ impl Asked {
             labels: labels
                 .map(|(name, value)| (clipped(name), clipped(value)))
                 .collect(),
-            argv: first_of(argv.iter()),
+            argv: first_of(stockade_scan::mask_arguments(argv).text.iter()),
             env: first_of(request.env.keys()),
             limits: request.limits,
             environment: Environment {
@@ -303,6 +304,12 @@ pub struct Ended {
     pub outputs: Vec<Output>,
     /// How many more there are.
     pub outputs_omitted: usize,
+    /// The bytes that it exchanged with each host.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub traffic: Vec<Traffic>,
+    /// The programs that it started, if its task has them recorded.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub programs: Option<ProgramCount>,
 }
 
 impl Ended {
@@ -317,11 +324,13 @@ impl Ended {
             status: result.status,
             exit_code: result.exit_code,
             signal: result.signal,
-            message: result.message.as_deref().map(clipped),
+            message: (result.message.as_deref()).map(|message| clipped(&masked(message))),
             start_us,
             usage: result.usage,
             outputs: result.outputs.iter().take(MAX_OUTPUTS).map(brief).collect(),
             outputs_omitted: result.outputs.len().saturating_sub(MAX_OUTPUTS),
+            traffic: Vec::new(),
+            programs: None,
         }
     }
 }
@@ -375,24 +384,30 @@ impl From<&Denial> for Decided {
     fn from(denial: &Denial) -> Self {
         Self {
             action: denial.action.clone(),
-            resource: clipped(&denial.resource),
+            resource: clipped(&masked(&denial.resource)),
             context: BTreeMap::new(),
             policies: denial.policies.clone(),
             shadowed: Vec::new(),
             revision: None,
-            reason: Some(clipped(&denial.reason)),
+            reason: Some(clipped(&masked(&denial.reason))),
             count: 1,
         }
     }
 }
 
-/// Something done in an open sandbox.
+/// Something done in an open sandbox, or to a run, or a program that a task started.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Operated {
     /// Such as `exec` or `write`.
     pub operation: String,
     /// The command, or the path.
     pub arguments: Vec<String>,
+    /// For the operation `program`: the file that the kernel ran.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub program: Option<String>,
+    /// For the operation `inputs`: the files.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inputs: Option<Box<HashedInputs>>,
 }
 
 impl Operated {
@@ -401,6 +416,8 @@ impl Operated {
         Self {
             operation: operation.to_owned(),
             arguments: first_of(arguments.iter()),
+            program: None,
+            inputs: None,
         }
     }
 }

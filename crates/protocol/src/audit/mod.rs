@@ -1,11 +1,13 @@
 //! The audit log's events, their way from a node to a replica, and the chain that holds them.
 
+mod activity;
 pub mod chain;
 mod event;
 mod wording;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::activity::{HashedInput, HashedInputs, ProgramCount, Traffic};
 pub use self::event::{
     Act, Asked, Decided, Ended, Environment, Event, Granted, GrantedPath, Kind, Operated, Started,
     Suite, What,

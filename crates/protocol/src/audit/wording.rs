@@ -5,6 +5,9 @@ use std::fmt::{Display, Formatter, Result};
 use super::{Act, Decided, Ended, Environment, Operated, What};
 use crate::suite::Verdict;
 
+/// A run's traffic comes with the host that it sent most to first.
+const HOSTS_NAMED: usize = 3;
+
 impl Display for What {
     fn fmt(&self, f: &mut Formatter<'_>) -> Result {
         match self {
@@ -46,10 +49,7 @@ impl Display for What {
                 let fate = if *released { "released" } else { "withheld" };
                 write!(f, "{finding} in {path}, {fate}: {detail}")
             }
-            Self::Operation(Operated {
-                operation,
-                arguments,
-            }) => write!(f, "{operation} {}", arguments.join(" ")),
+            Self::Operation(operated) => operated.fmt(f),
             Self::Suite(suite) => {
                 suite.verdict.fmt(f)?;
                 for probe in &suite.failures {
@@ -91,9 +91,42 @@ impl Display for Ended {
             .or(self.signal)
             .map_or(Ok(()), |code| write!(f, " {code}"))?;
         write!(f, " after {} ms", self.usage.wall_ms)?;
+        for traffic in self.traffic.iter().take(HOSTS_NAMED) {
+            write!(f, ", sent {} bytes to {}", traffic.sent_bytes, traffic.host)?;
+        }
+        if let more @ 1.. = self.traffic.len().saturating_sub(HOSTS_NAMED) {
+            write!(f, " and less to {more} more")?;
+        }
+        if let Some(programs) = self.programs.filter(|programs| programs.omitted > 0) {
+            write!(
+                f,
+                ", with {} of {} programs left out",
+                programs.omitted, programs.started
+            )?;
+        }
         self.message
             .as_ref()
             .map_or(Ok(()), |message| write!(f, ": {}", first_line(message)))
+    }
+}
+
+impl Display for Operated {
+    fn fmt(&self, f: &mut Formatter<'_>) -> Result {
+        write!(f, "{} ", self.operation)?;
+        // A program chooses its own first argument, so its file comes first.
+        if let Some(program) = &self.program {
+            write!(f, "{program}: ")?;
+        }
+        f.write_str(&self.arguments.join(" "))?;
+        self.inputs
+            .iter()
+            .try_for_each(|inputs| match (inputs.files.as_slice(), inputs.omitted) {
+                ([only], 0) => write!(f, "{}, SHA-256 {}", only.path, only.sha256),
+                (listed, omitted) => {
+                    let count = omitted.saturating_add(listed.len() as u64);
+                    write!(f, "{count} files, SHA-256 {}", inputs.sha256)
+                }
+            })
     }
 }
 

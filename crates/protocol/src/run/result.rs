@@ -9,7 +9,7 @@ use utoipa::ToSchema;
 
 use super::interaction::Cell;
 use super::{RunId, Snapshot};
-use crate::clip::clipped;
+use crate::clip::{clipped, masked};
 use crate::problem::{Code, Problem};
 
 /// What `stockade run --json` prints and `POST /v1/runs` returns, also when the task never started.
@@ -163,7 +163,7 @@ impl RunResult {
     }
 
     /// A copy that is small enough to keep: without streams, and with at most 1,000 outputs and as
-    /// many denials. Withheld outputs are the last to be left out.
+    /// many denials. Withheld outputs are the last to be left out. Credentials are masked.
     #[must_use]
     pub fn abridged(&self) -> Self {
         const MOST: usize = 1000;
@@ -182,18 +182,25 @@ impl RunResult {
             };
             room.checked_sub(1).map(|left| *room = left).is_some()
         };
+        let safe = |text: &str| clipped(&masked(text));
+        let safe_denial = |denial: &Denial| Denial {
+            resource: masked(&denial.resource),
+            reason: masked(&denial.reason),
+            advice: denial.advice.as_deref().map(masked),
+            ..denial.clone()
+        };
         Self {
             exit_code: self.exit_code,
             signal: self.signal,
-            message: self.message.as_deref().map(clipped),
+            message: self.message.as_deref().map(safe),
             problem: self.problem.as_ref().map(|problem| Problem {
                 code: problem.code,
-                message: clipped(&problem.message),
-                hint: problem.hint.as_deref().map(clipped),
+                message: safe(&problem.message),
+                hint: problem.hint.as_deref().map(safe),
             }),
             limits_hit: self.limits_hit.clone(),
             usage: self.usage,
-            denials: self.denials.iter().take(MOST).cloned().collect(),
+            denials: self.denials.iter().take(MOST).map(safe_denial).collect(),
             outputs: self.outputs.iter().filter(fits).cloned().collect(),
             enforcement: self.enforcement.clone(),
             ..Self::new(self.id, &self.task, &self.node, self.revision, self.status)

@@ -14,6 +14,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::room::{Claim, Space};
 use super::uploaded::Uploaded;
+use crate::observe::Observer;
 
 /// How many pieces may wait for the disk.
 const PIECES_AHEAD: usize = 16;
@@ -49,6 +50,7 @@ impl Upload {
         limits: &Limits,
         earlier: Option<(&Uploaded, &str)>,
         input: &mut mpsc::Receiver<RunInput>,
+        observer: &Observer,
     ) -> Result<Self, Broken> {
         let folder = inputs.join(run.to_string());
         let mut claim = Claim::on(inputs);
@@ -57,22 +59,28 @@ impl Upload {
         let mut unpacker = Unpacker::new(Folder::open(&upload.folder)?, Links::Allowed);
         let (pieces, mut unwritten) = mpsc::channel(PIECES_AHEAD);
         let mut session = earlier.map(|(store, caller)| store.session(caller));
+        let mut hashes = observer.input_hashes();
         // The writer owns the folder, so it is removed only after the last write.
         let writer = tokio::task::spawn_blocking(move || {
-            let mut write = |piece| unpack(piece, &mut unpacker, &mut claim);
-            std::iter::from_fn(|| unwritten.blocking_recv())
-                .try_for_each(|piece| match &mut session {
+            let mut write = |piece: Piece| {
+                hashes.take(&piece);
+                unpack(piece, &mut unpacker, &mut claim)
+            };
+            std::iter::from_fn(|| unwritten.blocking_recv()).try_for_each(|piece| {
+                match &mut session {
                     Some(session) => session.pass(piece, &mut write),
                     None => write(piece),
-                })
-                .map(|()| upload)
+                }
+            })?;
+            io::Result::Ok((upload, hashes))
         });
         let passed = pass_pieces(input, limits, pieces).await;
-        let upload = writer.await.map_err(io::Error::from)??;
+        let (upload, hashes) = writer.await.map_err(io::Error::from)??;
         if let Err(broken) = passed {
             upload.remove().await;
             return Err(broken);
         }
+        observer.note_inputs(hashes);
         Ok(upload)
     }
 
@@ -226,7 +234,15 @@ mod tests {
             disk_bytes: 4 * BLOCK_BYTES,
             ..Limits::default()
         };
-        Upload::receive(inputs, RunId::generate(), &limits, None, &mut input).await
+        Upload::receive(
+            inputs,
+            RunId::generate(),
+            &limits,
+            None,
+            &mut input,
+            &Observer::default(),
+        )
+        .await
     }
 
     fn file(path: &str, bytes: u64) -> Piece {

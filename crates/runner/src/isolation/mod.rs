@@ -7,14 +7,16 @@
 
 mod endpoint;
 mod host;
+mod inquest;
 mod range;
 mod sandbox;
 mod standby;
+mod stillness;
 mod wait;
 
 pub use stockade_sandbox::{
     Access, Builtin, Call, Cause, Command, Error, Exit, HOME, Kept, KeptPath, Memory, OUTPUT,
-    Program, Region, Source, Streams, WORKSPACE, prepare_cgroups, probe,
+    Program, ProgramStart, Region, Source, Streams, WORKSPACE, prepare_cgroups, probe,
 };
 pub(crate) use stockade_sandbox::{
     Attempt, COLLECTION_TIME, Config, Cover, DISK_FOLDER, Folders, GeneratedFile, Image, Intent,
@@ -28,4 +30,5 @@ pub use self::host::Isolation;
 pub use self::range::Range;
 pub use self::sandbox::Process;
 pub(crate) use self::sandbox::{Pending, Sandbox};
+pub(crate) use self::stillness::Motion;
 pub(crate) use self::wait::failed;

@@ -9,13 +9,14 @@ use std::time::Duration;
 use stockade_egress::TaskNetwork;
 use stockade_sandbox::{Command, Error, Exit, Folders, Limits, News, Report, Starting, Streams};
 
+use super::stillness::Stillness;
 use super::wait::readable;
 
 /// A sandbox that is being set up.
 pub(crate) struct Pending(pub(super) stockade_sandbox::Pending);
 
 /// A sandbox with every guard in place.
-pub(crate) struct Sandbox(stockade_sandbox::Sandbox);
+pub(crate) struct Sandbox(pub(super) stockade_sandbox::Sandbox, pub(super) Stillness);
 
 /// A command that has been started.
 pub struct Process(stockade_sandbox::Process);
@@ -24,7 +25,7 @@ impl Pending {
     /// Waits until every guard is in place.
     pub(crate) async fn ready(self) -> Result<Sandbox, Error> {
         readable(&self.0).await?;
-        self.0.wait().map(Sandbox)
+        Ok(Sandbox(self.0.wait()?, Stillness::default()))
     }
 }
 
@@ -64,13 +65,18 @@ impl Sandbox {
         self.0.folders()
     }
 
+    /// Whoever holds it still may first keep its files.
     pub(crate) fn kill(&self) {
-        self.0.kill();
+        if !self.1.defers_end() {
+            self.0.kill();
+        }
     }
 
     /// Ends the task. An open sandbox keeps its files for a while.
     pub(crate) fn expire(&self) {
-        self.0.expire();
+        if !self.1.defers_end() {
+            self.0.expire();
+        }
     }
 
     /// Kills every process of an open sandbox, and leaves it open.
@@ -110,7 +116,7 @@ impl Sandbox {
     /// that its task is over.
     pub(crate) async fn dead_on_error<T>(&self, outcome: Result<T, Error>) -> Result<T, Error> {
         if outcome.is_err() {
-            self.kill();
+            self.0.kill();
             readable(&self.0.death()).await?;
         }
         outcome

@@ -5,8 +5,12 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use stockade_policy::{Answer, Caller, Denial, Grant, Node};
+use stockade_protocol::audit::{HashedInputs, Traffic};
 use stockade_protocol::open::Operation;
 use stockade_protocol::run::{RunId, RunRequest, RunResult};
+use stockade_protocol::suspect::Kept;
+
+use crate::isolation::ProgramStart;
 
 /// Who asked for what, and where.
 #[derive(Clone, Copy)]
@@ -21,6 +25,27 @@ pub struct RunFacts<'a> {
     pub node: &'a Node,
     /// The revision that decides.
     pub revision: u64,
+}
+
+/// What a run does besides asking policy.
+pub enum Activity<'a> {
+    /// Its task has started a program.
+    Program(ProgramStart),
+    /// Its caller has given it files.
+    Inputs(HashedInputs),
+    /// Its task has printed a credential.
+    Printed {
+        /// `stdout` or `stderr`.
+        stream: &'static str,
+        /// What it was.
+        what: &'a str,
+        /// Whether the caller got it, which is so unless it is a stored secret.
+        released: bool,
+    },
+    /// Its network has closed, after these bytes.
+    Traffic(Vec<Traffic>),
+    /// Its files have been kept.
+    Kept(&'a Kept),
 }
 
 /// Records one run.
@@ -41,6 +66,8 @@ pub trait AuditLog: Debug + Send + Sync {
     fn ended(&self, job: RunFacts<'_>, result: &RunResult, start_time: Option<Duration>);
     /// An operation in an open sandbox is about to be carried out.
     fn operating(&self, operation: &Operation);
+    /// The run has done something else.
+    fn noted(&self, activity: Activity<'_>);
     /// The files of `result` have been scanned.
     fn scanned(&self, result: &RunResult);
 }

@@ -3,9 +3,11 @@
 //! Only the audit log gets commands, paths and queries. Telemetry goes to other people's systems.
 
 mod audit_log;
+mod inputs;
 mod metrics;
 mod progress;
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -14,7 +16,8 @@ use stockade_protocol::open::Operation;
 use stockade_protocol::run::{RunResult, Status};
 use stockade_telemetry::Span;
 
-pub use self::audit_log::{AuditLog, Progress, RunFacts};
+pub use self::audit_log::{Activity, AuditLog, Progress, RunFacts};
+pub(crate) use self::inputs::InputHashes;
 
 use crate::isolation::{Cause, Command, Error};
 
@@ -30,6 +33,7 @@ struct Watch {
     journal: Option<Box<dyn AuditLog>>,
     taken: Instant,
     start_time: OnceLock<Duration>,
+    denials: AtomicU64,
 }
 
 impl Observer {
@@ -53,6 +57,7 @@ impl Observer {
             journal,
             taken: Instant::now(),
             start_time: OnceLock::new(),
+            denials: AtomicU64::new(0),
         })))
     }
 
@@ -132,6 +137,33 @@ impl Observer {
     pub(crate) fn operated(&self, result: &RunResult) {
         self.journal()
             .inspect(|(_, journal)| journal.scanned(result));
+    }
+
+    /// Whether the run has an audit log.
+    pub(crate) fn is_audited(&self) -> bool {
+        self.journal().is_some()
+    }
+
+    pub(crate) fn note(&self, activity: Activity<'_>) {
+        if let Some((_, journal)) = self.journal() {
+            journal.noted(activity);
+        }
+    }
+
+    /// Something to show a caller's files to. [`Observer::note_inputs`] then records them.
+    pub(crate) fn input_hashes(&self) -> InputHashes {
+        InputHashes::new(self.is_audited())
+    }
+
+    pub(crate) fn note_inputs(&self, hashes: InputHashes) {
+        if let Some(inputs) = hashes.finish() {
+            self.note(Activity::Inputs(inputs));
+        }
+    }
+
+    /// How often the task has been denied something so far.
+    pub(crate) fn denials(&self) -> u64 {
+        (self.0.as_ref()).map_or(0, |watch| watch.denials.load(Ordering::Relaxed))
     }
 
     pub(crate) fn command_started(&self) {
@@ -220,6 +252,7 @@ impl Witness for Watch {
     }
 
     fn denied(&self, denial: &Denial) {
+        self.denials.fetch_add(1, Ordering::Relaxed);
         self.trace("denied", &denial.action, &denial.resource, &denial.policies);
         if let Some(journal) = &self.journal {
             journal.denied(denial);

@@ -60,6 +60,7 @@ impl Prepared {
             trace = tracing;
             let task = Task {
                 secrets,
+                observer: &job.observer,
                 sandbox,
                 process: &process,
                 events,
@@ -79,6 +80,7 @@ impl Prepared {
         &self,
         running: impl Future<Output = Result<Ending, Error>>,
     ) -> Result<Ending, Error> {
+        let running = self.attending(running);
         let mut watching = pin!(self.network.watching(&self.job, &self.sandbox, running));
         let (ending, expired) = tokio::select! {
             biased;
@@ -88,7 +90,9 @@ impl Prepared {
             }
             ending = &mut watching => (ending, None),
         };
-        let mut ending = self.sandbox.dead_on_error(ending).await?;
+        let ending = self.sandbox.dead_on_error(ending).await;
+        (self.sandbox.last_programs()).for_each(|program| self.note_program(program));
+        let mut ending = ending?;
         if let Some(denial) = expired {
             let reason = format!("the policy no longer allows the task at this time: {denial}");
             // Nothing leaves a task that was cancelled, even if it had met a limit before.

@@ -12,6 +12,7 @@ use super::runner::Runner;
 use super::transfer::upload_failed;
 use crate::files::upload::{Broken, Upload};
 use crate::job::Job;
+use crate::observe::Observer;
 
 const MOST_BYTES: u64 = 16 << 30;
 
@@ -40,7 +41,9 @@ impl Runner {
             .map(|store| (store, job.caller.name.as_str()));
         // The run's own id names its workspace's folder.
         let name = RunId::generate();
-        let upload = Upload::receive(uploads, name, &limits, earlier, input).await;
+        // The log has the image's digest, so its files are not hashed as inputs.
+        let upload =
+            Upload::receive(uploads, name, &limits, earlier, input, &Observer::default()).await;
         let found =
             upload.and_then(|upload| Ok((image_in(&uploads.join(name.to_string()))?, upload)));
         let (status, problem) = match found {

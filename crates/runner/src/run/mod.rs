@@ -1,6 +1,7 @@
 //! The path of every task. `pipeline.rs` has the steps in order.
 
 mod approval;
+mod attend;
 mod execute;
 mod gather;
 mod image;

@@ -11,6 +11,7 @@ use stockade_egress::{
     AddressClass, Egress, Outside, PackageCache, Roots, TaskSetup, Visit, VisitError,
 };
 use stockade_policy::{Denial, Grant, Region, Source};
+use stockade_protocol::audit::Traffic;
 
 use super::in_force::InForce;
 use super::spec::{self, SYSTEM_PATH};
@@ -19,7 +20,7 @@ use crate::isolation::{
 };
 use crate::isolation::{Guard, is_on};
 use crate::job::Job;
-use crate::observe::Progress;
+use crate::observe::{Activity, Observer, Progress};
 use crate::snapshot::NetworkUses;
 
 /// A task's network, from before its sandbox exists until the run ends.
@@ -29,6 +30,7 @@ pub(super) struct Network {
     permitted: bool,
     /// Set if the sandbox stays open, so that it could be saved.
     uses: Option<Arc<NetworkUses>>,
+    observer: Observer,
 }
 
 impl Network {
@@ -65,6 +67,7 @@ impl Network {
             egress,
             permitted,
             uses,
+            observer: job.observer.clone(),
         })
     }
 
@@ -175,6 +178,18 @@ impl Network {
         self.uses.as_deref()
     }
 
+    /// The host that was sent most comes first.
+    pub(super) fn traffic(&self) -> Vec<Traffic> {
+        let hosts = self.egress.traffic().into_iter();
+        let mut hosts = Vec::from_iter(hosts.map(|(host, sent_bytes, received_bytes)| Traffic {
+            host,
+            sent_bytes,
+            received_bytes,
+        }));
+        hosts.sort_by_key(|host| std::cmp::Reverse(host.sent_bytes));
+        hosts
+    }
+
     pub(super) fn is_limit_reached(&self) -> bool {
         self.egress.is_limit_reached()
     }
@@ -190,6 +205,14 @@ impl Network {
 
     pub(super) fn watch_denials(&self) -> tokio::sync::broadcast::Receiver<Denial> {
         self.egress.watch_denials()
+    }
+}
+
+impl Drop for Network {
+    // What a dead task had written can leave until now.
+    fn drop(&mut self) {
+        self.egress.close();
+        self.observer.note(Activity::Traffic(self.traffic()));
     }
 }
 

@@ -5,11 +5,13 @@ use std::io;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
-use stockade_scan::{Redactor, Secrets};
+use stockade_protocol::run::RunEvent;
+use stockade_scan::{CredentialWatch, Redactor, Secrets};
 use tokio_util::sync::CancellationToken;
 
 use crate::isolation::Endpoint;
 use crate::isolation::{Guard, is_on};
+use crate::observe::{Activity, Observer};
 
 /// What is left of a task's `output` limit.
 pub(super) struct Allowance(AtomicU64);
@@ -49,6 +51,31 @@ pub(super) struct Outflow<'a> {
     /// `None` once the stream has ended or been cut.
     redactor: Option<Redactor>,
     is_cut: bool,
+    lookout: Option<Lookout<'a>>,
+}
+
+/// Tells the audit log of credentials in a stream, and changes nothing in it.
+struct Lookout<'a> {
+    observer: &'a Observer,
+    stream: &'static str,
+    formats: CredentialWatch,
+    has_seen_secret: bool,
+}
+
+impl Lookout<'_> {
+    /// `secret` is the first stored secret that was redacted from the stream.
+    fn see(&mut self, passed: &[u8], secret: Option<&str>) {
+        let new_secret = secret.filter(|_| !std::mem::replace(&mut self.has_seen_secret, true));
+        let by_format = self.formats.push(passed).iter().map(|what| (*what, true));
+        for (what, released) in by_format.chain(new_secret.map(|what| (what, false))) {
+            let stream = self.stream;
+            self.observer.note(Activity::Printed {
+                stream,
+                what,
+                released,
+            });
+        }
+    }
 }
 
 impl<'a> Outflow<'a> {
@@ -59,7 +86,22 @@ impl<'a> Outflow<'a> {
             share: None,
             redactor: Some(Redactor::new(secrets)),
             is_cut: false,
+            lookout: None,
         }
+    }
+
+    /// `event` is what the stream's bytes become.
+    pub(super) fn observed(self, observer: &'a Observer, event: fn(Bytes) -> RunEvent) -> Self {
+        let lookout = observer.is_audited().then(|| Lookout {
+            observer,
+            stream: match event(Bytes::new()) {
+                RunEvent::Stderr(_) => "stderr",
+                _ => "stdout",
+            },
+            formats: CredentialWatch::default(),
+            has_seen_secret: false,
+        });
+        Self { lookout, ..self }
     }
 
     pub(super) fn within(self, share: Option<(&'a Allowance, u64)>) -> Self {
@@ -72,7 +114,12 @@ impl<'a> Outflow<'a> {
             return Ok(None);
         };
         let Some(mut chunk) = self.from.read(dead).await? else {
-            return Ok(self.redactor.take().map(|mut last| last.finish().into()));
+            let last = redactor.finish();
+            if let Some(lookout) = &mut self.lookout {
+                lookout.see(&last, redactor.first_found());
+            }
+            self.redactor = None;
+            return Ok(Some(last.into()));
         };
         let wanted = chunk.len() as u64;
         let allowed = match self.share {
@@ -85,6 +132,9 @@ impl<'a> Outflow<'a> {
             Cow::Borrowed(_) => chunk,
             Cow::Owned(bytes) => bytes.into(),
         };
+        if let Some(lookout) = &mut self.lookout {
+            lookout.see(&redacted, redactor.first_found());
+        }
         // What is held back may be a secret that the limit cut.
         self.redactor.take_if(|_| self.is_cut);
         Ok(Some(redacted))

@@ -54,7 +54,8 @@ impl Runner {
             .map(|_| self.open_sandboxes.register(job.id));
 
         let outcome: Result<RunResult, Error> = async {
-            let prepared = Prepared::new(&self.isolation, job, grant, &concealed).await?;
+            let mut prepared = Prepared::new(&self.isolation, job, grant, &concealed).await?;
+            prepared.kept.clone_from(&self.kept);
             drop(claim);
             let (prepared, executed) = match &mut inbox {
                 None => {

@@ -1,5 +1,7 @@
 //! The second step of a run: builds the sandbox and the network that its grant describes.
 
+use std::time::SystemTime;
+
 use stockade_policy::Grant;
 
 use super::network::Network;
@@ -7,6 +9,7 @@ use super::spec;
 use crate::files::parameters;
 use crate::isolation::{Error, Isolation, Region, Sandbox};
 use crate::job::Job;
+use crate::kept::KeptStore;
 
 /// A run with every guard in place and its start on record. None of its commands has started.
 pub(super) struct Prepared {
@@ -16,6 +19,10 @@ pub(super) struct Prepared {
     pub(super) network: Network,
     /// Whether policy made its grant, and so may take it away. The suite makes its own.
     pub(super) was_decided: bool,
+    /// A time before its sandbox had any file.
+    pub(super) begun: SystemTime,
+    /// Where its files go if an administrator keeps them.
+    pub(super) kept: Option<KeptStore>,
 }
 
 impl Prepared {
@@ -27,6 +34,7 @@ impl Prepared {
         more_regions: &[Region],
     ) -> Result<Self, Error> {
         let building = job.observer.step("sandbox");
+        let begun = SystemTime::now();
         let mut network = Network::prepare(job, &grant)?;
         let mut spec = network.add_to_spec(spec::for_grant(&grant, job));
         spec.starting_files = network.home_files(job, &grant);
@@ -42,6 +50,8 @@ impl Prepared {
             sandbox,
             network,
             was_decided: true,
+            begun,
+            kept: None,
         })
     }
 }

@@ -10,6 +10,7 @@ use crate::files::uploaded::Uploaded;
 use crate::files::{Quarantine, collector, operations, parameters};
 use crate::images::{ImageFolder, Images, unpacker};
 use crate::isolation::{Builtin, Config, Error, Isolation, Range};
+use crate::kept::{KeptStore, reader};
 use crate::snapshot::archiver;
 
 /// The functions of this program that can run as a confined process.
@@ -18,6 +19,7 @@ const BUILTINS: &[(&str, Builtin)] = &[
     (operations::NAME, operations::main),
     (parameters::NAME, parameters::main),
     (archiver::NAME, archiver::main),
+    (reader::NAME, reader::main),
     (unpacker::NAME, unpacker::main),
 ];
 
@@ -61,6 +63,7 @@ pub struct Runner {
     pub(super) uploads: Option<(PathBuf, PathBuf)>,
     pub(super) uploaded: Option<Uploaded>,
     pub(super) quarantine: Option<Quarantine>,
+    pub(super) kept: Option<KeptStore>,
     pub(super) images: Images,
     pub(super) open_sandboxes: open::OpenSandboxes,
     data_folder: Option<PathBuf>,
@@ -103,6 +106,7 @@ impl Runner {
             isolation,
             uploads,
             uploaded: None,
+            kept: None,
             quarantine,
             images: Images::new(images),
             open_sandboxes: open::OpenSandboxes::default(),
@@ -125,6 +129,15 @@ impl Runner {
     pub fn keeping_uploads(self, folder: PathBuf) -> Self {
         Self {
             uploaded: Some(Uploaded::new(folder)),
+            ..self
+        }
+    }
+
+    /// Lets a job's [`Custody`](crate::Custody) freeze it, and keep its files in `store`.
+    #[must_use]
+    pub fn keeping_suspect_files(self, store: KeptStore) -> Self {
+        Self {
+            kept: Some(store),
             ..self
         }
     }

@@ -37,6 +37,7 @@ pub(super) fn for_grant(grant: &policy::Grant, job: &Job) -> Spec {
         snapshot: job.restored.clone(),
         keep_original: job.request.files.patch || job.request.open.is_some(),
         is_open: job.request.open.is_some(),
+        records_programs: grant.decider.task().record_programs && job.observer.is_audited(),
         ..Spec::empty(limits(grant, job))
     }
 }

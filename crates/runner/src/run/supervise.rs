@@ -14,12 +14,14 @@ use super::outflow::{Allowance, Outflow};
 use crate::isolation::Endpoint;
 use crate::isolation::failed;
 use crate::isolation::{Error, Exit, Process, Report, Sandbox, Streams};
+use crate::observe::Observer;
 
 pub(super) struct Task<'a> {
     pub(super) sandbox: &'a Sandbox,
     pub(super) process: &'a Process,
     pub(super) events: &'a mpsc::Sender<RunEvent>,
     pub(super) secrets: &'a Secrets,
+    pub(super) observer: &'a Observer,
 }
 
 /// How a task ended. Every process of it is dead.
@@ -120,7 +122,8 @@ impl Supervision<'_> {
         event: fn(Bytes) -> RunEvent,
     ) -> Result<(), Error> {
         let Some(from) = from else { return Ok(()) };
-        let mut outflow = Outflow::new(from, &self.allowance, self.task.secrets);
+        let mut outflow = Outflow::new(from, &self.allowance, self.task.secrets)
+            .observed(self.task.observer, event);
         while let Some(bytes) = outflow.next(&self.dead).await.map_err(failed)? {
             if outflow.is_cut() {
                 self.end(Stop::OutputLimit);
@@ -178,7 +181,7 @@ impl Supervision<'_> {
             self.cancel(format!(
                 "signal {signal} came before all output was delivered"
             ));
-        } else {
+        } else if self.task.sandbox.takes_signal() {
             self.task.process.signal(signal);
         }
     }

@@ -33,7 +33,7 @@ pub(super) async fn receive_upload(
         Some((own, launchers)) => {
             job.inputs.push(launchers.join(job.id.to_string()));
             let earlier = uploaded.map(|store| (store, job.caller.name.as_str()));
-            Upload::receive(own, job.id, &grant.limits, earlier, input).await
+            Upload::receive(own, job.id, &grant.limits, earlier, input, &job.observer).await
         }
         None => Err(io::Error::other("this host takes none").into()),
     };

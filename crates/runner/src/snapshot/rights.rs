@@ -52,7 +52,8 @@ impl NetworkUses {
             return Err(Code::Limit.problem(message));
         }
         let clean = |text: &String| {
-            String::from_utf8_lossy(&Redactor::new(secrets).redact(text.as_bytes())).into_owned()
+            let redacted = Redactor::new(secrets).redact(text.as_bytes());
+            stockade_scan::mask_credentials(&String::from_utf8_lossy(&redacted)).text
         };
         let network = noted.uses.iter().map(|used| Use {
             action: used.action.clone(),

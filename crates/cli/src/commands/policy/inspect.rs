@@ -146,6 +146,10 @@ fn rows(summary: &Summary) -> Vec<(String, String, String)> {
             "storage",
             summary.storage.map(|storage| storage.to_string()),
         ),
+        (
+            "programs",
+            summary.record_programs.then(|| "recorded".to_owned()),
+        ),
     ];
     let mounts = summary
         .mounts

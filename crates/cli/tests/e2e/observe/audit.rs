@@ -92,7 +92,11 @@ fn a_run_is_on_record_with_its_grant_decisions_and_outputs() {
     assert_eq!((flood[0], flood.iter().sum::<u64>()), (1, 25));
     assert!(flood.len() < 25, "{flood:?}");
     assert_eq!(about("denial", "release")[0]["context"]["path"], "a.csv");
-    assert_eq!(of_kind(&records, "finding")[0]["finding"], "formula");
+    let findings = of_kind(&records, "finding").into_iter();
+    assert_eq!(
+        Value::from_iter(findings.map(|it| json!([it["finding"], it["path"]]))),
+        json!([["secret", "(command)"], ["formula", "a.csv"]])
+    );
     assert_eq!(of_kind(&records, "limit")[0]["limit"], "disk");
     assert_eq!(ended["status"], result["status"]);
     assert_eq!(

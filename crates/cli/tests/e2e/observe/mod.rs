@@ -1,5 +1,6 @@
 //! The audit log, its replay, and telemetry.
 
+mod activity;
 mod acts;
 mod alerts;
 mod audit;

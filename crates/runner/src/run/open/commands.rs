@@ -217,6 +217,7 @@ impl OpenSandbox {
     ) -> Result<bool, Error> {
         let reserve = self.output_reserve();
         let mut outflow = Outflow::new(from, &self.allowance, &self.secrets)
+            .observed(&self.run.job.observer, event)
             .within(record.map(|record| (&record.share, reserve.unwrap_or_default())));
         while let Some(bytes) = outflow.next(over).await.map_err(failed)? {
             match record {

@@ -16,6 +16,7 @@ use super::sandbox::OpenSandbox;
 use crate::files::baseline;
 use crate::files::operations::{self, Verb};
 use crate::isolation::{Error, Sandbox, WORKSPACE, failed};
+use crate::observe::InputHashes;
 
 /// What comes next of a write whose content is streamed.
 enum Content {
@@ -66,14 +67,21 @@ impl OpenSandbox {
             },
         };
         let child = self.spawn_as(user, &verb, &target).await?;
+        let observer = &self.run.job.observer;
+        let mut hashes = observer.input_hashes();
+        hashes.begin(path.as_bytes());
         let send = async {
+            hashes.add(&first);
             if !first.is_empty() {
                 send_chunk(&child, &first).await?;
             }
             if is_streamed {
                 loop {
                     match next_content(&mut input).await {
-                        Content::More(bytes) => send_chunk(&child, &bytes).await?,
+                        Content::More(bytes) => {
+                            hashes.add(&bytes);
+                            send_chunk(&child, &bytes).await?;
+                        }
                         Content::End => break,
                         Content::CutOff => return Ok(false),
                     }
@@ -81,7 +89,9 @@ impl OpenSandbox {
             }
             send_chunk(&child, &[]).await.map(|()| true)
         };
-        match send.await {
+        let sent = send.await;
+        observer.note_inputs(hashes);
+        match sent {
             Ok(false) => {
                 let message = format!("cannot write {path:?}: its content was cut off");
                 Err(self.refuse(Code::Invalid.problem(message)).into())
@@ -111,7 +121,11 @@ impl OpenSandbox {
         };
         let writer = spawn(&self.run.sandbox, &unpack, &target).await?;
         let copier = copy.as_ref().map(|copy| &copy.writer);
-        let passed = self.pass_transfer(&mut input, &writer, copier).await;
+        let mut hashes = self.run.job.observer.input_hashes();
+        let passed = self
+            .pass_transfer(&mut input, &writer, copier, &mut hashes)
+            .await;
+        self.run.job.observer.note_inputs(hashes);
         let unpacked = self.await_end(writer, &unpack, path).await;
         if let (Passed::Whole(bytes), Ok(_), Some(copier)) = (&passed, &unpacked, copier) {
             self.baseline_room.take(*bytes);
@@ -154,6 +168,7 @@ impl OpenSandbox {
         input: &mut mpsc::Receiver<RunInput>,
         writer: &Child,
         copier: Option<&Child>,
+        hashes: &mut InputHashes,
     ) -> Passed {
         let mut bytes = 0u64;
         loop {
@@ -162,6 +177,7 @@ impl OpenSandbox {
                 Some(RunInput::Stdin(bytes)) if bytes.is_empty() => continue,
                 _ => return Passed::CutOff,
             };
+            hashes.take(&piece);
             let is_last = piece == Piece::End;
             bytes = bytes.saturating_add(baseline::cost(&piece));
             if let Some(copier) = copier.filter(|_| !is_last) {

@@ -10,6 +10,8 @@ use stockade_protocol::run::{RunEvent, RunId, RunInput, RunResult, Status};
 use stockade_protocol::snapshot::Terms;
 use tokio::sync::{mpsc, oneshot, watch};
 
+use crate::isolation::Motion;
+
 /// The open sandboxes of a runner.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct OpenSandboxes(Arc<Mutex<Known>>);
@@ -140,12 +142,23 @@ impl Inbox {
     }
 
     /// Ends when no caller has waited for anything for `time`.
-    pub(super) fn idleness(&self, time: Duration) -> impl Future<Output = ()> + use<> {
+    /// That time starts again when the sandbox is thawed.
+    pub(super) fn idleness(
+        &self,
+        time: Duration,
+        mut motion: watch::Receiver<Motion>,
+    ) -> impl Future<Output = ()> + use<> {
         let mut callers = self.callers.clone();
         async move {
-            while callers.wait_for(|count| *count == 0).await.is_ok()
-                && tokio::time::timeout(time, callers.changed()).await.is_ok()
-            {}
+            while callers.wait_for(|count| *count == 0).await.is_ok() {
+                let is_running = *motion.borrow_and_update() == Motion::Running;
+                tokio::select! {
+                    biased;
+                    _ = callers.changed() => {}
+                    Ok(()) = motion.changed() => {}
+                    () = tokio::time::sleep(time), if is_running => return,
+                }
+            }
         }
     }
 

@@ -13,7 +13,7 @@ use tokio::sync::mpsc;
 
 use super::registry::{Inbox, Request};
 use super::sandbox::{End, OpenSandbox};
-use crate::isolation::{self, Error, Exit, News, Report};
+use crate::isolation::{self, Error, Exit, Motion, News, Report};
 use crate::run::prepare::Prepared;
 use crate::run::supervise::{Ending, Stop};
 use crate::run::{outcome, transfer};
@@ -46,7 +46,10 @@ impl OpenSandbox {
         let job = &self.run.job;
         drop(events.send(RunEvent::Opened(job.id)).await);
         let idle_time = self.idle_time();
-        let idleness = inbox.idleness(Duration::from_millis(idle_time.0));
+        let idleness = inbox.idleness(
+            Duration::from_millis(idle_time.0),
+            self.run.sandbox.motion(),
+        );
         let reason_to_end = async {
             let stop = tokio::select! {
                 () = idleness => Stop::Idle(idle_time),
@@ -143,6 +146,9 @@ impl OpenSandbox {
             let problem = Code::Unavailable.problem(error);
             return caller.answer(Some(self.failure(Status::Error, problem)));
         }
+        if let Some(refused) = self.refuse_while_frozen(&operation, is_full).await {
+            return caller.answer(Some(refused));
+        }
         let events = &caller.events;
         let result = match operation {
             Operation::Close => return self.kill(End::Closed),
@@ -172,6 +178,23 @@ impl OpenSandbox {
             observer.operated(result);
         }
         caller.answer(result);
+    }
+
+    /// A frozen sandbox only lets its caller look on. A short pause is waited out, if there is room to.
+    async fn refuse_while_frozen(&self, operation: &Operation, is_full: bool) -> Option<RunResult> {
+        if let Operation::Status | Operation::Wait { .. } | Operation::Attach { .. } = operation {
+            return None;
+        }
+        let mut motion = self.run.sandbox.motion();
+        let settled = motion
+            .wait_for(|motion| is_full || *motion != Motion::Paused)
+            .await;
+        settled
+            .is_ok_and(|motion| *motion != Motion::Running)
+            .then(|| {
+                let problem = Code::Conflict.problem("an administrator has frozen the sandbox");
+                self.refuse(problem.hint("Try again once it is thawed."))
+            })
     }
 
     fn busy(&self) -> RunResult {

@@ -30,7 +30,7 @@ impl OpenSandbox {
             wall_ms,
             left_ms: match self.clock.expiry.get() {
                 Some((when, _)) => left(*when, COLLECTION_TIME.as_millis() as u64),
-                None => left(self.clock.opened, wall_ms),
+                None => left(self.clock.opened + self.run.sandbox.time_held(), wall_ms),
             },
             idle_ms: idle_time.0,
             output_left_bytes: self.allowance.left(),
