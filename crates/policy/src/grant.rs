@@ -247,6 +247,7 @@ impl Grant {
             .map(|region| &region.path);
         now.decider
             .approved_like(&self.decider)
+            .judged_like(&self.decider)
             .run(&self.limits)
             .err()
             .or_else(|| self.check_environment(&now.decider).err())

@@ -38,6 +38,7 @@ mod time;
 mod toml_syntax;
 mod typed;
 mod var_tmp;
+mod verdict;
 mod witness;
 
 pub use action::Action;
@@ -67,7 +68,9 @@ pub use review::{
     Change, Counterexample, Danger, DangerKind, Difference, Direction, Entitlement, Examination,
     Removal, STARTER, Suggestion, Summary, TestReport, sarif, suggest,
 };
+pub use review::{Class, Classes, Edges, HostEdge, PathEdge, Residue};
 pub use set::PolicySet;
 pub use settings::{Companion, Probe, Task, Team, Upstream};
 pub use typed::{Command, Param, ParamType};
+pub use verdict::NodeVerdict;
 pub use witness::{Answer, Witness};

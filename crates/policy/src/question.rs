@@ -18,6 +18,7 @@ use crate::name::{
 use crate::party::Caller;
 use crate::quantity::TimeSpan;
 use crate::time::parse_moment;
+use crate::verdict::{NodeVerdict, VERDICT, VERDICT_AGE};
 
 const OFF_LIMITS: &str = "link-local, multicast and cloud metadata addresses are never reachable";
 
@@ -33,6 +34,8 @@ struct Times {
     /// For `install`: when the release was published, or else how old it is.
     published: Option<Timestamp>,
     age: Option<TimeSpan>,
+    /// For `run`: the node's verdict, and how old it is.
+    verdict: Option<NodeVerdict>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -83,7 +86,7 @@ impl Question {
     ///
     /// | Action | Resource |
     /// |---|---|
-    /// | `run` | not looked at; the context takes the names of limits |
+    /// | `run` | not looked at; the context takes the names of limits, `verdict` and `verdict_age` |
     /// | `read`, `write`, `execute` | `/srv/data/a.csv` |
     /// | `connect`, `reachPrivate` | `example.com:443` |
     /// | `request` | `GET example.com:443/path?query`, or a URL |
@@ -203,10 +206,12 @@ impl Question {
 impl Times {
     fn parse(context: &Context) -> Result<Self, Invalid> {
         let moment = |key: &str| context.get(key).map(|text| parse_moment(text)).transpose();
+        let text = |key: &str| context.get(key).map(String::as_str);
         let times = Self {
             now: moment("now")?,
             published: moment("published")?,
             age: context.get("age").map(|text| text.parse()).transpose()?,
+            verdict: NodeVerdict::parse(text(VERDICT), text(VERDICT_AGE))?,
         };
         match times.published.and(times.age) {
             Some(_) => Err(Invalid::new(
@@ -223,7 +228,11 @@ impl Times {
             let age = SignedDuration::from_millis(ms.try_into().unwrap_or(i64::MAX));
             now.checked_sub(age).unwrap_or(Timestamp::MIN)
         });
-        decider.at(now).published(self.published.or(by_age))
+        let decider = decider.at(now).published(self.published.or(by_age));
+        match &self.verdict {
+            Some(verdict) => decider.with_verdict(verdict.clone()),
+            None => decider,
+        }
     }
 }
 
@@ -300,8 +309,9 @@ fn names(list: &str) -> Vec<String> {
 
 fn check_keys(action: Action, context: &Context) -> Result<(), Invalid> {
     let limits = Limits::default().described().map(|(name, ..)| name);
+    let of_run = [&limits[..], &[VERDICT, VERDICT_AGE]].concat();
     let keys = match action {
-        Action::Run => &limits[..],
+        Action::Run => &of_run[..],
         // The resource holds the registry and the repository.
         Action::UseImage => &["digest"],
         Action::Restore => &["owner", "owner_groups", "origin"],

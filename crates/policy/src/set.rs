@@ -194,6 +194,7 @@ impl PolicySet {
                 .keys()
                 .any(|registry| is_new_registry(registry.as_str()))
             || self.tasks().any(|task| task.has_new_keys)
+            || self.probes().any(|probe| probe.has_new_keys)
             || self.rules.iter().any(is_new_rule)
     }
 

@@ -1,4 +1,5 @@
-//! The parts of a context that come from the clock: `now`, `age`, and what `@expires` tests.
+//! The parts of a context that come from the clock: `now`, `age`, the node's verdict, and what
+//! `@expires` tests.
 //!
 //! A request carries each only if one of its rules reads it, so other rules pay nothing for them.
 
@@ -10,6 +11,7 @@ use jiff::Timestamp;
 
 use super::syntax::context_key;
 use crate::time::{Zone, minute_of, weekday_of};
+use crate::verdict::{VERDICT, VERDICT_AGE};
 
 pub(super) const NOW: &str = "now";
 pub(super) const AGE: &str = "age";
@@ -43,6 +45,8 @@ impl Moment<'_> {
 pub(crate) struct Timing {
     pub reads_now: bool,
     pub reads_age: bool,
+    /// Whether it reads the node's verdict or the age of that.
+    pub reads_verdict: bool,
     /// The milliseconds at which the rule, or a part of it, expires.
     pub expiries: Vec<i64>,
 }
@@ -61,6 +65,7 @@ impl Timing {
             };
             timing.reads_now |= key == NOW;
             timing.reads_age |= key == AGE;
+            timing.reads_verdict |= key == VERDICT || key == VERDICT_AGE;
         }
         timing
     }
@@ -70,6 +75,8 @@ impl Timing {
         let keys = [
             (NOW, self.reads_now),
             (AGE, self.reads_age),
+            (VERDICT, self.reads_verdict),
+            (VERDICT_AGE, self.reads_verdict),
             (CLOCK, !self.expiries.is_empty()),
         ];
         keys.into_iter()

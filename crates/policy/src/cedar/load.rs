@@ -52,6 +52,7 @@ fn untimed(schema: &str) -> String {
     schema
         .replace(", now: Now", "")
         .replace(", age: duration", "")
+        .replace(", verdict: String, verdict_age: duration", "")
 }
 
 /// The rules of these files. What is wrong with them goes to `report`.
@@ -182,7 +183,7 @@ fn validate(policy: &Policy, statement: &Place, edition: Edition, report: &Repor
     };
     if !result.validation_passed() && passes_in_edition_2() {
         let problem = Invalid::new(
-            "a policy that reads `context.now` or `context.age` needs edition 2",
+            "a policy that reads `context.now`, `context.age` or the node's verdict needs edition 2",
             "write `edition = 2` at the top of tasks.toml, once every node is upgraded",
         );
         report.error(statement, problem);

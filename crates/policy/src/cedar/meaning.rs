@@ -14,6 +14,7 @@ use super::rule::members;
 use super::syntax::literal;
 use super::version;
 use crate::time::{MINUTE_MS, minute_of};
+use crate::verdict::VERDICT_AGE;
 
 pub(super) const ADDRESS: &str = "address";
 
@@ -130,15 +131,15 @@ fn is_address(constant: &Expr) -> Option<Formula> {
     })
 }
 
-/// An open value that grows with the clock or with a release's age.
+/// An open value that grows with the clock or with an age.
 #[derive(Clone, Copy)]
 enum Measure {
     /// `context.now.time`
     Time,
-    /// `context.age`
-    Age,
-    /// The age in whole units of this many milliseconds.
-    AgeIn(i64),
+    /// `context.age` or `context.verdict_age`
+    Age(&'static str),
+    /// That age in whole units of this many milliseconds.
+    AgeIn(&'static str, i64),
 }
 
 impl Measure {
@@ -146,12 +147,16 @@ impl Measure {
         if let ExprKind::GetAttr { expr, attr } = expr.expr_kind() {
             return (open_name(expr) == Some(NOW) && attr == "time").then_some(Self::Time);
         }
+        let age = |expr: &Expr| {
+            let mut keys = [AGE, VERDICT_AGE].into_iter();
+            keys.find(|key| open_name(expr) == Some(*key))
+        };
         match call(expr) {
-            Some((method, [subject])) if open_name(subject) == Some(AGE) => {
+            Some((method, [subject])) => {
                 let (_, unit) = UNITS.iter().find(|(name, _)| *name == method)?;
-                Some(Self::AgeIn(*unit))
+                Some(Self::AgeIn(age(subject)?, *unit))
             }
-            _ => (open_name(expr) == Some(AGE)).then_some(Self::Age),
+            _ => age(expr).map(Self::Age),
         }
     }
 
@@ -163,8 +168,8 @@ impl Measure {
         };
         let in_ms = |duration| apply("toMilliseconds", vec![duration]);
         let number = match self {
-            Self::AgeIn(_) => constant.clone(),
-            Self::Age => in_ms(constant.clone())?,
+            Self::AgeIn(..) => constant.clone(),
+            Self::Age(_) => in_ms(constant.clone())?,
             Self::Time => {
                 let epoch = apply("datetime", vec![Expr::val("1970-01-01")])?;
                 in_ms(apply("durationSince", vec![constant.clone(), epoch])?)?
@@ -180,8 +185,8 @@ impl Measure {
     fn at_most(self, number: i64) -> Formula {
         let (subject, most) = match self {
             Self::Time => (CLOCK, minute_of(number).saturating_add(MINUTE_MS - 1)),
-            Self::Age => (AGE, number),
-            Self::AgeIn(unit) => (AGE, number.saturating_mul(unit).saturating_add(unit - 1)),
+            Self::Age(key) => (key, number),
+            Self::AgeIn(key, unit) => (key, number.saturating_mul(unit).saturating_add(unit - 1)),
         };
         Formula::atom(subject.into(), Test::AtMost(most))
     }

@@ -9,6 +9,7 @@ mod formula;
 mod load;
 mod meaning;
 mod normalise;
+mod parties;
 mod query;
 mod quotes;
 mod range;

@@ -22,6 +22,7 @@ use crate::report::Report;
 use crate::settings::Edition;
 use crate::source::Place;
 use crate::time::parse_weekday;
+use crate::verdict::{VERDICT, VERDICT_AGE, parse_verdict};
 
 /// Names with accents in one denied path. Each multiplies its spellings by up to three.
 const MAX_ACCENTED_NAMES: usize = 6;
@@ -85,10 +86,11 @@ impl Normaliser<'_> {
         }
     }
 
-    /// What only edition 2 has: ranges of versions, and two keys of the context.
+    /// What only edition 2 has: ranges of versions, and some keys of the context.
     fn of_edition(&self, expr: &Expr) -> Option<Expr> {
-        let is_new_key =
-            |of: &Expr, key: &str| is_var(of, Var::Context) && [NOW, AGE].contains(&key);
+        let is_new_key = |of: &Expr, key: &str| {
+            is_var(of, Var::Context) && [NOW, AGE, VERDICT, VERDICT_AGE].contains(&key)
+        };
         match (expr.expr_kind(), self.edition) {
             (ExprKind::Like { expr: of, pattern }, Edition::Second)
                 if context_key(of) == Some(version::KEY) =>
@@ -99,6 +101,11 @@ impl Normaliser<'_> {
                 Some(test.unwrap_or_else(|| expr.clone()))
             }
             (ExprKind::HasAttr { expr: of, attr }, Edition::First) if is_new_key(of, attr) => {
+                Some(Expr::val(false))
+            }
+            (ExprKind::ExtHasAttr { expr: of, attrs }, Edition::First)
+                if is_new_key(of, attrs.first()) =>
+            {
                 Some(Expr::val(false))
             }
             _ => None,
@@ -217,6 +224,9 @@ impl Normaliser<'_> {
                     Edition::Second => self.report.error(&place, problem),
                 }
                 Ok(text.into())
+            }
+            Some(VERDICT) if self.edition == Edition::Second && !text.contains(WILDCARD) => {
+                parse_verdict(text).map(Into::into)
             }
             Some("method") => Ok(text.to_ascii_uppercase()),
             Some("query") => Ok(decode_query(text)),

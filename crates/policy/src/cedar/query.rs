@@ -25,10 +25,11 @@ use crate::limits::Limits;
 use crate::name::Registry;
 use crate::party::{Caller, Node};
 use crate::settings::Task;
+use crate::verdict::{NodeVerdict, VERDICT, VERDICT_AGE};
 
 /// The keys whose values Cedar writes as calls. Such a call in a context with open parts would keep
 /// it from reading any key, so there these stay open at first.
-const WRITTEN_AS_CALLS: [&str; 3] = [ADDRESS, NOW, AGE];
+const WRITTEN_AS_CALLS: [&str; 4] = [ADDRESS, NOW, AGE, VERDICT_AGE];
 
 type Values = Vec<(&'static str, Value)>;
 
@@ -46,6 +47,8 @@ pub(crate) struct Query<'a> {
     pub now: Option<Moment<'a>>,
     /// For `install`: the milliseconds since the release was published.
     pub age: Option<i64>,
+    /// For `run`: what the suite last found on the node.
+    pub node_verdict: Option<&'a NodeVerdict>,
     context: Values,
 }
 
@@ -96,6 +99,7 @@ impl<'a> Query<'a> {
             maker: None,
             now: None,
             age: None,
+            node_verdict: None,
             context: Vec::new(),
         }
     }
@@ -273,7 +277,12 @@ impl<'a> Query<'a> {
         keys.extend((self.action != Action::Run).then_some("caller"));
         keys.extend(self.action.context_keys());
         for key in rules.iter().flat_map(|rule| rule.timing.keys()) {
-            if !keys.contains(&key) && (key != AGE || self.action == Action::Install) {
+            let has_it = match key {
+                AGE => self.action == Action::Install,
+                VERDICT | VERDICT_AGE => self.action == Action::Run,
+                _ => true,
+            };
+            if has_it && !keys.contains(&key) {
                 keys.push(key);
             }
         }
@@ -281,6 +290,11 @@ impl<'a> Query<'a> {
             NOW => self.now?.record(),
             CLOCK => Some(self.now?.at.as_millisecond().into()),
             AGE => extension("duration", &format!("{}ms", self.age?)),
+            VERDICT => Some(self.node_verdict?.verdict.as_str().into()),
+            VERDICT_AGE => {
+                let age = self.node_verdict?.age_ms.min(i64::MAX.unsigned_abs());
+                extension("duration", &format!("{age}ms"))
+            }
             "node" => self.node.map(|node| Kind::Node.uid(&node.name).into()),
             "caller" => self.caller_uid().map(Value::from),
             "owner" => Some(Kind::Caller.uid(&self.maker?.0.name).into()),

@@ -5,6 +5,7 @@ mod image;
 mod network;
 mod shadow;
 mod time;
+mod verdict;
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
@@ -23,6 +24,7 @@ use crate::regions::{PathRules, Region};
 use crate::settings::Task;
 use crate::slice::Slice;
 use crate::var_tmp;
+use crate::verdict::NodeVerdict;
 use crate::witness::{Answer, Witness};
 
 /// Ends the reason of a denied artifact that is not `binary`.
@@ -43,6 +45,8 @@ pub struct Decider {
     /// When the package that is asked about was published.
     published: Option<Timestamp>,
     stance: Stance,
+    /// The node's verdict as the run starts. `None` leaves it open.
+    verdict: Option<Arc<NodeVerdict>>,
 }
 
 #[derive(Debug)]
@@ -70,6 +74,7 @@ impl Decider {
             at: None,
             published: None,
             stance: Stance::default(),
+            verdict: Some(Arc::default()),
         }
     }
 
@@ -104,17 +109,21 @@ impl Decider {
 
     /// Whether the caller may start the task with these limits.
     pub fn run(&self, limits: &Limits) -> Decision {
-        let query = self.query(Action::Run).with_limits(limits);
-        self.decide(&query, &self.task().name)
-            .map_err(|mut denial| {
-                if denial.policies.is_empty() && denial.advice.is_none() {
-                    denial.reason = format!(
-                        "no policy permits the caller `{}` to run it",
-                        printable(&self.bound.caller.name)
-                    );
-                }
-                denial
-            })
+        let mut query = self.query(Action::Run).with_limits(limits);
+        query.node_verdict = self.verdict.as_deref();
+        let decision = match self.verdict.is_none() && self.reads_verdict() {
+            true => self.for_some(&query, &self.task().name),
+            false => self.decide(&query, &self.task().name),
+        };
+        decision.map_err(|mut denial| {
+            if denial.policies.is_empty() && denial.advice.is_none() {
+                denial.reason = format!(
+                    "no policy permits the caller `{}` to run it",
+                    printable(&self.bound.caller.name)
+                );
+            }
+            denial
+        })
     }
 
     /// The task's file system, parents first, starting with `/`.
@@ -217,7 +226,7 @@ impl Decider {
         (&self.bound.caller, &self.bound.node)
     }
 
-    fn query(&self, action: Action) -> Query<'_> {
+    pub(crate) fn query(&self, action: Action) -> Query<'_> {
         let mut query = Query::new(action, Some(self.task()));
         (query.caller, query.node) = (Some(&self.bound.caller), Some(&self.bound.node));
         query.at(Some(self.moment()))
@@ -233,7 +242,7 @@ impl Decider {
         query.verdict(&rules.at(action, path))
     }
 
-    fn to(&self, action: Action, host: &HostName, port: u16) -> Query<'_> {
+    pub(crate) fn to(&self, action: Action, host: &HostName, port: u16) -> Query<'_> {
         self.query(action)
             .on(Kind::Host, host.as_str())
             .with_port(port)

@@ -18,6 +18,7 @@ use crate::quantity::TimeSpan;
 use crate::question::Question;
 use crate::regions::NOWHERE;
 use crate::slice::Slice;
+use crate::verdict::{NONE, VERDICT, VERDICT_AGE};
 
 /// A request that an invariant describes and the policies allow.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -188,9 +189,15 @@ impl Site<'_> {
         let text = |key, usual: &str| Some(model.text(key).unwrap_or(usual).to_owned());
         add("now", model.time().map(|time| time.to_string()));
         match self.action {
-            Action::Run => self
-                .limits(model)
-                .for_each(|(key, value)| add(key, Some(value))),
+            Action::Run => {
+                self.limits(model)
+                    .for_each(|(key, value)| add(key, Some(value)));
+                let verdict = model.text(VERDICT);
+                let age = model.number(VERDICT_AGE).filter(|_| verdict != Some(NONE));
+                add(VERDICT, verdict.map(Into::into));
+                let age = age.map(|ms| TimeSpan(ms.unsigned_abs()).to_string());
+                add(VERDICT_AGE, age);
+            }
             Action::Release => {
                 add("path", model.text("path").map(Into::into));
                 add("introduced", Some(model.is_true("introduced").to_string()));

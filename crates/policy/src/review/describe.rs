@@ -84,7 +84,7 @@ impl Decider {
     /// All that the task gets.
     pub fn summary(&self) -> Summary {
         let task = self.task();
-        let run = self.assuming_approval().run(&task.limits);
+        let run = (self.with_any_verdict().assuming_approval()).run(&task.limits);
         Summary {
             task: task.name.clone(),
             run_policies: run

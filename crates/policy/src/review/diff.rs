@@ -232,7 +232,7 @@ fn lies_in(cell: &Cell, folder: &Cell) -> bool {
     matches!((cell, folder), (Cell::Path(path), Cell::Path(folder)) if path.is_within(folder))
 }
 
-fn definition_changes(old: &Task, new: &Task) -> Vec<Change> {
+pub(super) fn definition_changes(old: &Task, new: &Task) -> Vec<Change> {
     let mut changes = table_changes("variable", &old.env, &new.env, Direction::Unsettled);
     changes.extend(environment_changes(old, new));
     let template = |task: &Task| {

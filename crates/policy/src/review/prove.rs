@@ -219,6 +219,7 @@ impl<'a> Prover<'a> {
                 let address = address.map(unwrap_ipv4);
                 address.map_or(Formula::TRUE, |address| Formula::address_in(address.into()))
             }
+            (Action::Run, _) => breach.verdict_facts(),
             (Action::UseImage, Cell::Entity(id)) => image_facts(id, cells),
             (Action::Restore, _) => {
                 breach.snapshot_facts(settings.tasks.values().map(|task| &**task))

@@ -67,10 +67,7 @@ impl PolicySet {
             (INVARIANT, it.name.clone(), what)
         });
         let cases = (tests.cases.iter()).map(|case| ("test", case.title.clone(), case.content()));
-        let probes = self.probes().map(|probe| {
-            let what = format!("{:?}", (&probe.task, &probe.control, &probe.command));
-            ("probe", probe.name.clone(), what)
-        });
+        let probes = (self.probes()).map(|probe| ("probe", probe.name.clone(), probe.content()));
         invariants.chain(cases).chain(probes).collect()
     }
 }

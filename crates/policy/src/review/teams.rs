@@ -36,10 +36,8 @@ impl PolicySet {
         mut changed: BTreeSet<String>,
     ) -> BTreeSet<String> {
         let is_in = |probe: &Probe, set: &Self| {
-            set.settings.probes.get(&probe.name).is_some_and(|other| {
-                (&other.task, &other.control, &other.command)
-                    == (&probe.task, &probe.control, &probe.command)
-            })
+            let other = set.settings.probes.get(&probe.name);
+            other.is_some_and(|other| other.content() == probe.content())
         };
         let probes = self.probes().chain(new.probes());
         let stale: Vec<_> = probes

@@ -53,6 +53,8 @@ pub(super) struct View<'a> {
     /// For each action, built when it is first asked about an entity.
     entities: HashMap<Action, OnceCell<EntityRules<'a>>>,
     parties: Option<(&'a Caller, &'a Node)>,
+    /// Without `parties`: the node, if only the caller is left open.
+    pub node: Option<&'a Node>,
     /// The time of its requests; `None` for all times.
     pub now: Option<Moment<'a>>,
 }
@@ -105,6 +107,7 @@ impl<'a> View<'a> {
             paths: PathRules::new(slice, in_image),
             entities: Action::ALL.map(|action| (action, OnceCell::new())).into(),
             parties,
+            node: None,
             now: None,
         }
     }
@@ -203,6 +206,7 @@ impl<'a> View<'a> {
     pub(super) fn query(&self, action: Action, cell: &Cell) -> Query<'a> {
         let mut query = Query::new(action, Some(&self.slice.task)).at(self.now);
         (query.caller, query.node) = self.parties.unzip();
+        query.node = query.node.or(self.node);
         match cell {
             Cell::Task => query,
             Cell::Path(path) => query.on(Kind::Path, path.as_str()),

@@ -10,12 +10,14 @@ mod merges;
 mod mistakes;
 mod network;
 mod ports;
+mod probing;
 mod proofs;
 mod registries;
 mod review;
 mod syntax;
 mod teams;
 mod time;
+mod verdicts;
 mod versions;
 mod warnings;
 

@@ -10,6 +10,7 @@ use crate::cedar::formula::{Atom, Formula, OWN_SNAPSHOT, Test};
 use crate::cedar::meaning::ADDRESS;
 use crate::cedar::{Kind, id_of};
 use crate::settings::Task;
+use crate::verdict::{NEVER_MS, NONE, VERDICT, VERDICT_AGE};
 
 const ORIGIN: &str = "origin";
 
@@ -29,6 +30,19 @@ impl Formula {
             c => PatternElem::Char(c),
         });
         Self::atom(name.into(), Test::Like(elements.collect()))
+    }
+
+    /// What holds of a node's verdict, if this formula asks about it: a node that has none is never fresh.
+    pub(crate) fn verdict_facts(&self) -> Self {
+        let mut atoms = Vec::new();
+        collect(&self.exact(true), &mut atoms);
+        let is_asked = |atom: &Arc<Atom>| [VERDICT, VERDICT_AGE].contains(&&*atom.subject);
+        if !atoms.iter().any(is_asked) {
+            return Self::TRUE;
+        }
+        let never = Self::atom(VERDICT_AGE.into(), Test::Equals(NEVER_MS.into()));
+        let has_none = Self::text_is(VERDICT, NONE);
+        Self::any([has_none.not(), Self::all([has_none, never])])
     }
 
     /// What holds of the snapshots that this formula asks about: each was taken under one of

@@ -16,6 +16,7 @@ use crate::cedar::meaning::ADDRESS;
 use crate::cedar::version::KEY as VERSION;
 use crate::cedar::{Kind, id_of};
 use crate::limits::Limits;
+use crate::verdict::{VERDICT, VERDICT_AGE, VERDICTS};
 
 /// The name of the value that a test is about. `None` if its outcome is free of all other tests.
 pub(super) fn variable(atom: &Atom) -> Option<&str> {
@@ -40,6 +41,7 @@ pub(super) fn pick_like(name: &str, sample: &Atom, facts: &[Fact], world: &World
     let candidates = match (name, &sample.test) {
         (NOW, _) => return time::pick(facts, world),
         (VERSION, _) => return version::pick(facts, world.registry),
+        (VERDICT, _) => VERDICTS.map(|it| Value::Text(it.into())).into(),
         (ADDRESS, _) => address::candidates(facts),
         (_, Test::AtMost(_) | Test::Equals(Literal::Long(_))) => numbers(name, facts, world.limits),
         (_, Test::Within(_) | Test::Equals(Literal::EntityUID(_))) => entities(name, facts),
@@ -60,7 +62,7 @@ pub(super) fn pick_like(name: &str, sample: &Atom, facts: &[Fact], world: &World
 fn numbers(name: &str, facts: &[Fact], limits: &Limits) -> Vec<Value> {
     let (usual, range) = match name {
         "port" => (443, 1..=65535),
-        AGE => (0, 0..=i64::MAX),
+        AGE | VERDICT_AGE => (0, 0..=i64::MAX),
         _ => limit(name, limits).unwrap_or((0, i64::MIN..=i64::MAX)),
     };
     let constants = facts.iter().filter_map(|(atom, _)| match atom.test {
