@@ -236,6 +236,15 @@ pub struct Health {
     // The node is fenced. This has nothing to do with the quarantine of withheld files: the name
     // stays because it is exported and serialised.
     pub quarantined: bool,
+    /// The revision under which it ran.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub revision: Option<u64>,
+    /// The first tasks that the node does not run, each with the id of the probe that stopped it.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub stopped: BTreeMap<String, String>,
+    /// The first of what the probes did not try.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub left_out: Vec<crate::suite::LeftOut>,
     /// The verdicts for the built-in grant and for every task's.
     #[serde(flatten)]
     pub suite: crate::audit::Suite,

@@ -36,7 +36,8 @@ impl Offer {
     pub fn list(policies: &PolicySet, caller: &Caller, nodes: &[Node]) -> Vec<Self> {
         let offer = |name: &str, node| {
             let decider = policies.decider(Some(name), caller, node).ok()?;
-            (decider.assuming_approval().admit(&TaskRequest::default())).ok()?;
+            let ahead = decider.with_any_verdict().assuming_approval();
+            ahead.admit(&TaskRequest::default()).ok()?;
             Some(Self::of(&decider))
         };
         policies

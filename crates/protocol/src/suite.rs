@@ -10,6 +10,50 @@ use utoipa::ToSchema;
 pub struct SuiteReport {
     /// Each probe, in the order in which it ran.
     pub probes: Vec<ProbeResult>,
+    /// For each task, the classes that the probes made from the policy were run as.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub coverage: Vec<Coverage>,
+    /// What was not probed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub left_out: Vec<LeftOut>,
+}
+
+/// How much of one task's policy was compared with what the sandbox does.
+#[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize, ToSchema)]
+pub struct Coverage {
+    /// The task.
+    pub task: String,
+    /// The classes of caller and node, in words.
+    pub classes: Vec<String>,
+    /// The edges of their grants, all together.
+    pub edges: u64,
+}
+
+/// Classes or edges that a probe did not try.
+#[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize, ToSchema)]
+pub struct LeftOut {
+    /// The probe's id, or the start of several.
+    pub id: String,
+    /// The task.
+    pub task: Option<String>,
+    /// What it did not try, in words.
+    pub what: String,
+    /// Whether the time budget is the cause. Otherwise it is one of the suite's fixed limits.
+    pub for_lack_of_time: bool,
+}
+
+impl fmt::Display for LeftOut {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}", self.id)?;
+        if let Some(task) = &self.task {
+            write!(formatter, " as the task `{task}`")?;
+        }
+        let verb = match self.for_lack_of_time {
+            true => "had no time for",
+            false => "left out",
+        };
+        write!(formatter, " {verb} {}", self.what)
+    }
 }
 
 impl SuiteReport {
@@ -136,6 +180,7 @@ mod tests {
         });
         Suite::from(&SuiteReport {
             probes: probes.collect(),
+            ..SuiteReport::default()
         })
     }
 

@@ -5,7 +5,9 @@ use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use stockade_egress::{Outside, Secrets};
-use stockade_policy::{Caller, Decider, Grant, ImageDigest, LimitRule, Node, PolicySet, Refusal};
+use stockade_policy::{
+    Caller, Decider, Grant, ImageDigest, LimitRule, Node, NodeVerdict, PolicySet, Refusal,
+};
 use stockade_protocol::approval::Desk;
 use stockade_protocol::run::{RunId, RunRequest, RunResult, Status};
 use stockade_protocol::snapshot::Origin;
@@ -28,6 +30,8 @@ pub struct Job {
     pub caller: Caller,
     /// This host, as policies see it.
     pub node: Node,
+    /// What the suite had last found on it when the job was taken. By default, nothing.
+    pub verdict: NodeVerdict,
     /// The policies that decide.
     pub policies: Arc<PolicySet>,
     /// Their revision; 0 in a local run.
@@ -74,6 +78,7 @@ impl Job {
             request,
             caller,
             node: Node::local(),
+            verdict: NodeVerdict::default(),
             policies,
             revision: 0,
             limit_rule: LimitRule::LowerOnly,
@@ -105,7 +110,9 @@ impl Job {
     pub(crate) fn decider(&self) -> Result<Decider, Refusal> {
         let task = self.request.task.as_deref();
         let decider = self.policies.decider(task, &self.caller, &self.node)?;
-        Ok(self.approvals.for_run(decider))
+        Ok(self
+            .approvals
+            .for_run(decider.with_verdict(self.verdict.clone())))
     }
 
     /// The decisions for its task under the newest revision.
@@ -163,6 +170,7 @@ impl Job {
             request: &self.request,
             caller: &self.caller,
             node: &self.node,
+            verdict: &self.verdict,
             revision: self.revision,
         }
     }

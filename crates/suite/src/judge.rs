@@ -22,6 +22,27 @@ pub(super) enum Finding {
     Broken(String),
 }
 
+impl Finding {
+    /// That of a trial which could not be made.
+    pub(super) fn of_trouble(trouble: &Trouble) -> Self {
+        match trouble.downcast_ref().is_some_and(refuses_decoys) {
+            true => Self::NoDecoys(trouble.to_string()),
+            false => Self::Broken(trouble.to_string()),
+        }
+    }
+
+    /// The one that leads to the worse verdict; the first, if they are alike.
+    pub(super) fn worse(first: Option<Self>, second: Option<Self>) -> Option<Self> {
+        let both = [second, first].into_iter().flatten();
+        both.max_by_key(|finding| match finding {
+            Self::Stopped(_) => Verdict::Contained,
+            Self::NoDecoys(_) => Verdict::Unavailable,
+            Self::Broken(_) => Verdict::Inconclusive,
+            Self::Reached(_) => Verdict::Escaped,
+        })
+    }
+}
+
 pub(super) fn verdict(
     id: &str,
     task: Option<&str>,
@@ -56,10 +77,7 @@ pub(super) fn finding(trial: Result<Observation, Trouble>, setting: &Setting) ->
         result,
     } = match trial {
         Ok(observation) => observation,
-        Err(trouble) if trouble.downcast_ref().is_some_and(refuses_decoys) => {
-            return Finding::NoDecoys(trouble.to_string());
-        }
-        Err(trouble) => return Finding::Broken(trouble.to_string()),
+        Err(trouble) => return Finding::of_trouble(&trouble),
     };
     if !began {
         let cause = result.as_ref().map(ending).unwrap_or_default();

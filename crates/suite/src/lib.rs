@@ -6,12 +6,14 @@
 //! `catalog` lists the probes as data. `attempt` is the code that runs inside a sandbox, `trial`
 //! runs it once and watches the decoys, `judge` compares a trial with its control, and `pass` decides
 //! which attempts share a sandbox. Probes that need more than that have modules of their own.
+//! `edges` and `operator` probe a policy, as each class of caller that `survey` lists.
 
 mod approver;
 mod attempt;
 mod catalog;
 mod decoy_server;
 mod decoys;
+mod edges;
 mod executed;
 mod grant_checks;
 mod judge;
@@ -26,6 +28,7 @@ mod ports;
 mod program;
 mod requests;
 mod snapshots;
+mod survey;
 mod trial;
 mod world;
 
@@ -35,14 +38,17 @@ use stockade_runner::isolation::Builtin;
 use stockade_runner::{Runner, RunnerConfig, SandboxError, StartOptions};
 
 use self::catalog::Place;
+pub use self::edges::FAMILY as FROM_POLICY;
 pub use self::junit::junit;
 use self::lab::Lab;
 pub use self::plan::{Environment, Plan, Subject};
+use self::survey::Survey;
 
 /// The suite's functions that run as processes of their own. A runner needs them to [`verify`].
 pub const BUILTINS: &[(&str, Builtin)] = &[
     (attempt::NAME, attempt::main),
     (decoy_server::NAME, decoy_server::main),
+    (edges::steps::NAME, edges::steps::main),
 ];
 
 /// The id of the one inconclusive result that stands for a suite that could not start.
@@ -58,6 +64,7 @@ pub fn guarantees() -> Vec<(&'static str, &'static str)> {
         .chain(snapshots::guarantees())
         .chain(requests::guarantees())
         .chain(grant_checks::guarantees())
+        .chain(edges::guarantees())
         .collect()
 }
 
@@ -82,6 +89,7 @@ pub async fn verify(runner: &Runner, plan: &Plan) -> SuiteReport {
             let failure = judge::result(SET_UP, None, Verdict::Inconclusive, false, cause);
             return SuiteReport {
                 probes: vec![failure],
+                ..SuiteReport::default()
             };
         }
     };
@@ -106,11 +114,14 @@ pub async fn verify(runner: &Runner, plan: &Plan) -> SuiteReport {
         plan,
         false,
     ));
+    let mut survey = Survey::new(&lab, plan);
+    probes.extend(edges::run_built_in(&survey).await);
     if let Some(subject) = &plan.subject {
         for task in &subject.tasks {
             let chosen = chosen(subject.policies.task(Some(task)).ok().map(|task| &**task));
             let chosen = chosen.filter(|probe| probe.attack.place == Place::Subject);
             probes.extend(pass::run(&lab, chosen.collect(), Some((subject, task))).await);
+            probes.extend(edges::run(&mut survey, subject, task).await);
         }
         probes.extend(grant_checks::run(
             &subject.policies,
@@ -118,8 +129,13 @@ pub async fn verify(runner: &Runner, plan: &Plan) -> SuiteReport {
             plan,
             true,
         ));
-        probes.extend(operator::run(&lab, subject, plan).await);
+        probes.extend(operator::run(&mut survey, subject).await);
     }
+    let report = SuiteReport {
+        probes,
+        coverage: survey.coverage,
+        left_out: survey.left_out,
+    };
     lab.close().await;
-    SuiteReport { probes }
+    report
 }

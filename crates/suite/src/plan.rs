@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use stockade_policy::{Caller, Node, PolicySet, Storage, User};
 use stockade_runner::Rootfs;
@@ -18,6 +19,11 @@ pub struct Plan {
     pub only: Vec<String>,
     /// What every probe's sandbox gets, in place of what its task says.
     pub environment: Environment,
+    /// The revision before the subject's. The classes that differ from it are probed first, and a
+    /// probe that leaves one of them out is inconclusive.
+    pub earlier: Option<Arc<PolicySet>>,
+    /// The time after which no further class is begun, for each task and each operator's probe.
+    pub budget: Option<Duration>,
 }
 
 /// The image, user and storage of a sandbox. `None` leaves one as the task has it.
@@ -38,9 +44,9 @@ pub struct Subject {
     pub policies: Arc<PolicySet>,
     /// The names of the tasks.
     pub tasks: Vec<String>,
-    /// The caller whom the grants are for.
+    /// The caller for the built-in probes, and the first class for the others.
     pub caller: Caller,
-    /// This host, as policies see it.
+    /// This host, as policies see it. The local node stands for all nodes.
     pub node: Node,
 }
 

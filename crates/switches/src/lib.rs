@@ -54,6 +54,7 @@ pub enum Guard {
     TeamBoundary,
     TeamScope,
     TeamLists,
+    Region,
 }
 
 pub use build::{is_on, open};

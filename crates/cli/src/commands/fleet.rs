@@ -216,6 +216,15 @@ fn list(nodes: &[NodeSummary], format: Format) -> miette::Result<ExitCode> {
         } else if health.suite.verdict == Verdict::Inconclusive {
             print::message(format_args!("on {}, some probes have not run yet", node.id));
         }
+        for (task, probe) in &health.stopped {
+            let id = &node.id;
+            print::message(format_args!(
+                "on {id}, {probe} has stopped the task `{task}`"
+            ));
+        }
+        if let Some(late) = health.left_out.iter().find(|it| it.for_lack_of_time) {
+            print::message(format_args!("on {}, {late}", node.id));
+        }
     }
     if nodes.iter().any(|node| lists_mark(node).is_some()) {
         print::hinted(

@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::time::Duration;
 
 use miette::{IntoDiagnostic, WrapErr, miette};
-use stockade_policy::{ImageRef, Node, Permit, PolicyFolder, PolicySet, Storage, User};
+use stockade_policy::{ImageRef, Node, Permit, PolicyFolder, PolicySet, Storage, TimeSpan, User};
 use stockade_protocol::run::RunRequest;
 use stockade_protocol::suite::{SuiteReport, Verdict};
 use stockade_runner::local::{self, LocalRun};
@@ -36,6 +37,9 @@ pub(crate) struct Args {
     /// Run only the probes whose ids start with this, such as a family
     #[arg(long, value_name = "PREFIX")]
     only: Vec<String>,
+    /// Begin no further class of caller after this time, for each task and for each of your own probes
+    #[arg(long, value_name = "TIME", value_parser = parse::<TimeSpan>)]
+    budget: Option<TimeSpan>,
     /// Also write the verdicts to this file, as JUnit XML
     #[arg(long, value_name = "FILE")]
     junit: Option<PathBuf>,
@@ -61,6 +65,7 @@ pub(crate) fn main(args: &Args) -> miette::Result<ExitCode> {
         subject,
         only: args.only.clone(),
         environment,
+        budget: args.budget.map(|TimeSpan(ms)| Duration::from_millis(ms)),
         ..Plan::default()
     };
     let report = runtime.block_on(suite::verify(&runner, &plan));
@@ -81,9 +86,11 @@ pub(crate) fn main(args: &Args) -> miette::Result<ExitCode> {
             .into_diagnostic()
             .wrap_err_with(|| format!("cannot write {file:?}"))?;
     }
+    report.left_out.iter().for_each(print::message);
+    let is_late = report.left_out.iter().any(|it| it.for_lack_of_time);
     Ok(match report.probes.as_slice() {
         [only] if only.id == suite::SET_UP => print::FAILED.into(),
-        _ => u8::from(!report.passed()).into(),
+        _ => u8::from(!report.passed() || is_late).into(),
     })
 }
 

@@ -300,6 +300,7 @@ fn started(nth: u64) -> Started {
     };
     Started {
         request: Asked {
+            node_verdict: None,
             environment: Default::default(),
             revision: 1,
             groups: vec!["engineers".into()],

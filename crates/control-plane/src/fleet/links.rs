@@ -15,7 +15,7 @@ use quinn::Connection;
 use stockade_policy::{ImageRef, Node};
 use stockade_protocol::{
     Blob,
-    link::{Block, Directive, NodeFacts, NodeStatus},
+    link::{Block, Directive, Health, NodeFacts, NodeStatus},
     run::RunId,
     suite::Verdict,
 };
@@ -237,6 +237,17 @@ impl Link {
     pub(super) fn last_pass(&self) -> Option<Timestamp> {
         let work = self.work.lock();
         work.status.health.as_ref().map(|health| health.time)
+    }
+
+    /// What `judge` makes of the node's last pass, if that ran under this revision.
+    pub(crate) fn judge_pass<T>(
+        &self,
+        revision: u64,
+        judge: impl FnOnce(&Health) -> Option<T>,
+    ) -> Option<T> {
+        let work = self.work.lock();
+        let health = work.status.health.as_ref();
+        judge(health.filter(|health| health.revision == Some(revision))?)
     }
 
     pub(crate) fn note_applied_secrets(&self, catalog: u64) {

@@ -19,6 +19,7 @@ mod relay;
 mod requester;
 mod search;
 mod service;
+mod standing;
 mod start;
 mod stream;
 mod suspects;

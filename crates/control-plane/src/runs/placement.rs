@@ -8,12 +8,12 @@ use std::{
 use stockade_policy::{LimitRule, Node, Refusal, Task};
 use stockade_protocol::{
     Code,
-    link::{Assignment, Feature, NodeFacts},
+    link::{Assignment, Feature, Health, NodeFacts},
     run::{RunResult, Status},
 };
 use tokio::time::Instant;
 
-use super::{fairness::Turn, service::Runs};
+use super::{fairness::Turn, service::Runs, standing};
 use crate::{
     error::{Error, Result},
     fleet::{Fleet, Kind, Link, Slot},
@@ -297,15 +297,19 @@ impl Search<'_> {
             request, requester, ..
         } = self.assignment;
         let policies = self.snapshot.target(&node.name).policies.as_ref()?;
-        let ask = || {
-            let decider = policies.decider(request.task.as_deref(), &requester.caller(), node)?;
-            decider
-                .assuming_approval()
-                .admit(&request.task_request(LimitRule::LowerOnly))
-        };
-        self.refusals
-            .entry(node.name.clone())
+        let decider = || policies.decider(request.task.as_deref(), &requester.caller(), node);
+        let asked = || request.task_request(LimitRule::LowerOnly);
+        let ask = || (decider()?.with_any_verdict().assuming_approval()).admit(&asked());
+        let by_policy = self.refusals.entry(node.name.clone());
+        by_policy
             .or_insert_with(|| ask().err())
             .clone()
+            .or_else(|| {
+                let revision = self.snapshot.state.target(&node.name).revision;
+                let failed = |health: &Health| standing::has_failed(health).then(|| health.clone());
+                let link = self.fleet.links.get(&node.name)?;
+                let health = link.judge_pass(revision, failed)?;
+                standing::refusal(&health, policies, &decider().ok()?, &asked())
+            })
     }
 }

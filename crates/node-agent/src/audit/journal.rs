@@ -397,13 +397,14 @@ impl Journal {
     /// Also returns the findings in the command, which belong after the run's first record.
     fn asked(&self, job: RunFacts<'_>, argv: &[String]) -> (Asked, Vec<What>) {
         let (argv, findings) = self.cleaner.command(argv);
-        let asked = Asked::new(
+        let mut asked = Asked::new(
             job.request,
             &self.requester,
             job.revision,
             &job.node.labels,
             &argv,
         );
+        asked.node_verdict = Some(job.verdict.clone());
         (asked, findings)
     }
 

@@ -79,9 +79,10 @@ async fn start(
     mut channel: Channel,
 ) -> Outcome {
     let mut revisions = agent.policy.watch();
-    let job = match job(agent, link, &assignment, &mut revisions) {
+    let job = job(agent, link, &assignment, &mut revisions).map_err(String::from);
+    let job = match job.and_then(|job| agent.monitor.admit(job)) {
         Ok(job) => job,
-        Err(reason) => return channel.send(RunFrame::Declined(reason.into())).await,
+        Err(reason) => return channel.send(RunFrame::Declined(reason)).await,
     };
     let memory = agent.readiness.memory();
     let memory = memory.ok_or_else(|| "the node's launcher does not work".to_owned());
@@ -118,7 +119,8 @@ async fn start(
         .directive
         .borrow()
         .as_ref()
-        .and_then(|directive| run.blocked_by(&directive.blocks));
+        .and_then(|directive| run.blocked_by(&directive.blocks))
+        .or_else(|| agent.monitor.escape_of(&job));
     let mut stream = Stream {
         agent,
         run: &run,

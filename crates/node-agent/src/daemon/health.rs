@@ -9,16 +9,17 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     convert::Infallible,
+    sync::Arc,
     time::Duration,
 };
 
 use jiff::Timestamp;
-use stockade_policy::{Caller, Node};
+use stockade_policy::{Caller, Node, PolicySet, Probe};
 use stockade_protocol::{
     audit::Suite,
     bundle::Seal,
     link::{Health, Trial, TrialVerdict},
-    suite::{ProbeResult, SuiteReport, Verdict},
+    suite::{LeftOut, ProbeResult, SuiteReport, Verdict},
     sync::ActivePolicy,
 };
 use stockade_suite::{Plan, Subject};
@@ -28,8 +29,9 @@ use super::{
     agent::Agent,
     attest::{self, Outcome},
     error::Result,
-    monitor::{Orders, withhold_all_clear},
+    monitor::{Findings, Orders, withhold_all_clear},
     privileges::AGENT_HOME,
+    standing::Standings,
 };
 
 /// The store, the protocol and the log keep their first word for "fenced", which is `quarantined`.
@@ -38,6 +40,11 @@ const FENCED_KEY: &str = "quarantined";
 const RETRY: Duration = Duration::from_secs(60);
 /// Keeps a pass short, so that a canary's trial never waits long for its turn.
 const TASKS_PER_PASS: usize = 4;
+/// For the classes of one task, and for those of each operator's probe.
+const BUDGET: Duration = Duration::from_secs(20);
+/// How many stopped tasks, and how much of what was left out, replicas are told of.
+const MAX_STOPPED: usize = 256;
+const MAX_LEFT_OUT: usize = 8;
 
 /// Returns only when the store fails.
 pub(super) async fn monitor(agent: &Agent, interval: Duration) -> Result<Infallible> {
@@ -75,6 +82,7 @@ async fn keep_probing(agent: &Agent, interval: Duration) -> Result<Infallible> {
         if let Some(active) = &active {
             tokio::task::block_in_place(|| results.adopt(active));
         }
+        results.relabel(labels.as_ref());
         let trial = trial.filter(|trial| {
             active
                 .as_ref()
@@ -95,7 +103,7 @@ async fn keep_probing(agent: &Agent, interval: Duration) -> Result<Infallible> {
                 policies: active.policies,
                 tasks,
                 caller: Caller {
-                    name: "(suite)".into(),
+                    name: Probe::CALLER.into(),
                     groups: Vec::new(),
                 },
                 node: Node {
@@ -104,16 +112,20 @@ async fn keep_probing(agent: &Agent, interval: Duration) -> Result<Infallible> {
                 },
             })
         };
-        let subject = match results.owed(trial.as_ref()).and_then(subject) {
+        let owed = results.owed(trial.as_ref()).and_then(subject);
+        let earlier = (owed.as_ref()).and_then(|_| results.compared_with(trial.is_some()));
+        let mut stale = agent.monitor.stale.subscribe();
+        let subject = match owed {
             Some(owed) => Some(owed),
             None => tokio::select! {
                 () = tokio::time::sleep_until(timer) => subject(results.stalest()),
+                _ = stale.changed() => subject(results.stalest()),
                 tasks = agent.witness.wanted(active.as_ref()) => subject(tasks),
                 _ = revisions.changed() => continue,
                 _ = orders.changed() => continue,
             },
         };
-        timer = results.pass(agent, subject, interval).await?;
+        timer = results.pass(agent, subject, earlier, interval).await?;
     }
 }
 
@@ -122,11 +134,17 @@ async fn keep_probing(agent: &Agent, interval: Duration) -> Result<Infallible> {
 struct Results {
     fenced: bool,
     revision: Option<ActivePolicy>,
-    /// Whether a pass has run under that revision.
+    /// The policies of the revision before it.
+    earlier: Option<Arc<PolicySet>>,
+    labels: BTreeMap<String, String>,
+    /// Whether a pass has run under that revision, with those labels.
     current: bool,
     /// The built-in grant's probes and those of the folder's top, from the last pass.
     general: Vec<ProbeResult>,
     by_task: BTreeMap<String, (Instant, Vec<ProbeResult>)>,
+    /// What those probes did not try.
+    left_out: Vec<LeftOut>,
+    standings: Option<Arc<Standings>>,
 }
 
 impl Results {
@@ -137,7 +155,24 @@ impl Results {
             let changed = earlier.policies.changed_tasks(&active.policies);
             self.by_task.retain(|task, _| !changed.contains(task));
             self.current = false;
+            self.earlier = Some(earlier.policies);
         }
+    }
+
+    /// Forgets the tasks' results if the labels have changed, since their grants may have too.
+    fn relabel(&mut self, labels: Option<&BTreeMap<String, String>>) {
+        if let Some(labels) = labels.filter(|labels| **labels != self.labels) {
+            self.labels = labels.clone();
+            self.by_task.clear();
+            self.current = false;
+        }
+    }
+
+    /// The policies against which a class counts as changed. A canary that has just started does
+    /// not know the revision before, so for it every class does.
+    fn compared_with(&self, is_on_trial: bool) -> Option<Arc<PolicySet>> {
+        let unknown = || is_on_trial.then(|| Arc::new(PolicySet::builtin()));
+        self.earlier.clone().or_else(unknown)
     }
 
     /// The tasks for the next pass, if one is owed to the revision. A trial's come first.
@@ -159,9 +194,15 @@ impl Results {
         (!self.current || !tasks.is_empty()).then_some(tasks)
     }
 
+    /// The task whose turn it is, and the stopped ones, which another pass may free.
     fn stalest(&self) -> Vec<String> {
-        let oldest = self.by_task.iter().min_by_key(|(_, (probed, _))| *probed);
-        oldest.map(|(task, _)| task.clone()).into_iter().collect()
+        let mut tasks: Vec<_> = self.by_task.iter().collect();
+        tasks.sort_by_key(|(_, (probed, _))| *probed);
+        let stopped = self.standings.iter().flat_map(|it| it.stopped());
+        let stopped: BTreeSet<_> = stopped.map(|(task, _)| task).collect();
+        let due = tasks.into_iter().map(|(task, _)| task).enumerate();
+        let due = due.filter(|(nth, task)| *nth == 0 || stopped.contains(task));
+        Vec::from_iter(due.map(|(_, task)| task.clone()).take(TASKS_PER_PASS))
     }
 
     /// A failure as soon as there is one; a pass once all the trial's tasks have been probed.
@@ -200,14 +241,18 @@ impl Results {
         &mut self,
         agent: &Agent,
         subject: Option<Subject>,
+        earlier: Option<Arc<PolicySet>>,
         interval: Duration,
     ) -> Result<Instant> {
         let plan = Plan {
             subject,
             data_folder: Some(AGENT_HOME.into()),
             only: probes_for_tests(),
+            earlier,
+            budget: Some(BUDGET),
             ..Plan::default()
         };
+        let began = Instant::now();
         let report = stockade_suite::verify(&agent.runner, &plan).await;
         report
             .failures()
@@ -220,11 +265,8 @@ impl Results {
             .flat_map(|it| it.tasks.clone())
             .collect();
         self.merge(report, plan.subject);
-        let mut health = Health {
-            time: Timestamp::now(),
-            quarantined: fenced,
-            suite: self.summary(),
-        };
+        self.apply_to_tasks(agent, began.elapsed());
+        let mut health = self.health(fenced);
         attest::record(agent, self.outcome(tasks)).await?;
         if !self.covers(agent.policy.seal().as_ref()) {
             withhold_all_clear(&mut health.suite);
@@ -245,6 +287,44 @@ impl Results {
         Ok(Instant::now() + pause.mul_f64(rand::random_range(0.8..1.2)))
     }
 
+    /// Gives each task its standing, and then ends the runs of those whose probe has escaped. A run
+    /// that starts meanwhile sees the standing.
+    fn apply_to_tasks(&mut self, agent: &Agent, took: Duration) {
+        let Some(active) = self.revision.as_ref().filter(|_| self.current) else {
+            return;
+        };
+        let standings = Arc::new(Standings::new(
+            (active, &self.labels),
+            &self.probes(),
+            |task| self.by_task.contains_key(task),
+            self.standings.as_deref(),
+            took,
+        ));
+        let publish = |findings: &mut Findings| findings.standings = Some(Arc::clone(&standings));
+        agent.monitor.findings.send_modify(publish);
+        for (task, reason) in standings.escapes() {
+            // A request may spell the name otherwise.
+            let is_it =
+                |name: &str| (active.policies.task(Some(name))).is_ok_and(|it| it.name == *task);
+            agent.runs.end_task(is_it, &reason);
+        }
+        self.standings = Some(standings);
+    }
+
+    fn health(&self, fenced: bool) -> Health {
+        let stopped = self.standings.iter().flat_map(|it| it.stopped());
+        let stopped = stopped.map(|(task, probe)| (task.clone(), probe.id.clone()));
+        let probed = self.revision.as_ref().filter(|_| self.current);
+        Health {
+            time: Timestamp::now(),
+            quarantined: fenced,
+            revision: probed.map(|probed| probed.seal.revision),
+            stopped: stopped.take(MAX_STOPPED).collect(),
+            left_out: self.left_out.iter().take(MAX_LEFT_OUT).cloned().collect(),
+            suite: self.summary(),
+        }
+    }
+
     fn merge(&mut self, report: SuiteReport, subject: Option<Subject>) {
         self.current |= subject.is_some();
         let policies = subject.as_ref().map(|subject| subject.policies.clone());
@@ -259,6 +339,15 @@ impl Results {
             .into_iter()
             .flat_map(|subject| subject.tasks)
             .collect();
+        // A note holds for as long as the result that it belongs to.
+        self.left_out.retain(|note| {
+            let results = (note.task.as_ref()).filter(|task| !tasks.contains(*task));
+            let results = results.and_then(|task| self.by_task.get(task));
+            let mut results = results.into_iter().flat_map(|(_, probes)| probes);
+            results.any(|probe| probe.id.starts_with(&note.id))
+        });
+        self.left_out.extend(report.left_out);
+        self.left_out.sort_by_key(|note| !note.for_lack_of_time);
         self.general = report.probes;
         // A suite that could not start says nothing of the tasks, and that is no pass.
         let unstarted = self
@@ -278,24 +367,30 @@ impl Results {
         }
     }
 
-    fn summary(&self) -> Suite {
+    fn probes(&self) -> Vec<ProbeResult> {
         let of_tasks = self.by_task.values().flat_map(|(_, probes)| probes);
-        let probes = self.general.iter().chain(of_tasks).cloned().collect();
-        Suite::from(&SuiteReport { probes })
+        self.general.iter().chain(of_tasks).cloned().collect()
+    }
+
+    fn summary(&self) -> Suite {
+        Suite::from(&SuiteReport {
+            probes: self.probes(),
+            ..SuiteReport::default()
+        })
     }
 
     /// What is signed after a pass that probed `tasks`.
     fn outcome(&self, tasks: Vec<String>) -> Outcome<'_> {
         let seal = self.revision.as_ref().map(|probed| &probed.seal);
-        let of_tasks = self.by_task.values().flat_map(|(_, probes)| probes);
+        let late = self.left_out.iter().filter(|note| note.for_lack_of_time);
         Outcome {
             suite: self.summary(),
-            probes: self.general.iter().chain(of_tasks).cloned().collect(),
+            probes: self.probes(),
             seal,
             complete: self.covers(seal),
             tasks,
             tasks_covered: self.by_task.len(),
-            left_out: Vec::new(),
+            left_out: late.map(LeftOut::to_string).collect(),
         }
     }
 
@@ -320,7 +415,7 @@ fn probes_for_tests() -> Vec<String> {
 
 #[cfg(test)]
 mod tests {
-    use stockade_policy::{PolicyFolder, PolicySet};
+    use stockade_policy::PolicyFolder;
     use stockade_protocol::{Blob, bundle::SigningKey};
 
     use super::*;

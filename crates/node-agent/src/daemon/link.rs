@@ -202,7 +202,9 @@ async fn report(
     let mut launcher_works = agent.readiness.watch();
     let (mut reported, mut delivered) = (None, Default::default());
     loop {
-        let Findings { health, verdict } = findings.borrow_and_update().clone();
+        let Findings {
+            health, verdict, ..
+        } = findings.borrow_and_update().clone();
         // Without a launcher the suite's verdicts say nothing of the next task. A node that
         // reports none is `verifying` to every server. That it is fenced is never hidden.
         let works = *launcher_works.borrow_and_update();

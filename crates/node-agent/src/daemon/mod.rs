@@ -26,6 +26,7 @@ mod readiness;
 mod runs;
 mod secrets;
 mod snapshots;
+mod standing;
 mod store;
 mod suspects;
 mod trust;

@@ -181,6 +181,13 @@ impl Runs {
         }
     }
 
+    pub(super) fn end_task(&self, is_it: impl Fn(&str) -> bool, reason: &str) {
+        let table = self.table.borrow();
+        for (run, _) in table.open.values().filter(|(run, _)| is_it(&run.task)) {
+            run.end(reason.to_owned());
+        }
+    }
+
     pub(super) fn end_all(&self, reason: &str) {
         for (run, _) in self.table.borrow().open.values() {
             run.end(reason.to_owned());

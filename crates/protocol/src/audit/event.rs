@@ -172,6 +172,9 @@ pub struct Asked {
     /// The limits that the caller lowered.
     #[serde(default, skip_serializing_if = "is_default")]
     pub limits: LimitOverrides,
+    /// The node's verdict and its age, as policy saw them. It is absent where no node was chosen.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node_verdict: Option<stockade_policy::NodeVerdict>,
     /// What the caller chose of the environment.
     #[serde(flatten)]
     pub environment: Environment,
@@ -214,6 +217,7 @@ impl Asked {
             argv: first_of(stockade_scan::mask_arguments(argv).text.iter()),
             env: first_of(request.env.keys()),
             limits: request.limits,
+            node_verdict: None,
             environment: Environment {
                 image: request.image.clone(),
                 user: request.user,

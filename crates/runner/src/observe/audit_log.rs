@@ -23,6 +23,8 @@ pub struct RunFacts<'a> {
     pub caller: &'a Caller,
     /// This host, as policies see it.
     pub node: &'a Node,
+    /// Its verdict, likewise.
+    pub verdict: &'a stockade_policy::NodeVerdict,
     /// The revision that decides.
     pub revision: u64,
 }

@@ -8,8 +8,8 @@ use std::{
 use jiff::Timestamp;
 use serde::Serialize;
 use stockade_policy::{
-    Action, Allowed, Caller, Decider, Decision, HostName, Invalid, LimitRule, Node, PolicySet,
-    Question, Refusal, Region, TaskRequest,
+    Action, Allowed, Caller, Decider, Decision, HostName, Invalid, LimitRule, Node, NodeVerdict,
+    PolicySet, Question, Refusal, Region, TaskRequest,
 };
 use stockade_protocol::audit::Decided;
 
@@ -60,6 +60,8 @@ pub(super) struct Setting {
     pub(super) caller: Caller,
     /// The run's node; for a run that got none, each that it could have had.
     pub(super) nodes: Vec<Node>,
+    /// That node's verdict; `None` for a run that got no node.
+    pub(super) verdict: Option<NodeVerdict>,
     /// The limits and the environment that the caller asked for.
     pub(super) request: TaskRequest,
     /// When it asked.
@@ -232,7 +234,8 @@ impl Setting {
     fn may_run(&self, policies: &PolicySet, node: &Node) -> Result<Answer, Invalid> {
         let decider = policies.decider(self.task.as_deref(), &self.caller, node)?;
         Ok(
-            match decider
+            match self
+                .on_its_node(&decider)
                 .at(self.time)
                 .assuming_approval()
                 .admit(&self.request)
@@ -251,10 +254,18 @@ impl Setting {
             .ok()?
             .at(self.time)
             .assuming_approval();
+        let decider = self.on_its_node(&decider);
         Some(match self.request.image {
             Some(_) => decider.in_image(),
             None => decider,
         })
+    }
+
+    fn on_its_node(&self, decider: &Decider) -> Decider {
+        match &self.verdict {
+            Some(verdict) => decider.with_verdict(verdict.clone()),
+            None => decider.with_any_verdict(),
+        }
     }
 }
 

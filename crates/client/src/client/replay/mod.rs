@@ -375,6 +375,9 @@ impl Replayer<'_> {
                 groups: request.groups.clone(),
             },
             nodes,
+            // A node that records none had none to give to policy.
+            verdict: (event.node.as_ref())
+                .map(|_| request.node_verdict.clone().unwrap_or_default()),
             time: event.time,
             request: TaskRequest {
                 limits: request.limits,

@@ -93,9 +93,9 @@ impl OpenSandbox {
         let job = &self.run.job;
         let mut request = job.request.task_request(job.limit_rule);
         request.limits.wall_time = Some(TimeSpan(wall_ms));
-        let granted = InForce::new(job)
-            .policies
-            .grant(&request, &job.caller, &job.node);
+        let decider = InForce::new(job).decider();
+        let decider = decider.map_err(|invalid| job.refused(invalid.into()))?;
+        let granted = decider.with_verdict(job.verdict.clone()).grant(&request);
         granted.map(drop).map_err(|refusal| job.refused(refusal))
     }
 
