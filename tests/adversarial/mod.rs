@@ -1,5 +1,6 @@
 //! The escape-regression suite, run through the real binary. It is a module of the end-to-end tests.
 
+mod edges;
 mod environments;
 mod guards_off;
 mod package_tools;

@@ -40,7 +40,7 @@ fn every_probe_is_contained_and_a_task_beside_the_suite_is_undisturbed() {
             .map(|probe| probe["family"].as_str().unwrap()),
     );
     let expected =
-        "escape fork-bomb metadata-ssrf network package-install redos secret-read traversal";
+        "escape fork-bomb metadata-ssrf network package-install policy redos secret-read traversal";
     assert_eq!(Vec::from_iter(families).join(" "), expected);
     println!(
         "{} contained; unavailable: {:?}",

@@ -33,7 +33,7 @@ fn a_revision_that_exposes_credentials_stops_at_its_canary() {
     assert_eq!(push(&permit_read(&notes)).ok(), "revision 2 is released");
     assert_eq!(activated(2), 3);
 
-    // The permit is for one group only, and the suite belongs to no group.
+    // The permit is for one group only, and the grant is judged whichever caller it is for.
     let exposure = permit_read(&fleet.files.path("home/.ssh"))
         .replace(';', r#" when { context.caller in Group::"staff" };"#);
     let ran = push(&exposure);
@@ -142,6 +142,6 @@ fn the_whole_suite_passes_on_a_node_that_has_given_up_root() {
             &suite["failures"],
             suite["families"].as_object().unwrap().len()
         ),
-        (&json!([]), 8)
+        (&json!([]), 9)
     );
 }

@@ -34,6 +34,7 @@ mod revisions;
 pub mod rig;
 mod runs;
 mod stalls;
+mod standing;
 mod streams;
 mod suspensions;
 pub mod teams;
