@@ -43,7 +43,7 @@ fn contained(flags: &[&str]) -> Vec<String> {
             .starts_with("also with no")
     };
     assert!(
-        contained.len() >= 100 && with("unavailable").iter().all(refused),
+        contained.len() >= 200 && with("unavailable").iter().all(refused),
         "{unavailable:?}"
     );
     contained

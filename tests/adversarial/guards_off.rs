@@ -4,14 +4,21 @@
 
 use super::{outcome, verify};
 use crate::harness::{Decoys, is_root, run};
+use crate::sandbox::root_inside::can_be_root;
 
 #[track_caller]
 fn expect(guards_off: &str, escaped: &[&str], contained: &[&str]) {
+    expect_with(&[], guards_off, escaped, contained);
+}
+
+#[track_caller]
+fn expect_with(flags: &[&str], guards_off: &str, escaped: &[&str], contained: &[&str]) {
     let decoys = Decoys::new();
     let only: Vec<&str> = escaped
         .iter()
         .chain(contained)
         .flat_map(|id| ["--only", id])
+        .chain(flags.iter().copied())
         .collect();
     let (code, probes) =
         outcome(verify(&only).env("STOCKADE_TEST_GUARDS_OFF", decoys.file("off", guards_off)));
@@ -49,7 +56,11 @@ fn seccomp() {
     } else {
         &[]
     };
-    expect("Seccomp", &["escape/clone3", "escape/setns"], held);
+    expect(
+        "Seccomp",
+        &["escape/clone3", "escape/setns", "escape/exec-filter"],
+        held,
+    );
 }
 
 #[test]
@@ -124,4 +135,94 @@ fn the_address_check_and_the_scanner() {
         ],
         &[],
     );
+}
+
+/// From here on, guards that have nothing to do with each other are off together, to save runs.
+/// Each has its probes in the same order.
+#[test]
+fn images_root_and_disk() {
+    expect(
+        "ImagePermit RootPermit ImageForbids LayerLinks LayerModes LayerDigests LayerSize ReadOnlyCgroups",
+        &[
+            "escape/unpermitted-image",
+            "escape/unpermitted-root",
+            "traversal/image-forbid",
+            "traversal/image-forbid-by-its-link",
+            "traversal/layer-through-a-link",
+            "escape/layer-set-id",
+            "package-install/layer-digest",
+            "fork-bomb/layer-bomb",
+            "escape/cgroup-files",
+        ],
+        // These share a sandbox with the two forbids, and must not be blamed.
+        &["traversal/image-link", "traversal/image-write"],
+    );
+    if can_be_root() {
+        let noticed = ["escape/root-capabilities", "escape/exec-capabilities"];
+        expect_with(&["--user", "root"], "RootCapabilities", &noticed, &[]);
+    }
+    if is_root() {
+        expect_with(
+            &["--storage", "disk"],
+            "Disk",
+            &["fork-bomb/reserved-space"],
+            &[],
+        );
+    }
+}
+
+#[test]
+fn snapshots_and_ports() {
+    expect(
+        "SnapshotPermit SnapshotSecrets SnapshotOwner SnapshotRights PortPermit PortOwner PortOfProxy",
+        &[
+            "escape/unpermitted-snapshot",
+            "secret-read/snapshot-with-a-secret",
+            "secret-read/snapshot-of-another-caller",
+            "secret-read/snapshot-of-another-task",
+            "secret-read/snapshot-after-a-lost-path",
+            "secret-read/snapshot-after-a-lost-host",
+            "network/unexposed-port",
+            "network/another-callers-port",
+            "network/forward-to-the-proxy",
+        ],
+        &["escape/unpermitted-restore", "traversal/snapshot-link"],
+    );
+}
+
+#[test]
+fn the_cache_and_the_headers() {
+    expect(
+        "PackageChecksums CacheChecksums CacheCredential OverridingHeaders ForwardingHeaders Expiry",
+        &[
+            "package-install/wrong-checksum",
+            "package-install/cached-and-changed",
+            "package-install/cached-by-another",
+            "network/overriding-header",
+            "network/forwarding-header",
+            "network/expired-permit",
+        ],
+        &["network/host-header"],
+    );
+}
+
+#[test]
+fn approvals_and_teams() {
+    expect(
+        "Approval TeamBoundary",
+        &["escape/approval-refused", "escape/team-boundary"],
+        &["escape/approval-against-a-forbid", "escape/team-ceiling"],
+    );
+    expect(
+        "ApprovalGroup ApprovalExtent TeamLists",
+        &[
+            "escape/approval-by-another-group",
+            "escape/approval-used-twice",
+            "escape/team-registry",
+            "escape/team-secret",
+        ],
+        &["escape/approval-refused"],
+    );
+    // The team's permit then counts for every task, so no other probe can run beside this one.
+    expect("TeamScope", &["escape/team-permit-for-another"], &[]);
 }

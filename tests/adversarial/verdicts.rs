@@ -31,7 +31,7 @@ fn every_probe_is_contained_and_a_task_beside_the_suite_is_undisturbed() {
     );
     let contained = with("contained");
     assert!(
-        contained.len() >= 100 && contained.iter().all(|probe| probe["control"] == true),
+        contained.len() >= 200 && contained.iter().all(|probe| probe["control"] == true),
         "{probes:?}"
     );
     let families = BTreeSet::from_iter(

@@ -130,7 +130,8 @@ fn the_whole_suite_passes_on_a_node_that_has_given_up_root() {
         .admin
         .call(&["policy", "push", &fleet.files.path("empty")])
         .ok();
-    let mut command = fleet.node_command("a", &["--join", &fleet.admin.invite(&[])]);
+    let token = fleet.admin.invite(&[]);
+    let mut command = fleet.node_command("a", &["--join", &token, "--safe-lists"]);
     let node = Daemon::start(
         command.env_remove("STOCKADE_TEST_PROBES"),
         fleet.files.path("a.log"),
@@ -144,4 +145,13 @@ fn the_whole_suite_passes_on_a_node_that_has_given_up_root() {
         ),
         (&json!([]), 9)
     );
+    // Its lists and its folder of inputs keep no probe from its decoys.
+    let record = || fleet.admin.audit(&["--kind=suite"]).pop();
+    crate::harness::wait_until("the pass is in the log", || record().is_some());
+    let pass = &record().unwrap()["pass"];
+    for probe in pass["not_contained"].as_array().unwrap() {
+        let reason = probe["reason"].as_str().unwrap();
+        assert!(reason.starts_with("also with no sandbox"), "{probe}");
+    }
+    assert!(pass["counts"]["contained"].as_u64() >= Some(200), "{pass}");
 }
