@@ -24,6 +24,8 @@ const FIRST_ADDRESS: u32 = NAMES.0.to_bits() + 1;
 const ADDRESSES: u32 = (1 << (32 - NAMES.1)) - 2;
 /// Beyond this, the name that was looked up longest ago loses its listeners.
 const MOST_LISTENERS: usize = 256;
+/// The most denied questions whose other half is still awaited.
+const MOST_HALVES: usize = 64;
 const SECONDS_TO_LIVE: u32 = 5;
 
 /// Starts the name server in the task's network namespace.
@@ -46,6 +48,7 @@ async fn serve(proxy: Arc<Proxy>, network: Arc<dyn TaskNetwork>, socket: UdpSock
         network,
         known: VecDeque::new(),
         issued: 0,
+        halves: VecDeque::new(),
     };
     let mut query = [0; 512];
     while let Ok((length, client)) = socket.recv_from(&mut query).await {
@@ -62,6 +65,7 @@ struct Names {
     /// The most recently looked up is last.
     known: VecDeque<Name>,
     issued: u32,
+    halves: VecDeque<(HostName, QTYPE)>,
 }
 
 struct Name {
@@ -100,15 +104,27 @@ impl Names {
             Some((Ok(_), _)) => {}
             Some((Err(denial), host)) if wants_address => {
                 // A lookup has no port.
-                self.proxy.task.gate.record(Denial {
-                    resource: host.to_string(),
-                    ..denial
-                });
+                let resource = host.to_string();
+                if self.begins_a_lookup(host, question.qtype) {
+                    self.proxy.task.gate.record(Denial { resource, ..denial });
+                }
                 *reply.rcode_mut() = RCODE::NameError;
             }
             _ => *reply.rcode_mut() = RCODE::NameError,
         }
         reply.build_bytes_vec_compressed().ok()
+    }
+
+    /// Resolvers ask for `A` and for `AAAA`, which together are one attempt.
+    fn begins_a_lookup(&mut self, host: HostName, kind: QTYPE) -> bool {
+        let mut halves = self.halves.iter();
+        if let Some(other) = halves.position(|half| half.0 == host && half.1 != kind) {
+            self.halves.remove(other);
+            return false;
+        }
+        self.halves.truncate(MOST_HALVES - 1);
+        self.halves.push_front((host, kind));
+        true
     }
 
     /// The address of `host`, with a listener on each of `ports`.
