@@ -219,7 +219,7 @@ macro_rules! states {
 
 states! {
     Contained "The node's latest pass was recent, signed and complete, and no probe in it failed.",
-    Unprobed "The node had started or taken a new revision, and had not probed all of it yet.",
+    Unprobed "The node had started, or had a new revision or label, and had not probed every task yet.",
     Partial "No probe failed, but a time budget left some out.",
     Expired "Retention has removed the records of this time.",
     Overdue "The log has no pass that is recent enough.",

@@ -38,6 +38,7 @@ pub fn stockade() -> Command {
     }
     // Every node runs the suite as it starts. One probe that starts no sandbox keeps that quick.
     command.env("STOCKADE_TEST_PROBES", "secret-read/grant-of-credentials");
+    command.env("STOCKADE_TEST_NO_DIGEST", "1");
     // No test reads the real logins to registries.
     command.env("DOCKER_CONFIG", "/nonexistent");
     command.stdin(Stdio::null());

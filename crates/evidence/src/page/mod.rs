@@ -110,7 +110,10 @@ fn questions(report: &Report) -> Html {
 }
 
 fn probes(topic: &Topic) -> Html {
-    let starts = topic.prefixes.iter().map(|start| format!("{start}*"));
+    let starts = topic.prefixes.iter().map(|start| match start.as_str() {
+        "" => "all, and the fleet's own too".into(),
+        start => format!("{start}*"),
+    });
     let starts = text(Vec::from_iter(starts).join(", "));
     if topic.probes.is_empty() {
         return Html(format!("<div class=note>Probes: {starts}</div>"));

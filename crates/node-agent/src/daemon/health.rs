@@ -382,15 +382,15 @@ impl Results {
     /// What is signed after a pass that probed `tasks`.
     fn outcome(&self, tasks: Vec<String>) -> Outcome<'_> {
         let seal = self.revision.as_ref().map(|probed| &probed.seal);
-        let late = self.left_out.iter().filter(|note| note.for_lack_of_time);
         Outcome {
             suite: self.summary(),
             probes: self.probes(),
             seal,
+            labels: &self.labels,
             complete: self.covers(seal),
             tasks,
             tasks_covered: self.by_task.len(),
-            left_out: late.map(LeftOut::to_string).collect(),
+            left_out: &self.left_out,
         }
     }
 

@@ -218,7 +218,7 @@ impl Daemon {
             never = snapshots::keep_expiring(&agent.runner) => match never {},
             never = agent.runs.expire_kept_output() => match never {},
             never = images::keep_listing(&agent) => match never {},
-            never = agent.witness.keep_watch(&agent.contacts, &agent.policy) => match never {},
+            never = attest::keep_watch(&agent) => match never {},
             Err(failure) = health::monitor(&agent, config.suite_interval) => Err(failure),
             () = stop => Ok(()),
         };

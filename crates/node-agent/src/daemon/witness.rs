@@ -1,12 +1,11 @@
 //! What a node knows of the time between its passes of the suite, and the passes that were asked for.
 
 use std::{
-    convert::Infallible,
+    collections::BTreeMap,
     fs::File,
     future::pending,
     io::{BufRead, BufReader},
     sync::Arc,
-    time::Duration,
 };
 
 use jiff::{SignedDuration, Timestamp};
@@ -19,9 +18,8 @@ use stockade_protocol::{
 };
 use tokio::sync::{OnceCell, watch};
 
-use super::{error::Result, policy::Policy};
+use super::error::Result;
 
-const LOOK: Duration = Duration::from_secs(5);
 /// A node that has not looked at the clock for this long was suspended.
 const SUSPENDED: SignedDuration = SignedDuration::from_secs(15);
 /// Further outages are joined to the last.
@@ -40,6 +38,14 @@ pub(super) struct Witness {
     served: watch::Sender<(u64, Option<SignedPass>)>,
 }
 
+/// How things stand with the node at one moment. Its grants follow from its revision and its labels.
+#[derive(Default)]
+pub(super) struct Situation {
+    pub(super) in_contact: bool,
+    pub(super) seal: Option<Seal>,
+    pub(super) labels: BTreeMap<String, String>,
+}
+
 /// The passes that serve the requests up to one.
 struct Round {
     requests: u64,
@@ -50,8 +56,7 @@ struct Round {
 struct Account {
     interim: Interim,
     looked: Timestamp,
-    in_contact: bool,
-    seal: Option<Seal>,
+    situation: Situation,
 }
 
 impl Account {
@@ -64,15 +69,14 @@ impl Account {
                 revision_changed: None,
             },
             looked: now,
-            in_contact: false,
-            seal: None,
+            situation: Situation::default(),
         }
     }
 
-    fn look(&mut self, now: Timestamp, in_contact: bool, seal: Option<Seal>) {
+    fn look(&mut self, now: Timestamp, situation: Situation) {
         let before = std::mem::replace(&mut self.looked, now);
-        let was_in_contact = std::mem::replace(&mut self.in_contact, in_contact);
-        if !was_in_contact || now.duration_since(before) > SUSPENDED {
+        let earlier = std::mem::replace(&mut self.situation, situation);
+        if !earlier.in_contact || now.duration_since(before) > SUSPENDED {
             let outages = &mut self.interim.offline;
             let is_full = outages.len() >= MAX_OUTAGES;
             match outages.last_mut() {
@@ -80,7 +84,7 @@ impl Account {
                 _ => outages.push((before, now)),
             }
         }
-        if std::mem::replace(&mut self.seal, seal) != self.seal {
+        if earlier.seal != self.situation.seal || earlier.labels != self.situation.labels {
             self.interim.revision_changed.get_or_insert(now);
         }
     }
@@ -89,8 +93,12 @@ impl Account {
 impl Witness {
     /// Call this before root is given up, after which the binary may not be readable.
     pub(super) fn new() -> Self {
+        // An unoptimised binary is large, and tests start hundreds of nodes.
+        let is_spared =
+            cfg!(debug_assertions) && std::env::var_os("STOCKADE_TEST_NO_DIGEST").is_some();
+        let binary = File::open("/proc/self/exe").ok().filter(|_| !is_spared);
         Self {
-            binary: File::open("/proc/self/exe").ok().map(Arc::new),
+            binary: binary.map(Arc::new),
             binary_digest: OnceCell::new(),
             account: Mutex::new(Account::new(Timestamp::now())),
             requests: watch::Sender::default(),
@@ -110,44 +118,22 @@ impl Witness {
         *self.binary_digest.get_or_init(compute).await
     }
 
-    /// Notes each outage and each new revision.
-    pub(super) async fn keep_watch(
-        &self,
-        contacts: &watch::Sender<usize>,
-        policy: &Policy,
-    ) -> Infallible {
-        let (mut contact_changes, mut revisions) = (contacts.subscribe(), policy.watch());
-        let watching = async {
-            loop {
-                self.interim(contacts, policy);
-                tokio::select! {
-                    _ = contact_changes.changed() => {}
-                    _ = revisions.changed() => {}
-                    () = tokio::time::sleep(LOOK) => {}
-                }
-            }
-        };
-        // The digest is made while the node connects, so that its first pass need not wait for it.
-        tokio::join!(self.binary(), watching).1
-    }
-
-    /// The time since the last pass, up to now.
-    pub(super) fn interim(&self, contacts: &watch::Sender<usize>, policy: &Policy) -> Interim {
+    /// Notes how things stand, and returns the time since the last pass.
+    pub(super) fn look(&self, situation: Situation) -> Interim {
         let mut account = self.account.lock();
-        account.look(Timestamp::now(), *contacts.borrow() > 0, policy.seal());
+        account.look(Timestamp::now(), situation);
         account.interim.clone()
     }
 
-    /// Ends the time since the last pass with the one that `record` signs and spools. It is given
-    /// that time, and the revision that is active at its end.
+    /// Ends the time since the last pass with the one that `record` signs and spools.
     pub(super) fn conclude(
         &self,
-        (contacts, policy): (&watch::Sender<usize>, &Policy),
-        record: impl FnOnce(Interim, Option<&Seal>) -> Result<SignedPass>,
+        situation: Situation,
+        record: impl FnOnce(Interim) -> Result<SignedPass>,
     ) -> Result<()> {
         let mut account = self.account.lock();
-        account.look(Timestamp::now(), *contacts.borrow() > 0, policy.seal());
-        let signed = record(account.interim.clone(), account.seal.as_ref())?;
+        account.look(Timestamp::now(), situation);
+        let signed = record(account.interim.clone())?;
         account.interim.previous = Some(signed.pass.digest());
         account.interim.offline.clear();
         account.interim.revision_changed = None;
@@ -213,6 +199,10 @@ mod tests {
     #[test]
     fn time_without_contact_or_without_running_is_an_outage() {
         let at = |second| Timestamp::from_second(second).unwrap();
+        let contact = |in_contact| Situation {
+            in_contact,
+            ..Situation::default()
+        };
         let mut account = Account::new(at(0));
         let looks = [
             (1, true),
@@ -224,12 +214,12 @@ mod tests {
             (60, true),
         ];
         for (second, in_contact) in looks {
-            account.look(at(second), in_contact, None);
+            account.look(at(second), contact(in_contact));
         }
         let expected = [(0, 1), (8, 14), (19, 60)].map(|(from, to)| (at(from), at(to)));
         assert_eq!(account.interim.offline, expected);
         for second in 61..200 {
-            account.look(at(second), second % 2 == 1, None);
+            account.look(at(second), contact(second % 2 == 1));
         }
         assert_eq!(account.interim.offline.len(), MAX_OUTAGES);
         assert_eq!(account.interim.offline.last().unwrap().1, at(199));

@@ -16,6 +16,7 @@ use crate::harness::{Finish, Ran, binary, stockade, wait_until};
 /// Starts the node `a`, which also runs the policy folder's own probes.
 fn start_node(fleet: &Fleet, token: &str) -> Daemon {
     let mut command = fleet.node_command("a", &["--join", token]);
+    command.env_remove("STOCKADE_TEST_NO_DIGEST");
     command.env(
         "STOCKADE_TEST_PROBES",
         "secret-read/grant-of-credentials,operator",
@@ -182,7 +183,8 @@ fn a_report_shows_each_gap_and_failure_and_fails_its_check_once_changed() {
         "offline"
     );
     b.stop(Signal::SIGTERM);
-    admin.call(&["fleet", "revoke", &b.name]).ok();
+    admin.await_state(&b.name, "offline");
+    admin.call(&["fleet", "remove", &b.name]).ok();
     let a = start_node(&fleet, &token);
     admin.call(&["audit", "rotate-key"]).ok();
     admin.call(&["fleet", "rotate-ca"]).ok();
@@ -199,7 +201,7 @@ fn a_report_shows_each_gap_and_failure_and_fails_its_check_once_changed() {
     let states = [sound, leaking, away, back].map(|time| state_at(of_a, time));
     assert_eq!(states, ["contained", "escaped", "offline", "contained"]);
     assert_eq!(of_a["findings"][0]["id"], "operator/leak");
-    assert!(of_b["left"]["how"] == "revoked" && state_at(of_b, away) == "contained");
+    assert!(of_b["left"]["how"] == "removed" && state_at(of_b, away) == "contained");
     assert_eq!(whole["revisions"].as_array().unwrap().len(), 2);
     let sockets = entry(&whole["questions"], "name", "no_host_access");
     assert!(sockets["nodes_passed"] == 2 && sockets["nodes_failed"] == 0);
@@ -218,16 +220,25 @@ fn a_report_shows_each_gap_and_failure_and_fails_its_check_once_changed() {
 }
 
 #[test]
-fn an_outage_an_old_node_and_retention_give_no_all_clear() {
+fn an_outage_a_new_label_an_old_node_and_retention_give_no_all_clear() {
     let mut fleet = Fleet::start(&[]);
     let node = fleet.add_node("a", &[]);
     fleet.admin.call(&["fleet", "verify"]).ok();
     let before = Timestamp::now().to_string();
     fleet.restart(Signal::SIGTERM);
     fleet.admin.await_state(&node.name, "ready");
+    let relabel = ["fleet", "label", &node.name, "zone=eu"];
+    fleet.admin.call(&relabel).ok();
+    wait_until("it has probed with its new label", || {
+        !(fleet.admin.audit(&["--kind=suite", "--since", &before])).is_empty()
+    });
+    fleet.admin.call(&["fleet", "verify"]).ok();
     let spans = report(&fleet.admin, &["--since", &before])["nodes"][0]["spans"].take();
     let states = Vec::from_iter(spans.as_array().unwrap().iter().map(|it| &it["state"]));
-    assert_eq!(states, ["contained", "offline", "contained"]);
+    assert_eq!(
+        states,
+        ["contained", "offline", "contained", "unprobed", "contained"]
+    );
 
     let runtime = tokio::runtime::Runtime::new().unwrap();
     let token: JoinToken = fleet.admin.invite(&[]).parse().unwrap();
