@@ -27,7 +27,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "TIME", value_parser = time)]
     until: Option<Timestamp>,
     /// Only this node; may be repeated
-    #[arg(long = "node", value_name = "ID", value_delimiter = ',')]
+    #[arg(long = "node", value_name = "ID", value_delimiter = ',', value_parser = crate::ids::node)]
     nodes: Vec<String>,
     /// The longest that one pass of the suite counts for, up to 7d [default: 1h]
     #[arg(long, value_name = "TIME", value_parser = duration)]

@@ -17,7 +17,7 @@ const SHOWN_PROBES: usize = 5;
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// The nodes [default: all that have not been revoked]
-    #[arg(value_name = "ID")]
+    #[arg(value_name = "ID", value_parser = crate::ids::node)]
     nodes: Vec<String>,
     /// How long to wait for a node, up to 1h
     #[arg(long, value_name = "TIME", default_value = "5m", value_parser = duration)]

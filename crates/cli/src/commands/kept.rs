@@ -29,13 +29,13 @@ enum Command {
     /// List the files in one archive, with their hashes
     Show {
         /// The archive
-        #[arg(value_parser = crate::ids::whole)]
+        #[arg(value_parser = crate::ids::archive)]
         id: RunId,
     },
     /// Copy an archive out as a tar, and print its SHA-256. Its files may harm whatever opens them
     Fetch {
         /// The archive
-        #[arg(value_parser = crate::ids::whole)]
+        #[arg(value_parser = crate::ids::archive)]
         id: RunId,
         /// The file to write
         file: PathBuf,
@@ -43,7 +43,7 @@ enum Command {
     /// Remove an archive from its node
     Remove {
         /// The archive
-        #[arg(value_parser = crate::ids::whole)]
+        #[arg(value_parser = crate::ids::archive)]
         id: RunId,
     },
 }

@@ -33,6 +33,8 @@ pub enum IdKind {
     Approvals,
     /// A snapshot.
     Snapshots,
+    /// An archive of a run's files.
+    Kept,
     /// A node.
     Nodes,
 }

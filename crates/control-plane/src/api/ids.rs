@@ -16,7 +16,7 @@ use crate::{
     error::{Error, Result},
     plane::Plane,
     short_id::ShortId,
-    wire::{IdKind, Page, Principal, RunQuery, WholeId},
+    wire::{IdKind, Page, Principal, Role, RunQuery, WholeId},
 };
 
 /// How many ids an error lists.
@@ -90,6 +90,7 @@ fn split(uri: &Uri) -> Option<(IdKind, String, String, String)> {
         "runs" | "sandboxes" | "quarantine" => IdKind::Runs,
         "approvals" => IdKind::Approvals,
         "snapshots" => IdKind::Snapshots,
+        "kept" => IdKind::Kept,
         "nodes" => IdKind::Nodes,
         _ => return None,
     };
@@ -144,6 +145,7 @@ pub(super) async fn complete(
             let ids = snapshots.iter().map(|snapshot| snapshot.id.to_string());
             ("snapshot", "snapshot", ids.collect())
         }
+        IdKind::Kept => ("archive", "kept", archives(plane, caller).await?),
         IdKind::Nodes => {
             let nodes = plane.fleet.list().await?;
             (
@@ -206,4 +208,16 @@ async fn approvals(plane: &Plane, caller: &Principal) -> Result<Vec<String>> {
             return Ok(ids);
         }
     }
+}
+
+async fn archives(plane: &Plane, caller: &Principal) -> Result<Vec<String>> {
+    if !caller.roles.contains(&Role::Admin) {
+        return Ok(Vec::new());
+    }
+    let survey = plane.runs.archives().await?;
+    if let Some(node) = survey.unanswered.keys().next() {
+        let message = format!("cannot tell which archive is meant, since {node} gave no answer");
+        return Err(Error::conflict(message).hint("give the whole id"));
+    }
+    Ok(survey.kept.iter().map(|kept| kept.id.to_string()).collect())
 }

@@ -165,7 +165,7 @@ fn a_report_shows_each_gap_and_failure_and_fails_its_check_once_changed() {
     assert!(clear["summary"]["all_clear"] == true && clear["summary"]["nodes"] == 2);
 
     files.file("leak", "open");
-    let escaped = admin.call(&["fleet", "verify", &a.name, "--json"]);
+    let escaped = admin.call(&["fleet", "verify", &a.name[9..], "--json"]);
     escaped.fails(1, &["operator/leak as the task `shell`: escaped"]);
     let leaking = Timestamp::now();
     check_record(admin, &escaped.json()[0]);

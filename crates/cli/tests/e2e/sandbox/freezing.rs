@@ -148,7 +148,7 @@ fn hostile_files_come_out_harmless(admin: &Caller, files: &Decoys, id: &str) {
     assert_eq!(kept["incomplete"], 1);
     assert!(
         admin
-            .call(&["kept", "show", kept_id])
+            .call(&["kept", "show", &kept_id[18..]])
             .ok()
             .contains("256 folders deep")
     );
