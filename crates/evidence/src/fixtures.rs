@@ -92,6 +92,8 @@ impl TestNode {
             complete: true,
             tasks: Vec::new(),
             tasks_covered: 0,
+            classes: 0,
+            edges: 0,
             left_out: Vec::new(),
             counts: Counts {
                 contained: 1,

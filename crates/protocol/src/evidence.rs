@@ -35,6 +35,10 @@ pub struct Pass {
     pub tasks: Vec<String>,
     /// The number of tasks with verdicts, from this pass or an earlier one.
     pub tasks_covered: u64,
+    /// The classes of caller as which this pass probed its tasks, summed over the tasks.
+    pub classes: u64,
+    /// The edges of their grants that it compared with Cedar.
+    pub edges: u64,
     /// What a time budget left out.
     pub left_out: Vec<String>,
     /// All verdicts.

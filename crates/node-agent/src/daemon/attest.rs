@@ -9,7 +9,7 @@ use stockade_protocol::{
     evidence::{Answer, Ask, Counts, Host, Pass, Uncontained},
     frame::FrameError,
     quic::Channel,
-    suite::{LeftOut, ProbeResult, Verdict},
+    suite::{Coverage, LeftOut, ProbeResult, Verdict},
 };
 
 use super::{
@@ -39,6 +39,8 @@ pub(super) struct Outcome<'a> {
     /// The tasks that this pass probed.
     pub(super) tasks: Vec<String>,
     pub(super) tasks_covered: usize,
+    /// The classes and edges of this pass.
+    pub(super) coverage: Vec<Coverage>,
     /// What the probes did not try.
     pub(super) left_out: &'a [LeftOut],
 }
@@ -87,6 +89,10 @@ pub(super) async fn record(agent: &Agent, outcome: Outcome<'_>) -> Result<()> {
     let mut listed = not_contained(&outcome.probes);
     listed.extend(outcome.left_out.iter().filter_map(beyond_a_limit));
     listed.truncate(MAX_LISTED);
+    let classes: u64 = (outcome.coverage.iter())
+        .map(|it| it.classes.len() as u64)
+        .sum();
+    let edges: u64 = outcome.coverage.iter().map(|it| it.edges).sum();
     let pass = |interim| Pass {
         node: agent.id.clone(),
         key,
@@ -96,6 +102,8 @@ pub(super) async fn record(agent: &Agent, outcome: Outcome<'_>) -> Result<()> {
         complete: outcome.complete && is_current,
         tasks: outcome.tasks,
         tasks_covered: outcome.tasks_covered as u64,
+        classes,
+        edges,
         left_out: late
             .take(MAX_LISTED)
             .map(|note| clipped(&note.to_string()))

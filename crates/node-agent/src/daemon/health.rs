@@ -19,7 +19,7 @@ use stockade_protocol::{
     audit::Suite,
     bundle::Seal,
     link::{Health, Trial, TrialVerdict},
-    suite::{LeftOut, ProbeResult, SuiteReport, Verdict},
+    suite::{Coverage, LeftOut, ProbeResult, SuiteReport, Verdict},
     sync::ActivePolicy,
 };
 use stockade_suite::{Plan, Subject};
@@ -264,10 +264,11 @@ impl Results {
             .iter()
             .flat_map(|it| it.tasks.clone())
             .collect();
+        let coverage = report.coverage.clone();
         self.merge(report, plan.subject);
         self.apply_to_tasks(agent, began.elapsed());
         let mut health = self.health(fenced);
-        attest::record(agent, self.outcome(tasks)).await?;
+        attest::record(agent, self.outcome(tasks, coverage)).await?;
         if !self.covers(agent.policy.seal().as_ref()) {
             withhold_all_clear(&mut health.suite);
         }
@@ -380,7 +381,7 @@ impl Results {
     }
 
     /// What is signed after a pass that probed `tasks`.
-    fn outcome(&self, tasks: Vec<String>) -> Outcome<'_> {
+    fn outcome(&self, tasks: Vec<String>, coverage: Vec<Coverage>) -> Outcome<'_> {
         let seal = self.revision.as_ref().map(|probed| &probed.seal);
         Outcome {
             suite: self.summary(),
@@ -390,6 +391,7 @@ impl Results {
             complete: self.covers(seal),
             tasks,
             tasks_covered: self.by_task.len(),
+            coverage,
             left_out: &self.left_out,
         }
     }
