@@ -42,6 +42,9 @@ pub(super) async fn guard(
         return next.run(request).await;
     }
     let action = format!("{} {}", request.method(), request.uri().path());
+    // A suspension cuts these while they are open, and none of them starts a run.
+    let is_cut_later =
+        request.method().is_safe() || request.uri().path().starts_with("/v1/sandboxes/");
     let principal = match auth::origin::check(&request) {
         Ok(()) => authenticate(&plane, request.headers(), request.uri()).await,
         Err(forged) => Err(forged),
@@ -49,7 +52,7 @@ pub(super) async fn guard(
     let (actor, answer) = match principal {
         Ok(caller) => (
             caller.0.name.clone(),
-            match admit(&plane, &caller, (roles, member)).await {
+            match admit(&plane, &caller, (roles, member), is_cut_later).await {
                 Ok(()) => answer(&plane, caller, intake, request, next).await,
                 Err(error) => Err(error),
             },
@@ -97,8 +100,12 @@ async fn admit(
     plane: &Plane,
     (principal, source): &(Principal, Source),
     (roles, member): Callers,
+    is_cut_later: bool,
 ) -> Result<()> {
-    plane.suspensions.check(&source.lineage).await?;
+    match is_cut_later {
+        true => plane.suspensions.check_quickly(&source.lineage).await?,
+        false => plane.suspensions.check(&source.lineage).await?,
+    }
     if roles.iter().any(|role| principal.roles.contains(role)) {
         return plane.gate.throttle(principal);
     }
@@ -228,7 +235,7 @@ pub(super) async fn check_again(
                 true => auth::check_jwt(&plane.store, source.name(), source.issued).await?,
                 false => drop(authenticate(plane, headers, uri).await?),
             }
-            plane.suspensions.check(&source.lineage).await
+            plane.suspensions.check_quickly(&source.lineage).await
         };
         match verdict.await {
             Err(error) if error.status.is_server_error() => tokio::time::sleep(CHECK_HOLDS).await,

@@ -54,7 +54,7 @@ pub(super) async fn complete_path(
             let Ok((caller, source)) = Box::pin(plane.gate.examine(&headers)).await else {
                 return next.run(request).await;
             };
-            let admitted = Box::pin(plane.suspensions.check(&source.lineage)).await;
+            let admitted = Box::pin(plane.suspensions.check_quickly(&source.lineage)).await;
             match admitted.and_then(|()| plane.gate.throttle(&caller)) {
                 Ok(()) => Box::pin(complete(&plane, &caller, kind, &given)).await,
                 Err(error) => Err(error),

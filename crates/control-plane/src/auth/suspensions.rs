@@ -1,11 +1,17 @@
 //! The callers to whom every route is closed.
 //!
-//! Each request asks the store, so a suspension holds on every replica from the moment that it is
-//! stored. Requests that are already open learn of it from [`Suspensions::follow`].
+//! A request that changes the fleet or starts a run asks the store, so a suspension holds for it on
+//! every replica from the moment that it is stored. Other requests, and those that are already open,
+//! learn of it from [`Suspensions::follow`].
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeSet,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use axum::http::StatusCode;
+use parking_lot::Mutex;
 use stockade_protocol::Blob;
 use tokio::sync::watch;
 
@@ -29,12 +35,20 @@ pub(crate) struct Suspensions {
     store: Arc<Store>,
     /// The suspended names, as last read.
     names: watch::Sender<BTreeSet<String>>,
+    /// Until when `names` can let a request in.
+    fresh_until: Mutex<Instant>,
 }
 
 impl Suspensions {
+    /// This long after a suspension is stored, no replica lets its caller in.
+    pub(crate) const SPREAD: Duration = Duration::from_millis(500);
+
     pub(crate) fn new(store: Arc<Store>) -> Self {
-        let names = watch::Sender::default();
-        Self { store, names }
+        Self {
+            store,
+            names: watch::Sender::default(),
+            fresh_until: Mutex::new(Instant::now()),
+        }
     }
 
     /// The suspensions in force, newest first.
@@ -53,7 +67,18 @@ impl Suspensions {
         Self::check_within(&mut self.store.begin(), lineage).await
     }
 
-    /// The same, and the transaction fails if one of them is suspended before it commits.
+    /// The same, but it may miss a suspension that is younger than [`Self::SPREAD`]. It asks the
+    /// store only if the names that this replica holds are older than that, or would refuse.
+    pub(crate) async fn check_quickly(&self, lineage: &Lineage) -> Result<()> {
+        let is_fresh = Instant::now() < *self.fresh_until.lock();
+        let is_named = lineage.iter().any(|it| self.names.borrow().contains(it));
+        match is_fresh && !is_named {
+            true => Ok(()),
+            false => self.check(lineage).await,
+        }
+    }
+
+    /// As [`Self::check`], and the transaction fails if one of them is suspended before it commits.
     async fn check_within(transaction: &mut Transaction<'_>, lineage: &Lineage) -> Result<()> {
         let keys: Vec<String> = lineage.iter().map(|name| key(name)).collect();
         let keys: BTreeSet<&str> = keys.iter().map(String::as_str).collect();
@@ -95,13 +120,15 @@ impl Suspensions {
         }
     }
 
-    /// Tells this replica's open requests of suspensions that any replica has stored.
+    /// Tells this replica and its open requests of suspensions that any replica has stored.
     pub(crate) async fn follow(&self) -> Result<()> {
+        let asked = Instant::now();
         let all = self.list().await?.into_iter();
         let now: BTreeSet<String> = all.map(|suspension| suspension.caller).collect();
         if *self.names.borrow() != now {
             self.names.send_replace(now);
         }
+        *self.fresh_until.lock() = asked + Self::SPREAD;
         Ok(())
     }
 
@@ -133,4 +160,36 @@ fn refusal(suspended: &str, lineage: &Lineage) -> Error {
     let message = format!("an administrator has suspended `{suspended}`{relation}");
     Error::new(StatusCode::UNAUTHORIZED, message)
         .hint("another administrator can run `stockade fleet reinstate`")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::Location;
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn the_names_that_a_replica_holds_let_a_caller_in_only_while_they_are_fresh() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::open(&Location::Folder(folder.path().into())).await;
+        let suspensions = Suspensions::new(Arc::new(store.unwrap()));
+        let lineage = ["spare".to_owned(), "mallory".to_owned()];
+        let lets_in = async |fresh_seconds: u64| {
+            *suspensions.fresh_until.lock() = Instant::now() + Duration::from_secs(fresh_seconds);
+            suspensions.check_quickly(&lineage).await.is_ok()
+        };
+        let suspension = Suspension {
+            caller: "mallory".into(),
+            by: "admin".into(),
+            time: jiff::Timestamp::now(),
+            reason: String::new(),
+            holders: BTreeSet::new(),
+        };
+        suspensions.add(&suspension, &[]).await.unwrap();
+        assert!(lets_in(3600).await);
+        assert!(!lets_in(0).await);
+        suspensions.follow().await.unwrap();
+        assert!(!lets_in(3600).await);
+        suspensions.lift("mallory", &[]).await.unwrap();
+        assert!(lets_in(3600).await);
+    }
 }

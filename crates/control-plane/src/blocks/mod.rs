@@ -164,7 +164,7 @@ impl Blocks {
 
     /// For an order that nodes are not sent. One that is connected has reported all its runs.
     async fn await_last_starts(&self) -> Result<Reach> {
-        tokio::time::sleep(LAST_RECORDS).await;
+        tokio::time::sleep(LAST_RECORDS.max(Suspensions::SPREAD)).await;
         self.reach(|_| true).await
     }
 
