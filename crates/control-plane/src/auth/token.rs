@@ -1,6 +1,6 @@
 //! API tokens. The store holds only their digests.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -43,6 +43,15 @@ impl Stored {
     pub(crate) fn comes_from(&self, caller: &str) -> bool {
         self.lineage().iter().any(|name| name == caller)
     }
+}
+
+/// A token that has been removed. It can also be read as a plain `Token`.
+#[derive(Deserialize, Serialize)]
+struct Former {
+    #[serde(flatten)]
+    token: Token,
+    #[serde(default)]
+    lineage: Vec<String>,
 }
 
 /// A new secret of 256 bits.
@@ -148,15 +157,31 @@ impl Tokens {
 
     /// Removes the tokens that `doomed` picks, and returns them.
     pub(crate) async fn remove(&self, doomed: impl Fn(&Token) -> bool) -> Result<Vec<Token>> {
-        let mut tokens = self.list().await?;
-        tokens.retain(doomed);
+        let mut all = self.list_with_makers().await?;
+        all.retain(|stored| doomed(&stored.token));
         let mut transaction = self.store.begin();
-        for token in &tokens {
+        for stored in &all {
+            let (token, lineage) = (stored.token.clone(), stored.lineage());
             transaction.delete(&key(&token.id));
-            transaction.put(&format!("{FORMER}/{}", token.id), token)?;
+            let former_key = format!("{FORMER}/{}", token.id);
+            transaction.put(&former_key, &Former { token, lineage })?;
         }
         transaction.commit().await?;
-        Ok(tokens)
+        Ok(all.into_iter().map(|stored| stored.token).collect())
+    }
+
+    /// The other names on the tokens that come from a caller. Those that have expired or been removed
+    /// count too, since a run outlives its token.
+    pub(crate) async fn holders_from(&self, caller: &str) -> Result<BTreeSet<String>> {
+        // In this order, a token that is removed meanwhile is in one of the lists.
+        let present = self.list_with_makers().await?;
+        let former = self.store.list::<Former>(&Range::of(FORMER)).await?;
+        let lineages =
+            (present.iter().map(Stored::lineage)).chain(former.into_iter().map(|it| it.lineage));
+        let holders = lineages
+            .filter(|lineage| lineage.iter().skip(1).any(|maker| maker == caller))
+            .filter_map(|lineage| lineage.into_iter().next());
+        Ok(holders.collect())
     }
 
     /// The name on a token, even if it has expired or been removed. This lets nobody in.

@@ -27,20 +27,16 @@ impl Blocks {
         check(&new, admin)?;
         self.store.require_upgraded("suspend a caller").await?;
         let NewSuspension { caller, reason } = new;
-        let mut tokens = self.tokens.list_with_makers().await?;
-        tokens.retain(|it| Timestamp::now() < it.token.expires);
-        let (closed, others): (Vec<_>, Vec<_>) =
-            tokens.into_iter().partition(|it| it.comes_from(&caller));
-        let names = closed.iter().map(|it| it.token.principal.name.clone());
-        let suspension = Suspension {
-            holders: names.filter(|name| *name != caller).collect(),
+        let mut suspension = Suspension {
+            holders: self.tokens.holders_from(&caller).await?,
             by: admin.name().into(),
             time: Timestamp::now(),
             caller,
             reason,
         };
-        let stops = |run: &Run| stops(&suspension, run);
-        let before = self.stopped_by(&stops).await.unwrap_or_default();
+        let stops_so_far = |run: &Run| stops(&suspension, run);
+        let before = self.stopped_by(&stops_so_far).await.unwrap_or_default();
+        suspension.time = Timestamp::now();
         self.suspensions.add(&suspension, &admin.lineage).await?;
         let target = BlockTarget::Caller(suspension.caller.clone());
         let detail = match suspension.reason.as_str() {
@@ -50,6 +46,18 @@ impl Blocks {
         self.audit
             .record(Action::Suspended, admin.name(), detail)
             .await;
+        // Until it was stored, the caller could make more tokens and start runs with them.
+        let holders = self.tokens.holders_from(&suspension.caller).await?;
+        if holders != suspension.holders {
+            suspension.holders = holders;
+            self.suspensions.add(&suspension, &admin.lineage).await?;
+        }
+        let mut tokens = self.tokens.list_with_makers().await?;
+        tokens.retain(|it| Timestamp::now() < it.token.expires);
+        let (closed, others): (Vec<_>, Vec<_>) = tokens
+            .into_iter()
+            .partition(|it| it.comes_from(&suspension.caller));
+        let stops = |run: &Run| stops(&suspension, run);
         let reach = self.await_last_starts().await?;
         Ok(SuspensionOutcome {
             runs: self.settle(&target, &stops, before, reach).await?,

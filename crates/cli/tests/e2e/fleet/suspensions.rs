@@ -90,6 +90,9 @@ fn a_suspension_closes_every_route_and_stream_on_every_replica() {
     let run = deeper.call(&["run", "--background", "--", "sleep", "300"]);
     let stream = get(&deeper, &format!("/v1/runs/{}/stream", run.ok()));
     assert_eq!(stream.status(), 200);
+    let brief = spare.user("brief", &[]);
+    let orphan = brief.call(&["run", "--background", "--", "sleep", "300"]);
+    spare.call(&["token", "revoke", "brief"]).ok();
     let unrelated = bystander.hold(&[]);
     let own = spare.call(&["fleet", "suspend", "corp:mallory"]);
     own.fails(125, &["your own credentials"]);
@@ -115,10 +118,10 @@ fn a_suspension_closes_every_route_and_stream_on_every_replica() {
     let ordered = Ran::from(order.wait_with_output().unwrap());
     ordered.ok();
     let ordered = ordered.json();
-    assert_eq!(ordered["ended"], 2, "{ordered}");
+    assert_eq!(ordered["ended"], 3, "{ordered}");
     assert_eq!(ordered["tokens"].as_array().unwrap().len(), 2);
     assert_eq!(ordered["unattributed"], 0);
-    for id in [run.ok(), &sandbox.id] {
+    for id in [run.ok(), orphan.ok(), &sandbox.id] {
         let shown = admin.json(&["runs", "show", id]);
         assert_eq!(shown["result"]["status"], "cancelled", "{shown}");
     }
@@ -130,7 +133,7 @@ fn a_suspension_closes_every_route_and_stream_on_every_replica() {
     let joined = first.node_command("b", &["--join", &join_token]).finish();
     joined.fails(125, &[SUSPENDED]);
     let listed = &second.admin.json(&["fleet", "suspensions"])[0];
-    assert_eq!(listed["holders"], json!(["deeper", "spare"]));
+    assert_eq!(listed["holders"], json!(["brief", "deeper", "spare"]));
     admin.await_event("suspended", "`corp:mallory`: case 7");
     let refusals = admin.audit(&["--kind", "refusal", "--caller", "corp:mallory"]);
     assert!(!refusals.is_empty());
