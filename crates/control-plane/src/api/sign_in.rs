@@ -18,6 +18,7 @@ use crate::{
     auth,
     error::{Error, Refused, Result},
     plane::Plane,
+    proxies,
     wire::{Session, SignInPage, SignInProof, SignOut},
 };
 
@@ -38,7 +39,9 @@ pub(super) fn router(plane: &Arc<Plane>) -> Router<Arc<Plane>> {
 /// Anyone may ask, so each address has a rate, and every refusal is recorded.
 async fn guard(State(plane): Shared, request: Request, next: Next) -> Response {
     let peer = request.extensions().get::<SocketAddr>();
-    let peer = peer.map(|peer| peer.ip().to_string()).unwrap_or_default();
+    // Behind a proxy, one caller must not use up the rate of all.
+    let peer = peer.map(|it| proxies::source(&plane.trusted_proxies, it.ip(), request.headers()));
+    let peer = peer.map(|peer| peer.to_string()).unwrap_or_default();
     let action = format!("{} {}", request.method(), request.uri().path());
     let admitted = auth::origin::check(&request).and_then(|()| plane.gate.throttle_sign_in(&peer));
     let answer = match admitted {
@@ -73,9 +76,19 @@ async fn start_session(
     Json(proof): Json<SignInProof>,
 ) -> Result<Json<Session>> {
     let (token, refresh_token) = plane.gate.issuers.sign_in(&provider, &proof).await?;
-    let (principal, source) = plane.gate.examine_jwt(&token, true).await?;
-    plane.suspensions.check(&source.lineage).await?;
-    if matches!(proof, SignInProof::Code { .. }) {
+    let (principal, source) = plane.gate.read_jwt(&token, true).await?;
+    let is_renewal = matches!(proof, SignInProof::RefreshToken(_));
+    let standing = async {
+        auth::check_jwt(&plane.store, source.name(), source.issued).await?;
+        plane.suspensions.check(&source.lineage).await
+    };
+    match standing.await {
+        // The old refresh token is spent, so an outage of the store would end the session. This
+        // opens no route: each of them makes the same checks.
+        Err(error) if is_renewal && error.status.is_server_error() => {}
+        verdict => verdict?,
+    }
+    if !is_renewal {
         let detail = format!("through `{provider}`");
         plane
             .audit

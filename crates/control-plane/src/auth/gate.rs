@@ -102,14 +102,20 @@ impl Gate {
     }
 
     /// Checks a JWT. `is_renewed` says that its holder gets the next one without asking.
-    pub(crate) async fn examine_jwt(
+    async fn examine_jwt(&self, jwt: &str, is_renewed: bool) -> Result<(Principal, Source)> {
+        let (principal, source) = self.read_jwt(jwt, is_renewed).await?;
+        check_jwt(&self.store, &principal.name, source.issued).await?;
+        Ok((principal, source))
+    }
+
+    /// The same, without asking the store whether it has been revoked.
+    pub(crate) async fn read_jwt(
         &self,
         jwt: &str,
         is_renewed: bool,
     ) -> Result<(Principal, Source)> {
         let verified = self.issuers.check(jwt).await?;
         let principal = verified.principal;
-        check_jwt(&self.store, &principal.name, verified.issued).await?;
         let source = Source {
             token: None,
             expires: verified.expires,
