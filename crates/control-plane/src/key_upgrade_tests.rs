@@ -1,6 +1,6 @@
 //! The keys in a store that replicas of the previous version may still read.
 
-use std::time::Duration;
+use std::{path::Path, time::Duration};
 
 use serde_json::Value;
 use stockade_policy::PolicyFolder;
@@ -12,13 +12,11 @@ use crate::{
     store::{Store, test_database::TestDatabase},
 };
 
-#[tokio::test(flavor = "multi_thread")]
-async fn no_key_changes_its_form_until_the_previous_version_has_gone() {
-    let (database, folder) = (TestDatabase::start(), tempfile::tempdir().unwrap());
-    let config = ServerConfig {
-        data: folder.path().into(),
+pub(crate) fn config(data: &Path, database_url: String) -> ServerConfig {
+    ServerConfig {
+        data: data.into(),
         listen: "127.0.0.1:0".parse().unwrap(),
-        database_url: Some(database.create("keys")),
+        database_url: Some(database_url),
         advertise: Vec::new(),
         tls: None,
         issuers: None,
@@ -32,7 +30,13 @@ async fn no_key_changes_its_form_until_the_previous_version_has_gone() {
             queue_length: 1,
             queue_time: Duration::from_secs(1),
         },
-    };
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn no_key_changes_its_form_until_the_previous_version_has_gone() {
+    let (database, folder) = (TestDatabase::start(), tempfile::tempdir().unwrap());
+    let config = config(folder.path(), database.create("keys"));
     let store = Store::open(&config.location()).await.unwrap();
     store.put_lazily("format", &1).await.unwrap();
     let (mut options, policy) = (ServerOptions::default(), PolicyFolder::builtin());

@@ -4,6 +4,8 @@
 //! control plane refuses new runs and ends the others one by one, which works with nodes of any version.
 
 mod suspend;
+#[cfg(test)]
+mod tests;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
