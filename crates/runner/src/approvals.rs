@@ -15,7 +15,7 @@ use stockade_egress::{Approver, Secrets, Wish};
 use stockade_policy::{Action, Approval, Decider};
 use stockade_protocol::approval::{Ask, Desk, Extent, Matter, Pending, Ruling};
 use stockade_protocol::run::RunId;
-use stockade_scan::{Redactor, mask_credentials};
+use stockade_scan::{Redactor, mask_words};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
@@ -275,7 +275,7 @@ fn mask(matter: &mut Matter) {
     let tag = KEY.hash_one((&matter.resource, &matter.details));
     let mut has_any = false;
     for text in matter.details.values_mut().chain([&mut matter.resource]) {
-        let masked = mask_credentials(text);
+        let masked = mask_words(text);
         has_any |= !masked.found.is_empty();
         *text = masked.text;
     }

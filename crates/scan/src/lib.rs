@@ -22,7 +22,7 @@ mod utf16;
 
 pub use container::for_each_tar_member;
 pub use finding::{Finding, Kind};
-pub use mask::{CredentialWatch, Masked, mask_arguments, mask_credentials};
+pub use mask::{CredentialWatch, Masked, mask_arguments, mask_credentials, mask_words};
 pub use page::keeps_scripts;
 pub use printable::printable;
 pub use redactor::Redactor;

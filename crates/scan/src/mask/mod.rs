@@ -24,7 +24,14 @@ pub struct Masked<T> {
 
 /// Masks what has the format of a credential, and the value of a name such as `password`.
 pub fn mask_credentials(text: &str) -> Masked<String> {
-    mask(text, None)
+    mask(text, None, |_| true)
+}
+
+/// The same for a text that a person is to approve. It masks only single words, behind which no
+/// command can hide.
+pub fn mask_words(text: &str) -> Masked<String> {
+    let is_syntax = |c: char| c.is_whitespace() || "$`;|&<>(){}'\"".contains(c);
+    mask(text, None, |value| !value.contains(is_syntax))
 }
 
 /// The same for a command, in which an option's value may be the next argument.
@@ -35,7 +42,8 @@ pub fn mask_arguments(arguments: &[String]) -> Masked<Vec<String>> {
     };
     let mut previous = "";
     for argument in arguments {
-        let Masked { text, found } = mask(argument, named::after_option(previous, argument));
+        let Masked { text, found } =
+            mask(argument, named::after_option(previous, argument), |_| true);
         all.text.push(text);
         all.found.extend(found);
         previous = argument;
@@ -43,9 +51,14 @@ pub fn mask_arguments(arguments: &[String]) -> Masked<Vec<String>> {
     all
 }
 
-fn mask(text: &str, known: Option<(Range<usize>, &'static str)>) -> Masked<String> {
+fn mask(
+    text: &str,
+    known: Option<(Range<usize>, &'static str)>,
+    may_hide: impl Fn(&str) -> bool,
+) -> Masked<String> {
     let by_format = credentials::locate(text.as_bytes());
     let mut places = Vec::from_iter(by_format.chain(known).chain(named::locate(text)));
+    places.retain(|(place, _)| text.get(place.clone()).is_none_or(&may_hide));
     // Of two at one place, the format says more.
     places.sort_by_key(|(place, _)| place.start);
     let (mut masked, mut found, mut done) = (String::new(), Vec::new(), 0);

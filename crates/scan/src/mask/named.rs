@@ -136,10 +136,11 @@ fn kind_of(name: &str) -> Option<&'static str> {
     (!CURSORS.iter().any(|cursor| name.ends_with(cursor))).then_some(*what)
 }
 
-/// Variables, other options and what has been masked already are none.
+/// Variables, commands, other options and what has been masked already are none.
 fn is_credential(value: &str) -> bool {
     value.len() >= SHORTEST
         && !value.starts_with(['$', '{', '=', ':'])
+        && !value.contains("$(")
         && !["--", "[redacted:", PLACEHOLDER]
             .iter()
             .any(|start| value.starts_with(start))

