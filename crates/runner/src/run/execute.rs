@@ -90,7 +90,12 @@ impl Prepared {
             }
             ending = &mut watching => (ending, None),
         };
-        let ending = self.sandbox.dead_on_error(ending).await;
+        // A recorder whose reports nobody reads never lets its processes die.
+        let ending = tokio::select! {
+            biased;
+            ending = self.sandbox.dead_on_error(ending) => ending,
+            Ok(never) = self.sandbox.follow_programs(|it| self.note_program(it)) => match never {},
+        };
         (self.sandbox.last_programs()).for_each(|program| self.note_program(program));
         let mut ending = ending?;
         if let Some(denial) = expired {
