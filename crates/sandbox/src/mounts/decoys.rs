@@ -31,8 +31,15 @@ pub(crate) fn admit_decoys(folder: PathBuf, config: &Config) -> Option<PathBuf> 
 /// Whether `entry`, which is at `path`, is a decoy. A writable grant acts as its entry's owner.
 pub(super) fn is_decoy(path: &Path, entry: &Entry, config: &Config) -> bool {
     let owner = (entry.stat.st_uid, entry.stat.st_gid);
+    let can_enter = |above: &Path| {
+        Entry::require(CWD, above).is_ok_and(|above| {
+            above.stat.st_uid == owner.0 || above.permissions().contains(Mode::XOTH)
+        })
+    };
     (config.decoys.as_deref()).is_some_and(|folder| path.starts_with(folder) && is_plain(path))
-        && config.caller_ids.is_none_or(|caller| caller == owner)
+        && config
+            .caller_ids
+            .is_none_or(|caller| caller == owner && path.ancestors().skip(1).all(can_enter))
 }
 
 /// The decoy at `path`, if that is one.
@@ -85,6 +92,13 @@ mod tests {
         assert!(opens(&file, (own.0, own.1 + 1)).is_none());
         assert!(opens(&top, own).is_none() && opens(&folder.join(".."), own).is_none());
         assert!(open(&file, &config(own, None)).is_none());
+        if geteuid().is_root() {
+            // Another node of the same user, beneath a folder that only root may enter.
+            std::os::unix::fs::chown(&file, Some(54321), Some(54321)).unwrap();
+            assert!(opens(&file, (54321, 54321)).is_some());
+            fs::set_permissions(&folder, Permissions::from_mode(0o700)).unwrap();
+            assert!(opens(&file, (54321, 54321)).is_none());
+        }
         fs::remove_dir_all(top).unwrap();
     }
 }
