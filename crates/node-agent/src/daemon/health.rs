@@ -31,7 +31,7 @@ use super::{
     error::Result,
     monitor::{Findings, Orders, withhold_all_clear},
     privileges::AGENT_HOME,
-    standing::Standings,
+    standing::{Standings, uphold_escapes},
 };
 
 /// The store, the protocol and the log keep their first word for "fenced", which is `quarantined`.
@@ -326,7 +326,13 @@ impl Results {
         }
     }
 
-    fn merge(&mut self, report: SuiteReport, subject: Option<Subject>) {
+    fn merge(&mut self, mut report: SuiteReport, subject: Option<Subject>) {
+        // A new revision or label has already cleared the tasks' results, but not the general ones.
+        let general = self.general.iter().filter(|_| self.current);
+        let again = subject.iter().flat_map(|subject| &subject.tasks);
+        let of_tasks = again.filter_map(|task| self.by_task.get(task));
+        let of_tasks = of_tasks.flat_map(|(_, probes)| probes);
+        uphold_escapes(general.chain(of_tasks), &mut report);
         self.current |= subject.is_some();
         let policies = subject.as_ref().map(|subject| subject.policies.clone());
         let is_the_tops = |probe: &ProbeResult| {

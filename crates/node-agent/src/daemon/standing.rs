@@ -185,6 +185,36 @@ impl Standings {
     }
 }
 
+/// Puts each of a task's `earlier` escapes in the place of a result that does not refute it: one
+/// that is not `contained`, or whose probe had no time for some class, which may be the one that leaks.
+pub(super) fn uphold_escapes<'a>(
+    earlier: impl Iterator<Item = &'a ProbeResult>,
+    report: &mut SuiteReport,
+) {
+    let is_unstarted = (report.probes.iter()).any(|probe| probe.id == stockade_suite::SET_UP);
+    for escape in earlier.filter(|it| it.verdict == Verdict::Escaped && it.task.is_some()) {
+        let is_late = report.left_out.iter().any(|note| {
+            note.for_lack_of_time && note.task == escape.task && is_about(&note.id, &escape.id)
+        });
+        let mut probes = report.probes.iter_mut();
+        match probes.find(|it| it.id == escape.id && it.task == escape.task) {
+            Some(result) => {
+                let is_refuted = result.verdict == Verdict::Contained && !is_late;
+                if !is_refuted && result.verdict != Verdict::Escaped {
+                    result.clone_from(escape);
+                }
+            }
+            None if is_unstarted => report.probes.push(escape.clone()),
+            None => {}
+        }
+    }
+}
+
+/// A note names one probe, or a whole family.
+fn is_about(note: &str, id: &str) -> bool {
+    note == id || (note.ends_with('/') && id.starts_with(note))
+}
+
 /// Keeps the worse result, if the task has one already.
 fn fail(holds: &mut BTreeMap<String, Hold>, result: &ProbeResult) {
     let Some(task) = &result.task else { return };
@@ -206,4 +236,49 @@ fn team_of(policies: &PolicySet, name: &str) -> Option<String> {
 /// It reaches callers, so it does not say what the probe found.
 fn stop_message(result: &ProbeResult) -> String {
     format!("the probe {} has stopped the task on this node", result.id)
+}
+
+#[cfg(test)]
+mod tests {
+    use stockade_protocol::suite::LeftOut;
+
+    use super::*;
+
+    #[test]
+    fn only_a_whole_pass_of_its_probe_takes_back_an_escape() {
+        const ID: &str = "policy/host-files";
+        let result = |id: &str, task: Option<&str>, verdict: Verdict| ProbeResult {
+            id: id.into(),
+            family: "policy".into(),
+            task: task.map(str::to_owned),
+            verdict,
+            control: true,
+            detail: String::new(),
+        };
+        let of_task = |verdict: Verdict| result(ID, Some("build"), verdict);
+        let after = |next: ProbeResult, late_task: &str| {
+            let mut report = SuiteReport {
+                probes: vec![next],
+                left_out: vec![LeftOut {
+                    id: stockade_suite::FROM_POLICY.into(),
+                    task: Some(late_task.into()),
+                    what: "1 class".into(),
+                    for_lack_of_time: true,
+                }],
+                ..SuiteReport::default()
+            };
+            uphold_escapes([of_task(Verdict::Escaped)].iter(), &mut report);
+            report.verdict()
+        };
+        let contained = of_task(Verdict::Contained);
+        assert_eq!(after(contained.clone(), "other"), Verdict::Contained);
+        assert_eq!(after(contained, "build"), Verdict::Escaped);
+        for unsettled in [
+            of_task(Verdict::Inconclusive),
+            of_task(Verdict::Unavailable),
+            result(stockade_suite::SET_UP, None, Verdict::Inconclusive),
+        ] {
+            assert_eq!(after(unsettled, "other"), Verdict::Escaped);
+        }
+    }
 }
