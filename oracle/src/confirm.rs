@@ -70,6 +70,9 @@ fn context(example: &Counterexample, host: &str, port: u16) -> Result<Value> {
     let time: Timestamp = given("now", &Timestamp::now().to_string()).parse()?;
     let wall = tz::Offset::from_seconds(5 * 3600 + 1800)?.to_datetime(time);
     let TimeSpan(age) = given("age", "0s").parse()?;
+    let verdict = given("verdict", "none");
+    let usual_age = if verdict == "none" { "36500d" } else { "0s" };
+    let TimeSpan(verdict_age) = given("verdict_age", usual_age).parse()?;
     let ByteSize(memory) = given("memory", "2GiB").parse()?;
     Ok(json!({
         "caller": {"__entity": uid("Caller", &example.caller.name)},
@@ -90,6 +93,8 @@ fn context(example: &Counterexample, host: &str, port: u16) -> Result<Value> {
         "version": given("version", ""),
         "binary": given("binary", "true") == "true",
         "age": call("duration", format!("{age}ms")),
+        "verdict": verdict,
+        "verdict_age": call("duration", format!("{verdict_age}ms")),
     }))
 }
 
