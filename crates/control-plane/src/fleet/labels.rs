@@ -1,11 +1,11 @@
 //! A node's labels, which an administrator can change while it is connected.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::time::Duration;
 
-use parking_lot::Mutex;
-use stockade_policy::Node;
-
-use super::members::{Enrolled, Fleet, node_key, unknown_node};
+use super::{
+    live_node::Labels,
+    members::{Enrolled, Fleet, node_key, unknown_node},
+};
 use crate::{
     error::{Error, Result},
     names::check_name,
@@ -15,33 +15,6 @@ use crate::{
 const MAX_LABELS: usize = 64;
 /// How long a change waits for this replica's link to have it.
 const CONFIRMATION: Duration = Duration::from_secs(3);
-
-pub(crate) type Labels = BTreeMap<String, String>;
-
-/// A connected node's name, and its labels of the moment.
-pub(crate) struct LiveNode {
-    pub(crate) name: String,
-    now: Mutex<Arc<Node>>,
-}
-
-impl LiveNode {
-    pub(super) fn new(node: Node) -> Self {
-        Self {
-            name: node.name.clone(),
-            now: Mutex::new(Arc::new(node)),
-        }
-    }
-
-    /// The node as policy sees it.
-    pub(crate) fn now(&self) -> Arc<Node> {
-        Arc::clone(&self.now.lock())
-    }
-
-    pub(super) fn set_labels(&self, labels: Labels) {
-        let name = self.name.clone();
-        *self.now.lock() = Arc::new(Node { name, labels });
-    }
-}
 
 pub(super) fn check_labels(labels: &Labels) -> Result<()> {
     if labels.len() > MAX_LABELS {

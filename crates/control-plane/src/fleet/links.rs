@@ -23,7 +23,7 @@ use tokio::sync::{broadcast, watch};
 
 use super::{
     failed_starts::FailedStarts,
-    labels::{Labels, LiveNode},
+    live_node::{Labels, LiveNode},
     liveness::Liveness,
 };
 use crate::{

@@ -6,6 +6,7 @@ mod holders;
 mod invitations;
 mod labels;
 mod links;
+mod live_node;
 mod liveness;
 mod members;
 mod roster;
