@@ -15,7 +15,10 @@ pub(super) fn tends(browser: &Browser, site: &Site) {
     browser.press("Invite a node");
     browser.types("[name=labels]", "zone=<b>");
     browser.clicks("dialog .primary");
-    browser.sees("dialog pre", "stockade node --join ");
+    browser.sees(
+        "dialog pre",
+        "stockade node --data /var/lib/stockade --join ",
+    );
     browser.press("Close");
     browser.sees("tr", "zone=<b>");
     browser.confirms("Withdraw");

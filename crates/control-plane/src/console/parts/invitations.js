@@ -27,7 +27,7 @@ export const invite = () => ({
     return h(
       "div.stack",
       h("p", "Run this on the new host:"),
-      h("pre.terminal.whole", `stockade node --join ${token}`),
+      h("pre.terminal.whole", `stockade node --data /var/lib/stockade --join ${token}`),
       note("The token is shown only this once."),
     );
   },
