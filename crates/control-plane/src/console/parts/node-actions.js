@@ -67,11 +67,13 @@ export const verify = (nodes = []) => ({
   },
 });
 
+const LOSES_FILES = "Its kept and withheld files can then no longer be fetched.";
+
 const ORDERS = {
   Drain: "It finishes its tasks, and gets no new ones.",
   Resume: "It gets tasks again.",
   Readmit: "It may connect again. Do this only once the copy of its key is destroyed.",
-  Revoke: "It is cut off for good, and its tasks end.",
+  Revoke: `It is cut off for good, and its tasks end. ${LOSES_FILES}`,
 };
 
 const order = (id, verb) =>
@@ -85,7 +87,7 @@ const order = (id, verb) =>
 
 const removal = (id) => ({
   title: `Remove ${id}`,
-  text: "It is revoked, and leaves the list. Its records stay in the audit log.",
+  text: `It is revoked, and leaves the list. ${LOSES_FILES} Its records stay in the audit log.`,
   verb: "Remove",
   danger: true,
   async act() {
