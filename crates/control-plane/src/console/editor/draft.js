@@ -57,8 +57,9 @@ export class Draft {
   }
 
   /** What it was at `version` has become a revision. Later edits stay, on top of that. */
-  pushed(version, revision) {
-    Object.assign(this, { base: revision, message: "" });
+  pushed(version, message, revision) {
+    this.base = revision;
+    if (this.message === message) this.message = "";
     this.#pushedVersion = version;
   }
 }

@@ -38,8 +38,8 @@ export function pushForm(draft, settled) {
     fill(outcome);
     try {
       pushed = await post(draft.route("revisions"), push);
-      draft.pushed(version, pushed.revision);
-      message.value = "";
+      draft.pushed(version, push.message, pushed.revision);
+      message.value = draft.message;
       fill(outcome, draft.hasEdits && leftOver(pushed.revision));
     } catch (error) {
       fill(outcome, problem(error));
