@@ -69,16 +69,19 @@ def report_lost(lines: list[str]) -> NoReturn:
 
 def wait_for(step: Callable[[], Any]) -> Any:
     """Repeats a step until it gives something. A daemon that cannot start has lost everything."""
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline, last = time.monotonic() + PATIENCE_SECONDS, "nothing"
     while time.monotonic() < deadline:
-        with contextlib.suppress(OSError, Refused):
+        try:
             if outcome := step():
                 return outcome
+        except (OSError, Refused) as error:
+            last = repr(error)
         for name, daemon in daemons.items():
             if daemon.poll() is not None:
                 report_lost([f"the {name} has stopped: {log_of(name)}"])
         time.sleep(0.3)
-    sys.exit(f"gave up waiting:\n{''.join(map(log_of, daemons))}")
+    logs = "".join(map(log_of, daemons))
+    sys.exit(f"gave up waiting for {step.__qualname__}, which gave {last}:\n{logs}")
 
 
 def acknowledge(*promise: object) -> None:
@@ -162,7 +165,9 @@ def repeat(step: Callable[[], object], pause: float) -> None:
 
 def main() -> None:
     promises, is_founded = Path("acknowledged").read_text().splitlines(), SERVER_ENV.exists()
+    # Only a build with debug assertions heeds these. Any other runs the whole suite at each start.
     os.environ["STOCKADE_TEST_PROBES"] = "secret-read/grant-of-credentials"
+    os.environ["STOCKADE_TEST_NO_DIGEST"] = "1"
     start("server", "--listen", ADDRESS, "--runs-per-caller", "1000")
     wait_for(lambda: http.client.HTTPConnection(ADDRESS).connect() or SERVER_ENV.exists())
     os.environ.update(re.findall(r"export (\w+)=(.*)", SERVER_ENV.read_text()))
