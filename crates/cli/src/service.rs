@@ -33,7 +33,12 @@ impl Options {
     ) -> miette::Result<T> {
         let _telemetry = Telemetry::start(service, Some(self.log), print::message);
         raise_descriptor_limit();
-        let runtime = tokio::runtime::Runtime::new().into_diagnostic()?;
+        let mut runtime = tokio::runtime::Builder::new_multi_thread();
+        // With one worker, a slow decision would hold up the keep-alives of every connection.
+        if std::thread::available_parallelism().is_ok_and(|processors| processors.get() == 1) {
+            runtime.worker_threads(4);
+        }
+        let runtime = runtime.enable_all().build().into_diagnostic()?;
         let outcome = runtime.block_on(async { daemon(self.stop().into_diagnostic()?).await });
         runtime.shutdown_background();
         outcome
