@@ -26,6 +26,7 @@ const PACKAGES: &[&str] = &[
     "gpg-agent",
     "pgbouncer",
     "postgresql",
+    "python3-grpcio",
     "python3-h2",
     "python3-httpx",
     "python3-pip",

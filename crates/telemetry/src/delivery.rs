@@ -55,10 +55,9 @@ pub(crate) struct Watched {
 #[async_trait::async_trait]
 impl HttpClient for Watched {
     async fn send_bytes(&self, request: Request<Bytes>) -> Result<Response<Bytes>, HttpError> {
-        self.delivery.in_flight.store(true, Ordering::Relaxed);
+        self.delivery.begin();
         let outcome = self.client.send_bytes(request).await;
-        self.delivery.in_flight.store(false, Ordering::Relaxed);
-        self.delivery.note(problem(&outcome));
+        self.delivery.end(problem(&outcome));
         outcome
     }
 }
@@ -71,6 +70,15 @@ impl Delivery {
             in_flight: AtomicBool::new(false),
             history: Mutex::default(),
         }
+    }
+
+    pub(crate) fn begin(&self) {
+        self.in_flight.store(true, Ordering::Relaxed);
+    }
+
+    pub(crate) fn end(&self, problem: Option<String>) {
+        self.in_flight.store(false, Ordering::Relaxed);
+        self.note(problem);
     }
 
     /// The process waits no longer for an export that is under way.

@@ -5,6 +5,7 @@
 //! so nothing here is ever the audit log.
 
 mod delivery;
+mod grpc;
 mod log;
 mod otlp;
 mod service;

@@ -1,10 +1,12 @@
 //! The OTLP exporters, as the standard variables ask for them. The exporters read most of those
-//! themselves; what is here decides whether each exists, and gives it TLS.
+//! themselves; what is here decides whether each exists, and gives it its connection.
 
 use std::{cell::RefCell, error::Error, fmt::Display, sync::Arc, time::Duration};
 
 use opentelemetry::KeyValue;
-use opentelemetry_otlp::{LogExporter, MetricExporter, SpanExporter, WithHttpConfig};
+use opentelemetry_otlp::{
+    ExporterBuildError, LogExporter, MetricExporter, SpanExporter, WithHttpConfig, WithTonicConfig,
+};
 use opentelemetry_sdk::{
     Resource,
     logs::SdkLoggerProvider,
@@ -17,10 +19,12 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 
 use crate::{
     delivery::{Delivery, Watched},
+    grpc,
     service::Service,
 };
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+const DEFAULT_GRPC_URL: &str = "http://localhost:4317";
 
 pub(crate) struct Otlp<'a> {
     pub(crate) service: Service,
@@ -57,55 +61,64 @@ impl Unusable {
     }
 }
 
+/// How one signal gets to its collector.
+enum Route {
+    Http(Watched),
+    Grpc(grpc::Connection),
+}
+
 impl Otlp<'_> {
     pub(crate) fn traces(&self) -> Option<SdkTracerProvider> {
-        let exporter = self.exporter("TRACES", |client| {
-            SpanExporter::builder()
-                .with_http()
-                .with_http_client(client)
-                .build()
-        })?;
-        Some(
-            SdkTracerProvider::builder()
-                .with_resource(self.resource())
-                .with_batch_exporter(exporter)
-                .build(),
-        )
+        let provider = || SdkTracerProvider::builder().with_resource(self.resource());
+        self.provider("TRACES", |route| {
+            let exporter = SpanExporter::builder();
+            Ok(match route {
+                Route::Http(client) => provider()
+                    .with_batch_exporter(exporter.with_http().with_http_client(client).build()?),
+                Route::Grpc(connection) => provider().with_batch_exporter(
+                    connection
+                        .exporter(|channel| exporter.with_tonic().with_channel(channel).build())?,
+                ),
+            })
+        })
+        .map(|provider| provider.build())
     }
 
     pub(crate) fn metrics(&self) -> Option<MeterProviderBuilder> {
-        let exporter = self.exporter("METRICS", |client| {
-            MetricExporter::builder()
-                .with_http()
-                .with_http_client(client)
-                .build()
-        })?;
-        Some(
-            SdkMeterProvider::builder()
-                .with_resource(self.resource())
-                .with_periodic_exporter(exporter),
-        )
+        let provider = || SdkMeterProvider::builder().with_resource(self.resource());
+        self.provider("METRICS", |route| {
+            let exporter = MetricExporter::builder();
+            Ok(match route {
+                Route::Http(client) => provider()
+                    .with_periodic_exporter(exporter.with_http().with_http_client(client).build()?),
+                Route::Grpc(connection) => provider().with_periodic_exporter(
+                    connection
+                        .exporter(|channel| exporter.with_tonic().with_channel(channel).build())?,
+                ),
+            })
+        })
     }
 
     pub(crate) fn logs(&self) -> Option<SdkLoggerProvider> {
-        let exporter = self.exporter("LOGS", |client| {
-            LogExporter::builder()
-                .with_http()
-                .with_http_client(client)
-                .build()
-        })?;
-        Some(
-            SdkLoggerProvider::builder()
-                .with_resource(self.resource())
-                .with_batch_exporter(exporter)
-                .build(),
-        )
+        let provider = || SdkLoggerProvider::builder().with_resource(self.resource());
+        self.provider("LOGS", |route| {
+            let exporter = LogExporter::builder();
+            Ok(match route {
+                Route::Http(client) => provider()
+                    .with_batch_exporter(exporter.with_http().with_http_client(client).build()?),
+                Route::Grpc(connection) => provider().with_batch_exporter(
+                    connection
+                        .exporter(|channel| exporter.with_tonic().with_channel(channel).build())?,
+                ),
+            })
+        })
+        .map(|provider| provider.build())
     }
 
-    fn exporter<T, E: Error + 'static>(
+    fn provider<T>(
         &self,
         signal: &str,
-        build: impl FnOnce(Watched) -> Result<T, E>,
+        build: impl FnOnce(Route) -> Result<T, ExporterBuildError>,
     ) -> Option<T> {
         let wanted = match variable(&format!("OTEL_{signal}_EXPORTER")) {
             Some(names) => names.split(',').any(|name| name.trim() == "otlp"),
@@ -118,10 +131,8 @@ impl Otlp<'_> {
         }
         let delivery = Arc::new(Delivery::new(signal, self.service));
         self.deliveries.borrow_mut().push(Arc::clone(&delivery));
-        let built = check_protocol(signal)
-            .and_then(|()| client(signal).map_err(Unusable::because))
-            .and_then(|client| build(Watched { client, delivery }).map_err(Unusable::because));
-        built
+        route(signal, delivery)
+            .and_then(|route| build(route).map_err(Unusable::because))
             .map_err(|unusable| (self.warn)(unusable.printed(signal)))
             .ok()
     }
@@ -151,38 +162,61 @@ impl Otlp<'_> {
     }
 }
 
-fn check_protocol(signal: &str) -> Result<(), Unusable> {
-    match setting(signal, "PROTOCOL") {
-        Some(protocol) if protocol != "http/protobuf" => Err(Unusable {
-            message: format!("the protocol `{protocol}` is not supported"),
-            hint: Some(
-                "set OTEL_EXPORTER_OTLP_PROTOCOL to http/protobuf; collectors take it on port 4318",
-            ),
-        }),
-        _ => Ok(()),
-    }
+fn route(signal: &str, delivery: Arc<Delivery>) -> Result<Route, Unusable> {
+    let timeout = timeout(Some(signal)).unwrap_or(DEFAULT_TIMEOUT);
+    let route = match setting(signal, "PROTOCOL").as_deref() {
+        None | Some("http/protobuf") => {
+            http_client(signal, timeout).map(|client| Route::Http(Watched { client, delivery }))
+        }
+        Some("grpc") => {
+            let url = grpc_url(signal);
+            let tls = tls(signal, &url);
+            tls.and_then(|tls| grpc::Connection::new(url, tls, timeout, delivery))
+                .map(Route::Grpc)
+        }
+        Some(protocol) => {
+            return Err(Unusable {
+                message: format!("the protocol `{protocol}` is not supported"),
+                hint: Some(
+                    "set OTEL_EXPORTER_OTLP_PROTOCOL to http/protobuf (port 4318) or grpc (port 4317)",
+                ),
+            });
+        }
+    };
+    route.map_err(Unusable::because)
 }
 
-fn client(signal: &str) -> Result<Client, Box<dyn Error>> {
+fn http_client(signal: &str, timeout: Duration) -> Result<Client, Box<dyn Error>> {
+    let url = setting(signal, "ENDPOINT").unwrap_or_default();
     let builder = Client::builder()
-        .tls_backend_preconfigured(tls(signal)?)
+        .tls_backend_preconfigured(tls(signal, &url)?)
         .redirect(reqwest::redirect::Policy::none())
-        .timeout(timeout(Some(signal)).unwrap_or(DEFAULT_TIMEOUT));
+        .timeout(timeout);
     Ok(builder.build()?)
 }
 
-fn tls(signal: &str) -> Result<rustls::ClientConfig, Box<dyn Error>> {
+/// For gRPC, the standard lets an endpoint leave its scheme out.
+fn grpc_url(signal: &str) -> String {
+    let is_insecure = setting(signal, "INSECURE").is_some_and(|on| on.eq_ignore_ascii_case("true"));
+    match setting(signal, "ENDPOINT") {
+        None => DEFAULT_GRPC_URL.into(),
+        Some(url) if url.contains("://") => url,
+        Some(address) if is_insecure => format!("http://{address}"),
+        Some(address) => format!("https://{address}"),
+    }
+}
+
+fn tls(signal: &str, url: &str) -> Result<rustls::ClientConfig, Box<dyn Error>> {
     let unreadable = |path: &str, error| format!("cannot read {path}: {error}");
     let certificates = |path: String| {
         let chain =
             CertificateDer::pem_file_iter(&path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
         chain.map_err(|error| unreadable(&path, error))
     };
-    let is_https = setting(signal, "ENDPOINT").is_some_and(|url| url.starts_with("https:"));
     let mut roots = rustls::RootCertStore::empty();
     roots.add_parsable_certificates(match setting(signal, "CERTIFICATE") {
         Some(path) => certificates(path)?,
-        None if is_https => rustls_native_certs::load_native_certs().certs,
+        None if url.starts_with("https:") => rustls_native_certs::load_native_certs().certs,
         None => Vec::new(),
     });
     let config = rustls::ClientConfig::builder_with_provider(Arc::new(crypto()))

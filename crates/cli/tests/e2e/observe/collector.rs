@@ -5,6 +5,7 @@ use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
+use flate2::read::GzDecoder;
 use opentelemetry_proto::tonic::collector::logs::v1::ExportLogsServiceRequest;
 use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest;
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
@@ -62,6 +63,10 @@ fn serve(mut stream: &TcpStream, received: &Mutex<Received>) -> Option<()> {
             .find_map(|line| line.strip_prefix("content-length: "))?;
         let mut body = vec![0; length.parse().unwrap()];
         reader.read_exact(&mut body).ok()?;
+        if head.iter().any(|line| line == "content-encoding: gzip") {
+            let packed = std::mem::take(&mut body);
+            GzDecoder::new(&packed[..]).read_to_end(&mut body).unwrap();
+        }
         received.lock().unwrap().add(&head, &body);
         stream
             .write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 0\r\n\r\n")

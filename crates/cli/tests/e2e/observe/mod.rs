@@ -8,6 +8,7 @@ mod collector;
 mod crashes;
 mod failing_collector;
 mod prometheus;
+mod protocols;
 mod replay;
 mod replay_gaps;
 mod search;

@@ -186,7 +186,7 @@ fn a_local_run_exports_before_it_exits_and_heeds_the_variables() {
         [true, false, true]
     );
     assert_eq!(run(&[("OTEL_SDK_DISABLED", "true")]).1, [true; 3]);
-    let (_, silent, stderr) = run(&[("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "grpc")]);
+    let (_, silent, stderr) = run(&[("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "http/json")]);
     assert!(
         silent == [true, false, false] && stderr.contains("http/protobuf"),
         "{stderr}"
