@@ -74,13 +74,14 @@ pub(crate) fn for_nodes(ca: &Ca) -> Result<quinn::ServerConfig> {
 /// Replaces the certificates at each change that `cas` has not seen yet.
 pub(crate) async fn keep_current(
     mut cas: watch::Receiver<Arc<Ca>>,
-    endpoint: &quinn::Endpoint,
+    (endpoint, tunnels): (&quinn::Endpoint, watch::Sender<quinn::ServerConfig>),
     api: &ApiTls,
 ) -> Infallible {
     while cas.changed().await.is_ok() {
         let ca = cas.borrow_and_update().clone();
         let renewed = for_nodes(&ca).and_then(|config| {
-            endpoint.set_server_config(Some(config));
+            endpoint.set_server_config(Some(config.clone()));
+            tunnels.send_replace(config);
             api.renew(&ca)
         });
         if let Err(error) = renewed {

@@ -11,7 +11,10 @@ use std::{
 use jiff::Timestamp;
 use stockade_policy::PolicyFolder;
 use stockade_protocol::quic;
-use tokio::{net::TcpListener, sync::watch};
+use tokio::{
+    net::TcpListener,
+    sync::{mpsc, watch},
+};
 
 use crate::{
     ClientSettings, api,
@@ -41,6 +44,7 @@ pub struct Server {
     /// Has seen the CA that issued the certificates.
     cas: watch::Receiver<Arc<Ca>>,
     endpoint: quinn::Endpoint,
+    for_nodes: quinn::ServerConfig,
     admin: ClientSettings,
 }
 
@@ -77,7 +81,8 @@ impl Server {
         let issuer = cas.borrow_and_update().clone();
         let replica = format!("{:?} {}", nix::unistd::gethostname(), plane.config.listen);
         let reset_secret = (issuer.authority).derive_secret(&format!("resets by {replica}"));
-        let endpoint = quic::listen_with(socket, certificates::for_nodes(&issuer)?, &reset_secret)
+        let for_nodes = certificates::for_nodes(&issuer)?;
+        let endpoint = quic::listen_with(socket, for_nodes.clone(), &reset_secret)
             .context("cannot listen for nodes")?;
         let (tls, server, ca) = secure_api(&plane.config, &issuer, hosts)?;
         let env = plane.config.data.join("env");
@@ -93,6 +98,7 @@ impl Server {
             tls,
             cas,
             endpoint,
+            for_nodes,
             admin,
         })
     }
@@ -104,18 +110,25 @@ impl Server {
 
     /// Serves until `stop`, or until the store fails. Tasks go on running on their nodes.
     pub async fn serve(self, stop: impl Future<Output = ()>) -> Result<()> {
+        let (to_tunnels, tunnels) = mpsc::channel(1);
+        let (for_tunnels, settings) = watch::channel(self.for_nodes);
+        let entrances = node_api::Entrances {
+            udp: self.endpoint.clone(),
+            tunnels,
+            settings,
+        };
         let serving = async {
             tokio::select! {
                 failure = upkeep::run(&self.plane) => Err(failure),
-                () = api::serve(Arc::clone(&self.plane), self.listener, self.tls.acceptor()) => Ok(()),
-                () = node_api::serve(self.plane.node_api(), self.endpoint.clone()) => Ok(()),
+                () = api::serve(Arc::clone(&self.plane), self.listener, self.tls.acceptor(), to_tunnels) => Ok(()),
+                () = node_api::serve(self.plane.node_api(), entrances) => Ok(()),
                 () = stop => Ok(()),
             }
         };
         let outcome = tokio::select! {
             // No connection is accepted between a change of the CA and that of the certificates.
             biased;
-            never = certificates::keep_current(self.cas, &self.endpoint, &self.tls) => match never {},
+            never = certificates::keep_current(self.cas, (&self.endpoint, for_tunnels), &self.tls) => match never {},
             outcome = serving => outcome,
         };
         self.endpoint.close(0u32.into(), b"the server is stopping");

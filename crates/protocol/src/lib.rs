@@ -26,6 +26,7 @@ pub mod suite;
 pub mod suspect;
 pub mod sync;
 pub mod transfer;
+mod tunnel;
 
 pub use blob::Blob;
 pub use problem::{Code, Problem};

@@ -1,4 +1,5 @@
-//! QUIC between nodes and replicas, with mutual TLS under the fleet's CA.
+//! QUIC between nodes and replicas, with mutual TLS under the fleet's CA. It travels over
+//! UDP, or through a TCP tunnel where UDP does not get through.
 
 use std::{
     io,
@@ -16,16 +17,25 @@ use rustls::{
     RootCertStore, crypto::CryptoProvider, pki_types::CertificateDer, server::WebPkiClientVerifier,
     version::TLS13,
 };
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+    time::{sleep, timeout},
+};
 
 use crate::blob::Blob;
 use crate::frame::{self, FrameError, Message, Reader};
 use crate::pki::{self, Credential, NodeCertificate, SERVER_NAME};
+use crate::tunnel::{PREFACE, Tunnel};
 
 /// A peer that is silent for this long is gone.
 pub const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 
 const ALPN: &[u8] = b"stockade";
 const KEEP_ALIVE: Duration = Duration::from_secs(2);
+/// While UDP is silent, a node tries TCP this often.
+const TCP_PAUSE: Duration = Duration::from_secs(1);
+const UDP_HEAD_START: Duration = Duration::from_secs(2);
 const STREAM_WINDOW: u32 = 256 << 10;
 /// Leaves room for other runs while hundreds of streams are stalled by their readers.
 const CONNECTION_WINDOW: u32 = 128 << 20;
@@ -100,12 +110,67 @@ pub fn listen_with(
     endpoint(socket, options, Some(config))
 }
 
+/// What carries a connection's packets.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Transport {
+    /// As QUIC is meant to travel.
+    Udp,
+    /// A tunnel to the API's port.
+    Tcp,
+}
+
+impl Transport {
+    /// `udp` or `tcp`.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Udp => "udp",
+            Self::Tcp => "tcp",
+        }
+    }
+}
+
+/// Whether a TCP connection that starts with this byte is for [`accept_tunnel`].
+pub fn starts_tunnel(byte: u8) -> bool {
+    PREFACE.starts_with(&[byte])
+}
+
+/// Shakes hands with a node that has come over TCP. A tunnel carries one connection.
+pub async fn accept_tunnel(
+    mut stream: TcpStream,
+    mut config: ServerConfig,
+) -> Result<Connection, ConnectionError> {
+    let mut preface = [0; PREFACE.len()];
+    if stream.read_exact(&mut preface).await.is_err() || preface != *PREFACE {
+        return Err(ConnectionError::VersionMismatch);
+    }
+    // Nothing ever accepts a second handshake, so it gets little room to wait in.
+    config.max_incoming(1).incoming_buffer_size(64 << 10);
+    let mut tunnel = Tunnel::new(stream, Some(config)).or(Err(ConnectionError::Reset))?;
+    let endpoint = tunnel.endpoint.clone();
+    let incoming = tokio::select! {
+        Some(incoming) = endpoint.accept() => incoming,
+        () = tunnel.ended() => return Err(ConnectionError::Reset),
+    };
+    let connecting = incoming.accept()?;
+    tunnel.tie_to_connection();
+    connecting.await
+}
+
 /// Connects to the replica at `HOST:PORT`, trying all its addresses at once.
 pub async fn dial(
     server: &str,
     authority: &Blob,
     own: Option<&Credential>,
 ) -> io::Result<Connection> {
+    Ok(reach(server, authority, own).await?.0)
+}
+
+/// Like [`dial`], and also tells what carries the connection.
+pub async fn reach(
+    server: &str,
+    authority: &Blob,
+    own: Option<&Credential>,
+) -> io::Result<(Connection, Transport)> {
     let config = client_config(authority, own)?;
     let mut attempts = tokio::task::JoinSet::new();
     for address in tokio::net::lookup_host(server).await? {
@@ -114,24 +179,74 @@ pub async fn dial(
     let mut failure = io::Error::other("the name has no address");
     while let Some(attempt) = attempts.join_next().await {
         match attempt? {
-            Ok(connection) => return Ok(connection),
+            Ok(connected) => return Ok(connected),
+            // That says more than another address's silence.
+            Err(_) if is_tls_failure(&failure) => {}
             Err(error) => failure = error,
         }
     }
     Err(failure)
 }
 
-async fn dial_address(address: SocketAddr, config: ClientConfig) -> io::Result<Connection> {
+async fn dial_address(
+    address: SocketAddr,
+    config: ClientConfig,
+) -> io::Result<(Connection, Transport)> {
+    let fallback = async {
+        match fall_back(address, &config).await {
+            Err(error) if !is_tls_failure(&error) => std::future::pending().await,
+            answered => answered,
+        }
+    };
+    tokio::select! {
+        outcome = over_udp(address, &config) => outcome,
+        outcome = fallback => outcome,
+    }
+}
+
+async fn fall_back(
+    address: SocketAddr,
+    config: &ClientConfig,
+) -> io::Result<(Connection, Transport)> {
+    let stream = loop {
+        sleep(TCP_PAUSE).await;
+        if let Ok(stream) = TcpStream::connect(address).await {
+            break stream;
+        }
+    };
+    // UDP may have been silent only because the server was down. Now it is known to be up.
+    match timeout(UDP_HEAD_START, over_udp(address, config)).await {
+        Ok(outcome) => outcome,
+        Err(_) => over_tcp(stream, config).await,
+    }
+}
+
+async fn over_udp(
+    address: SocketAddr,
+    config: &ClientConfig,
+) -> io::Result<(Connection, Transport)> {
     let socket = match address {
         SocketAddr::V4(_) => UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?,
         SocketAddr::V6(_) => UdpSocket::bind((Ipv6Addr::UNSPECIFIED, 0))?,
     };
-    let connecting = endpoint(socket, EndpointConfig::default(), None)?.connect_with(
-        config,
-        address,
-        SERVER_NAME,
-    );
-    Ok(connecting.map_err(io::Error::other)?.await?)
+    let connecting = endpoint(socket, EndpointConfig::default(), None)?
+        .connect_with(config.clone(), address, SERVER_NAME)
+        .map_err(io::Error::other)?;
+    Ok((connecting.await?, Transport::Udp))
+}
+
+async fn over_tcp(
+    mut stream: TcpStream,
+    config: &ClientConfig,
+) -> io::Result<(Connection, Transport)> {
+    let address = stream.peer_addr()?;
+    stream.write_all(PREFACE).await?;
+    let tunnel = Tunnel::new(stream, None)?;
+    let connecting = (tunnel.endpoint)
+        .connect_with(config.clone(), address, SERVER_NAME)
+        .map_err(io::Error::other)?;
+    tunnel.tie_to_connection();
+    Ok((connecting.await?, Transport::Tcp))
 }
 
 /// Whether [`dial`] reached a peer, and TLS with it failed.
@@ -273,9 +388,7 @@ impl Dismissal {
 
     /// The reason for a stream's failure, if the peer gives one. The stream's end can come first.
     pub async fn awaited(connection: &Connection) -> Option<Self> {
-        tokio::time::timeout(KEEP_ALIVE, connection.closed())
-            .await
-            .ok()?;
+        timeout(KEEP_ALIVE, connection.closed()).await.ok()?;
         Self::of(connection)
     }
 
@@ -312,41 +425,93 @@ mod tests {
         (public, Credential { certificate, key })
     }
 
-    /// The key that a server of `fleet` sees, if both sides finish the handshake.
-    async fn handshake(
+    async fn tcp_pair() -> (TcpStream, TcpStream) {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let near = TcpStream::connect(listener.local_addr().unwrap()).await;
+        (near.unwrap(), listener.accept().await.unwrap().0)
+    }
+
+    /// The server's connection and the client's, if both finish the handshake.
+    async fn connect(
+        transport: Transport,
         fleet: &Authority,
         server: &Credential,
         client: Option<&Credential>,
-    ) -> Result<Option<NodeKey>, ()> {
-        let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
-        let address = socket.local_addr().unwrap().to_string();
-        let endpoint = listen(socket, fleet.certificate(), server, &server.key).unwrap();
-        let accept = async { endpoint.accept().await.unwrap().await };
-        match tokio::join!(accept, dial(&address, fleet.certificate(), client)) {
-            (Ok(connection), Ok(_)) => Ok(peer_certificate(&connection).map(|peer| peer.key)),
+    ) -> Result<(Connection, Connection), ()> {
+        let client = client_config(fleet.certificate(), client).unwrap();
+        let outcomes = if transport == Transport::Udp {
+            let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
+            let address = socket.local_addr().unwrap();
+            let endpoint = listen(socket, fleet.certificate(), server, &server.key).unwrap();
+            let accept = async { endpoint.accept().await.unwrap().await };
+            tokio::join!(accept, over_udp(address, &client))
+        } else {
+            let (near, far) = tcp_pair().await;
+            let server = server_config(&[fleet.certificate()], server, &[]).unwrap();
+            tokio::join!(accept_tunnel(far, server), over_tcp(near, &client))
+        };
+        match outcomes {
+            (Ok(accepted), Ok((dialled, _))) => Ok((accepted, dialled)),
             _ => Err(()),
         }
+    }
+
+    fn server_of(fleet: &Authority) -> Credential {
+        fleet.issue_server(vec![SERVER_NAME.into()], HOUR).unwrap()
     }
 
     #[tokio::test]
     async fn both_sides_must_be_of_the_same_fleet() {
         let (ours, theirs) = (authority(), authority());
-        let server_of =
-            |fleet: &Authority| fleet.issue_server(vec![SERVER_NAME.into()], HOUR).unwrap();
         let (server, (key, node)) = (server_of(&ours), node_of(&ours));
-        assert_eq!(handshake(&ours, &server, Some(&node)).await, Ok(Some(key)));
-        assert_eq!(handshake(&ours, &server, None).await, Ok(None));
+        let (impostor, stranger) = (server_of(&theirs), node_of(&theirs).1);
+        for transport in [Transport::Udp, Transport::Tcp] {
+            let seen = async |server, client| {
+                let connected = connect(transport, &ours, server, client).await;
+                connected.map(|(accepted, _)| peer_certificate(&accepted).map(|peer| peer.key))
+            };
+            assert_eq!(seen(&server, Some(&node)).await, Ok(Some(key.clone())));
+            assert_eq!(seen(&server, None).await, Ok(None));
+            assert_eq!(seen(&server, Some(&stranger)).await, Err(()));
+            assert_eq!(seen(&impostor, Some(&node)).await, Err(()));
+            let posing = seen(&node, Some(&node)).await;
+            assert_eq!(posing, Err(()), "a node posed as a server");
+        }
+    }
 
-        let stranger = node_of(&theirs).1;
-        assert!(handshake(&ours, &server, Some(&stranger)).await.is_err());
-        assert!(
-            handshake(&ours, &server_of(&theirs), Some(&node))
-                .await
-                .is_err()
-        );
-        assert!(
-            handshake(&ours, &node, Some(&node)).await.is_err(),
-            "a node posed as a server"
-        );
+    #[tokio::test]
+    async fn a_tunnel_carries_more_than_its_queues_hold_and_then_the_reason_for_closing() {
+        let fleet = authority();
+        let connected = connect(Transport::Tcp, &fleet, &server_of(&fleet), None).await;
+        let (accepted, dialled) = connected.unwrap();
+        let sent: Vec<u8> = (0..4 << 20).map(|index| (index % 251) as u8).collect();
+        let send = async {
+            let (mut writer, _) = accepted.open_bi().await.unwrap();
+            writer.write_all(&sent).await.unwrap();
+        };
+        let receive = async {
+            let (_, mut reader) = dialled.accept_bi().await.unwrap();
+            reader.read_to_end(usize::MAX).await.unwrap()
+        };
+        assert!(tokio::join!(send, receive).1 == sent);
+        Dismissal::Revoked.close(&accepted);
+        dialled.closed().await;
+        assert_eq!(Dismissal::of(&dialled), Some(Dismissal::Revoked));
+    }
+
+    #[tokio::test]
+    async fn a_tunnel_that_carries_anything_else_is_closed() {
+        let fleet = authority();
+        let config = server_config(&[fleet.certificate()], &server_of(&fleet), &[]).unwrap();
+        for bytes in [
+            b"\0stockade quic 2".to_vec(),
+            [PREFACE.as_slice(), &[0, 0]].concat(),
+            [PREFACE.as_slice(), &[0xff, 0xff]].concat(),
+        ] {
+            let (mut near, far) = tcp_pair().await;
+            near.write_all(&bytes).await.unwrap();
+            assert!(accept_tunnel(far, config.clone()).await.is_err());
+            assert_eq!(near.read(&mut [0]).await.unwrap(), 0);
+        }
     }
 }

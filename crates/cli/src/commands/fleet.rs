@@ -276,11 +276,12 @@ fn joined(labels: &BTreeMap<String, String>) -> String {
     Vec::from_iter(pairs).join(",")
 }
 
-const NODE_HEADINGS: [&str; 10] = [
-    "ID", "HOST", "STATE", "SUITE", "REVISION", "LOAD", "VERSION", "KERNEL", "GUARDS", "LABELS",
+const NODE_HEADINGS: [&str; 11] = [
+    "ID", "HOST", "STATE", "SUITE", "REVISION", "LOAD", "VERSION", "KERNEL", "GUARDS", "LINK",
+    "LABELS",
 ];
 
-fn node_row(node: &NodeSummary) -> [String; 10] {
+fn node_row(node: &NodeSummary) -> [String; 11] {
     let reported =
         |cell: &dyn Fn(&NodeReport) -> String| node.report.as_ref().map(cell).unwrap_or_default();
     [
@@ -315,6 +316,7 @@ fn node_row(node: &NodeSummary) -> [String; 10] {
                 guards.landlock_abi, guards.cgroups
             )
         }),
+        reported(&|report| report.transport.clone().unwrap_or_default()),
         joined(&node.labels),
     ]
 }

@@ -24,7 +24,7 @@ pub(crate) struct Args {
     /// The folder for the store, and for `env` with an administrator's token
     #[arg(long, value_name = "DIR")]
     data: PathBuf,
-    /// The API's TCP address; nodes use the same port on UDP
+    /// The API's TCP address; nodes use the same port, over UDP or else TCP
     #[arg(long, value_name = "ADDR", default_value = DEFAULT_ADDRESS, env = "STOCKADE_LISTEN")]
     listen: SocketAddr,
     /// Keep the store in PostgreSQL, which several replicas can share

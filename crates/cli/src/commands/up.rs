@@ -32,7 +32,7 @@ pub(crate) struct Args {
     /// A policy folder to push, unless it is the one of the last start [default: the built-in policy]
     #[arg(long, value_name = "DIR")]
     policies: Option<PathBuf>,
-    /// The API's TCP address; nodes use the same port on UDP
+    /// The API's TCP address; nodes use the same port, over UDP or else TCP
     #[arg(long, value_name = "ADDR", default_value = super::server::DEFAULT_ADDRESS)]
     listen: SocketAddr,
     #[command(flatten)]

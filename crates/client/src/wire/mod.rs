@@ -215,6 +215,9 @@ pub struct NodeReport {
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     #[schema(value_type = Vec<String>, required = false)]
     pub images: BTreeSet<String>,
+    /// What carries its connection: `udp` or `tcp`. A server of an earlier version does not say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub transport: Option<String>,
 }
 
 /// Whether a node takes tasks, or why not.

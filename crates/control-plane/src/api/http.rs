@@ -22,10 +22,11 @@ use hyper_util::{
     service::TowerToHyperService,
 };
 use socket2::{SockRef, TcpKeepalive};
+use stockade_protocol::quic;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpStream},
-    sync::watch,
+    sync::{mpsc, watch},
     task::JoinSet,
     time::timeout,
 };
@@ -39,11 +40,12 @@ const MAX_CONNECTIONS: usize = 10_000;
 /// For a TLS handshake, and for a request's headers.
 const PATIENCE: Duration = Duration::from_secs(30);
 
-/// Serves callers until the future is dropped.
+/// Serves callers until the future is dropped. The connections of nodes go to `tunnels`.
 pub(crate) async fn serve(
     plane: Arc<Plane>,
     listener: TcpListener,
     tls: watch::Receiver<Option<TlsAcceptor>>,
+    tunnels: mpsc::Sender<(TcpStream, SocketAddr)>,
 ) {
     let router = super::router(&plane);
     let mut connections = JoinSet::new();
@@ -54,7 +56,8 @@ pub(crate) async fn serve(
         }
         match listener.accept().await {
             Ok((stream, peer)) => {
-                drop(connections.spawn(connect(stream, peer, router.clone(), tls.borrow().clone())))
+                let tls = tls.borrow().clone();
+                connections.spawn(connect(stream, peer, router.clone(), tls, tunnels.clone()));
             }
             Err(error) => {
                 tracing::warn!(%error, "cannot accept a connection");
@@ -69,7 +72,16 @@ async fn connect(
     peer: SocketAddr,
     router: Router,
     tls: Option<TlsAcceptor>,
+    tunnels: mpsc::Sender<(TcpStream, SocketAddr)>,
 ) -> Option<()> {
+    let mut first = [0];
+    let peeked = timeout(PATIENCE, stream.peek(&mut first))
+        .await
+        .ok()?
+        .ok()?;
+    if peeked == 1 && quic::starts_tunnel(first[0]) {
+        return tunnels.send((stream, peer)).await.ok();
+    }
     stream.set_nodelay(true).ok()?;
     // Finds a caller that has vanished while its task is silent.
     let keepalive = TcpKeepalive::new()

@@ -16,6 +16,7 @@ use stockade_policy::{ImageRef, Node};
 use stockade_protocol::{
     Blob,
     link::{Block, Directive, Health, NodeFacts, NodeStatus},
+    quic::Transport,
     run::RunId,
     suite::Verdict,
 };
@@ -152,6 +153,7 @@ pub(crate) struct Link {
     pub(crate) connection: Connection,
     pub(crate) liveness: Liveness,
     pub(crate) failed_starts: FailedStarts,
+    transport: Transport,
     pub(crate) facts: NodeFacts,
     /// Differs from that of every other link, on any replica.
     pub(super) id: RunId,
@@ -187,7 +189,7 @@ impl Work {
 impl Link {
     pub(crate) fn new(
         node: Node,
-        connection: Connection,
+        (connection, transport): (Connection, Transport),
         facts: NodeFacts,
         status: NodeStatus,
     ) -> Self {
@@ -216,6 +218,7 @@ impl Link {
         Self {
             node: LiveNode::new(node),
             connection,
+            transport,
             liveness: Liveness::default(),
             failed_starts: FailedStarts::default(),
             facts,
@@ -387,6 +390,7 @@ impl Link {
         NodeReport {
             suite,
             images,
+            transport: Some(self.transport.as_str().into()),
             seen: Timestamp::now(),
             facts: self.facts.clone(),
             revision: self.revision(),

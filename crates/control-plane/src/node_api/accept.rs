@@ -1,14 +1,20 @@
 //! Takes a connection through its handshake, to an enrolment or a session.
 
-use std::sync::Arc;
+use std::{net::SocketAddr, sync::Arc};
 
-use quinn::{Connection, ConnectionError, Endpoint, Incoming};
+use futures_util::FutureExt;
+use quinn::{Connection, ConnectionError, Endpoint, ServerConfig};
 use stockade_protocol::{
     link::{Greeting, OLDEST_PROTOCOL, PROTOCOL, Preface},
     pki::NodeCertificate,
-    quic::{self, Channel, IDLE_TIMEOUT},
+    quic::{self, Channel, IDLE_TIMEOUT, Transport},
 };
-use tokio::{sync::Semaphore, task::JoinSet, time::timeout};
+use tokio::{
+    net::TcpStream,
+    sync::{Semaphore, mpsc, watch},
+    task::JoinSet,
+    time::timeout,
+};
 
 use super::session::{End, NodeApi, attend, refused};
 use crate::{
@@ -19,27 +25,59 @@ use crate::{
 /// Bounds the memory of peers that have proved nothing yet.
 const MAX_STRANGERS: usize = 1024;
 
+/// Where nodes come in.
+pub(crate) struct Entrances {
+    pub(crate) udp: Endpoint,
+    /// The connections to the API's port that are from nodes.
+    pub(crate) tunnels: mpsc::Receiver<(TcpStream, SocketAddr)>,
+    /// The settings that `udp` has now.
+    pub(crate) settings: watch::Receiver<ServerConfig>,
+}
+
 /// Serves nodes until the endpoint closes or the future is dropped.
-pub(crate) async fn serve(api: NodeApi, endpoint: Endpoint) {
+pub(crate) async fn serve(api: NodeApi, mut entrances: Entrances) {
     let api = Arc::new(api);
     let strangers = Arc::new(Semaphore::new(MAX_STRANGERS));
     let mut sessions = JoinSet::new();
     // Declared after the sessions, so that it is dropped before they are.
     let _serving = api.fleet.links.serving();
-    while let Some(incoming) = endpoint.accept().await {
+    loop {
+        let (peer, handshake) = tokio::select! {
+            incoming = entrances.udp.accept() => match incoming {
+                None => return,
+                // Under load, a peer first shows that it can receive at the address it claims.
+                Some(incoming) if is_crowded(&strangers) && incoming.may_retry() => {
+                    incoming.retry().ok();
+                    continue;
+                }
+                Some(incoming) => {
+                    let peer = (incoming.remote_address(), Transport::Udp);
+                    (peer, async { incoming.await }.left_future())
+                }
+            },
+            Some((stream, address)) = entrances.tunnels.recv() => {
+                let settings = entrances.settings.borrow().clone();
+                ((address, Transport::Tcp), quic::accept_tunnel(stream, settings).right_future())
+            }
+        };
         while sessions.try_join_next().is_some() {}
-        // Under load, a peer first shows that it can receive at the address it claims.
-        if strangers.available_permits() < MAX_STRANGERS / 2 && incoming.may_retry() {
-            incoming.retry().ok();
-        } else if let Ok(stranger) = Arc::clone(&strangers).try_acquire_owned() {
-            sessions.spawn(connect(Arc::clone(&api), incoming, stranger));
+        if let Ok(stranger) = Arc::clone(&strangers).try_acquire_owned() {
+            sessions.spawn(connect(Arc::clone(&api), peer, handshake, stranger));
         }
     }
 }
 
-async fn connect(api: Arc<NodeApi>, incoming: Incoming, stranger: impl Send) {
-    let address = incoming.remote_address();
-    let connection = match timeout(IDLE_TIMEOUT, incoming).await {
+fn is_crowded(strangers: &Semaphore) -> bool {
+    strangers.available_permits() < MAX_STRANGERS / 2
+}
+
+async fn connect(
+    api: Arc<NodeApi>,
+    (address, transport): (SocketAddr, Transport),
+    handshake: impl Future<Output = std::result::Result<Connection, ConnectionError>>,
+    stranger: impl Send,
+) {
+    let connection = match timeout(IDLE_TIMEOUT, handshake).await {
         Ok(Ok(connection)) => connection,
         Ok(Err(error @ ConnectionError::TransportError(_))) => {
             let record = api.audit.record_refusal(Rejected::Node, address, error);
@@ -51,7 +89,7 @@ async fn connect(api: Arc<NodeApi>, incoming: Incoming, stranger: impl Send) {
     let peer = certificate
         .as_ref()
         .map_or(address.to_string(), |peer| peer.key.node_id());
-    match converse(&api, &connection, certificate, stranger).await {
+    match converse(&api, (&connection, transport), certificate, stranger).await {
         Ok(()) => {}
         Err(End::Failed(error)) => tracing::info!(peer, error = error.message, "connection ended"),
         Err(End::Dismissed(dismissal)) => {
@@ -65,7 +103,7 @@ async fn connect(api: Arc<NodeApi>, incoming: Incoming, stranger: impl Send) {
 
 async fn converse(
     api: &NodeApi,
-    connection: &Connection,
+    (connection, transport): (&Connection, Transport),
     certificate: Option<NodeCertificate>,
     stranger: impl Send,
 ) -> std::result::Result<(), End> {
@@ -87,7 +125,7 @@ async fn converse(
         }
         (Greeting::Hello(facts), Some(certificate)) => {
             drop(stranger);
-            attend(api, connection, channel, facts, certificate)
+            attend(api, (connection, transport), channel, facts, certificate)
                 .await
                 .map(|never| match never {})
         }

@@ -6,4 +6,7 @@ mod prefetch;
 mod secrets;
 mod session;
 
-pub(crate) use self::{accept::serve, session::NodeApi};
+pub(crate) use self::{
+    accept::{Entrances, serve},
+    session::NodeApi,
+};

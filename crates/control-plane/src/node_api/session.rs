@@ -12,7 +12,7 @@ use stockade_protocol::{
     frame::{self, Reader},
     link::{Directive, NodeFacts, NodeStatus, ToNode, ToReplica, Trial, TrialVerdict},
     pki::NodeCertificate,
-    quic::{Channel, Dismissal},
+    quic::{Channel, Dismissal, Transport},
     run::{RunId, RunResult},
 };
 use tokio::sync::mpsc;
@@ -70,7 +70,7 @@ pub(super) fn refused(reason: impl Into<String>) -> End {
 /// Serves a node that has shown its certificate, until its connection ends.
 pub(super) async fn attend(
     api: &NodeApi,
-    connection: &Connection,
+    (connection, transport): (&Connection, Transport),
     Channel { writer, mut reader }: Channel,
     facts: NodeFacts,
     certificate: NodeCertificate,
@@ -91,7 +91,7 @@ pub(super) async fn attend(
     };
     let link = Arc::new(Link::new(
         record.node,
-        connection.clone(),
+        (connection.clone(), transport),
         facts,
         status.clone(),
     ));

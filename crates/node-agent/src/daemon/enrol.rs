@@ -187,7 +187,7 @@ async fn enrol(store: &Store, token: &JoinToken, has_identity: bool) -> Result<I
                     .hint(INVITE));
             }
             Err(error) => {
-                tracing::warn!(server, %error, "will try again; QUIC needs UDP to this port")
+                tracing::warn!(server, %error, "will try again; a node needs UDP or TCP to this port")
             }
         }
         backoff.wait().await;

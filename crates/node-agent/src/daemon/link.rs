@@ -16,7 +16,7 @@ use stockade_protocol::{
     bundle::SignedBundle,
     frame::{self, FrameError, Reader},
     link::{Directive, Greeting, NodeStatus, ToNode, ToReplica},
-    quic::{self, Channel, Dismissal},
+    quic::{self, Channel, Dismissal, Transport},
 };
 use tokio::sync::{mpsc, watch};
 
@@ -42,7 +42,7 @@ pub(super) async fn maintain(agent: Arc<Agent>, server: String) -> Result<()> {
                 .problem("the node's certificate expired while it was out of contact")
                 .hint(hint));
         }
-        let dial = quic::dial(&server, &identity.authority, Some(&identity.credential));
+        let dial = quic::reach(&server, &identity.authority, Some(&identity.credential));
         match agent.stopped.run_until_cancelled(dial).await {
             None => return Ok(()),
             Some(Err(error)) if quic::is_tls_failure(&error) => tracing::error!(
@@ -51,9 +51,12 @@ pub(super) async fn maintain(agent: Arc<Agent>, server: String) -> Result<()> {
                 "cannot connect; if the node has missed a rotation of the CA, start it with a new join token"
             ),
             Some(Err(error)) => {
-                tracing::warn!(server, %error, "cannot connect; QUIC needs UDP to this port")
+                tracing::warn!(server, %error, "cannot connect; a node needs UDP or TCP to this port")
             }
-            Some(Ok(connection)) => {
+            Some(Ok((connection, transport))) => {
+                if transport == Transport::Tcp {
+                    tracing::info!(server, "UDP gets no answer, so this link uses TCP");
+                }
                 let since = Instant::now();
                 let trust = Trust::new(&connection, identity.authority.clone());
                 hold(&agent, &server, &connection, trust).await?;

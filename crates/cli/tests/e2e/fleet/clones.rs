@@ -13,7 +13,7 @@ use tokio::sync::Notify;
 
 use super::confirmations::{connect_as_old_node, enrol, serve_as_old_node};
 use super::database::TestDatabase;
-use super::rig::{Caller, Daemon, Fleet, http_client, own_address, release};
+use super::rig::{Caller, Daemon, Fleet, http_client, own_address, release, udp_only};
 use crate::approvals::webhook::{KEY, receive};
 use crate::harness::{Decoys, Finish, wait_until};
 
@@ -138,7 +138,7 @@ fn a_restart_a_crash_a_new_address_and_a_replica_named_twice_raise_nothing() {
         assert_eq!(admin.result(&[], "true")["exit_code"], 0);
     }
 
-    let (front, moves) = (UdpSocket::bind("127.0.0.1:0").unwrap(), Arc::default());
+    let (front, moves) = (udp_only(), Arc::default());
     let through = front.local_addr().unwrap().to_string();
     runtime.spawn(relay(front, fleet.address.clone(), Arc::clone(&moves)));
     node.stop(Signal::SIGTERM);

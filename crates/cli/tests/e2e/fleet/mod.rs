@@ -40,3 +40,4 @@ mod suspensions;
 pub mod teams;
 mod unsafe_templates;
 mod verdicts;
+mod without_udp;

@@ -358,6 +358,19 @@ pub fn own_address() -> String {
     )
 }
 
+/// A socket that stands in for a server. A node also tries the same port over TCP, so that is kept
+/// closed, and out of anyone else's hands, until the tests end.
+pub fn udp_only() -> std::net::UdpSocket {
+    loop {
+        let udp = std::net::UdpSocket::bind("127.0.0.1:0").unwrap();
+        let tcp = tokio::net::TcpSocket::new_v4().unwrap();
+        if tcp.bind(udp.local_addr().unwrap()).is_ok() {
+            std::mem::forget(tcp);
+            return udp;
+        }
+    }
+}
+
 /// Cedar that lets every task read a path.
 pub fn permit_read(path: &str) -> String {
     format!(r#"permit (principal, action == Action::"read", resource in Path::"{path}");"#)

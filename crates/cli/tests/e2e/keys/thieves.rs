@@ -1,6 +1,5 @@
 //! What the old CA's key is good for after a rotation, and what becomes of a node that keeps that CA.
 
-use std::net::UdpSocket;
 use std::time::Duration;
 
 use serde_json::json;
@@ -27,7 +26,7 @@ async fn a_node_drops_a_replica_that_has_only_the_old_key() {
     let fleet = Fleet::start(&[]);
     let old = stolen_ca(&fleet);
     let own = old.issue_server(vec![SERVER_NAME.into()], HOUR).unwrap();
-    let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
+    let socket = crate::fleet::rig::udp_only();
     let address = socket.local_addr().unwrap().to_string();
     let endpoint = quic::listen(socket, old.certificate(), &own, &own.key).unwrap();
     let node = fleet.add_node("a", &["--server", &fleet.address, "--server", &address]);

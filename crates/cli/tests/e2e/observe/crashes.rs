@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{BufRead, BufReader, Write};
-use std::net::{TcpStream, UdpSocket};
+use std::net::TcpStream;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
@@ -27,10 +27,7 @@ struct Cable {
 
 impl Cable {
     fn to(server: &str) -> Self {
-        let (near, server) = (
-            UdpSocket::bind("127.0.0.1:0").unwrap(),
-            server.parse().unwrap(),
-        );
+        let (near, server) = (crate::fleet::rig::udp_only(), server.parse().unwrap());
         let cable = Self {
             address: near.local_addr().unwrap().to_string(),
             cut: Arc::default(),

@@ -47,7 +47,7 @@ export default function node(root, { id, may, signal }) {
 }
 
 function overview(node, may) {
-  const { facts: host, revision } = node.report ?? {};
+  const { facts: host, revision, transport } = node.report ?? {};
   const name = revision && `Revision ${revision}`;
   return card(
     null,
@@ -61,6 +61,7 @@ function overview(node, may) {
       facts({
         Host: host.hostname,
         Stockade: host.version,
+        Link: transport?.toUpperCase(),
         Linux: host.kernel,
         Landlock: `ABI ${host.enforcement.landlock_abi}`,
         cgroups: host.enforcement.cgroups,
