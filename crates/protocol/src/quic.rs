@@ -4,6 +4,7 @@
 use std::{
     io,
     net::{Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket},
+    pin::pin,
     sync::Arc,
     time::Duration,
 };
@@ -134,10 +135,12 @@ pub fn starts_tunnel(byte: u8) -> bool {
     PREFACE.starts_with(&[byte])
 }
 
-/// Shakes hands with a node that has come over TCP. A tunnel carries one connection.
+/// Shakes hands with a node that has come over TCP. A tunnel carries one connection, and is
+/// closed soon after `done`. QUIC's own wait for last packets is as long as the peer makes it.
 pub async fn accept_tunnel(
     mut stream: TcpStream,
     mut config: ServerConfig,
+    done: impl Future<Output: Send> + Send + 'static,
 ) -> Result<Connection, ConnectionError> {
     let mut preface = [0; PREFACE.len()];
     if stream.read_exact(&mut preface).await.is_err() || preface != *PREFACE {
@@ -145,15 +148,10 @@ pub async fn accept_tunnel(
     }
     // Nothing ever accepts a second handshake, so it gets little room to wait in.
     config.max_incoming(1).incoming_buffer_size(64 << 10);
-    let mut tunnel = Tunnel::new(stream, Some(config)).or(Err(ConnectionError::Reset))?;
+    let tunnel = Tunnel::new(stream, Some(config)).or(Err(ConnectionError::Reset))?;
     let endpoint = tunnel.endpoint.clone();
-    let incoming = tokio::select! {
-        Some(incoming) = endpoint.accept() => incoming,
-        () = tunnel.ended() => return Err(ConnectionError::Reset),
-    };
-    let connecting = incoming.accept()?;
-    tunnel.tie_to_connection();
-    connecting.await
+    tokio::spawn(tunnel.carry(done));
+    endpoint.accept().await.ok_or(ConnectionError::Reset)?.await
 }
 
 /// Connects to the replica at `HOST:PORT`, trying all its addresses at once.
@@ -192,15 +190,16 @@ async fn dial_address(
     address: SocketAddr,
     config: ClientConfig,
 ) -> io::Result<(Connection, Transport)> {
-    let fallback = async {
-        match fall_back(address, &config).await {
-            Err(error) if !is_tls_failure(&error) => std::future::pending().await,
-            answered => answered,
-        }
+    let mut udp = pin!(over_udp(address, &config));
+    let fallback = tokio::select! {
+        outcome = &mut udp => return outcome,
+        outcome = fall_back(address, &config) => outcome,
     };
-    tokio::select! {
-        outcome = over_udp(address, &config) => outcome,
-        outcome = fallback => outcome,
+    match fallback {
+        Err(error) if !is_tls_failure(&error) => udp.await.or(Err(io::Error::other(
+            "UDP gets no answer, and what answers over TCP is an older server or a proxy",
+        ))),
+        answered => answered,
     }
 }
 
@@ -242,10 +241,11 @@ async fn over_tcp(
     let address = stream.peer_addr()?;
     stream.write_all(PREFACE).await?;
     let tunnel = Tunnel::new(stream, None)?;
-    let connecting = (tunnel.endpoint)
+    let endpoint = tunnel.endpoint.clone();
+    let connecting = endpoint
         .connect_with(config.clone(), address, SERVER_NAME)
         .map_err(io::Error::other)?;
-    tunnel.tie_to_connection();
+    tokio::spawn(tunnel.carry(async move { endpoint.wait_idle().await }));
     Ok((connecting.await?, Transport::Tcp))
 }
 
@@ -409,6 +409,8 @@ impl Dismissal {
 
 #[cfg(test)]
 mod tests {
+    use std::future::pending;
+
     use super::*;
     use crate::pki::{Authority, NodeKey};
 
@@ -448,7 +450,10 @@ mod tests {
         } else {
             let (near, far) = tcp_pair().await;
             let server = server_config(&[fleet.certificate()], server, &[]).unwrap();
-            tokio::join!(accept_tunnel(far, server), over_tcp(near, &client))
+            tokio::join!(
+                accept_tunnel(far, server, pending::<()>()),
+                over_tcp(near, &client)
+            )
         };
         match outcomes {
             (Ok(accepted), Ok((dialled, _))) => Ok((accepted, dialled)),
@@ -510,8 +515,22 @@ mod tests {
         ] {
             let (mut near, far) = tcp_pair().await;
             near.write_all(&bytes).await.unwrap();
-            assert!(accept_tunnel(far, config.clone()).await.is_err());
+            assert!(
+                accept_tunnel(far, config.clone(), pending::<()>())
+                    .await
+                    .is_err()
+            );
             assert_eq!(near.read(&mut [0]).await.unwrap(), 0);
         }
+    }
+
+    #[tokio::test]
+    async fn a_peer_cannot_keep_a_tunnel_that_the_server_is_done_with() {
+        let fleet = authority();
+        let config = server_config(&[fleet.certificate()], &server_of(&fleet), &[]).unwrap();
+        let (mut near, far) = tcp_pair().await;
+        near.write_all(PREFACE).await.unwrap();
+        assert!(accept_tunnel(far, config, async {}).await.is_err());
+        assert_eq!(near.read(&mut [0]).await.unwrap(), 0);
     }
 }

@@ -23,8 +23,7 @@ use tokio::{
         tcp::{ReadHalf, WriteHalf},
     },
     sync::mpsc,
-    task::JoinSet,
-    time::timeout,
+    time::sleep,
 };
 
 /// Neither TLS nor HTTP starts with a zero, so the first byte tells a node from a caller.
@@ -36,18 +35,19 @@ const PACKETS_IN: usize = 64;
 /// More than these are dropped, as by a router, and QUIC then slows down.
 const PACKETS_OUT: usize = 1024;
 const BUFFER: usize = 32 << 10;
-/// The time for QUIC to read the last packets, which can hold the peer's reason for closing.
-const LAST_WORDS: Duration = Duration::from_millis(250);
+/// The time to pass on the last packets, which can hold either side's reason for closing.
+const LAST_WORDS: Duration = Duration::from_millis(500);
 
-/// A QUIC endpoint for one connection. Dropping it closes the TCP connection.
+/// A QUIC endpoint for one connection, over a stream whose preface has been sent or read.
 pub(crate) struct Tunnel {
     pub(crate) endpoint: Endpoint,
-    carrier: JoinSet<()>,
+    stream: TcpStream,
+    received: mpsc::Sender<Vec<u8>>,
+    to_send: mpsc::Receiver<Vec<u8>>,
 }
 
 impl Tunnel {
-    /// Takes over a connection whose preface has been sent or read.
-    pub(crate) fn new(mut stream: TcpStream, server: Option<ServerConfig>) -> io::Result<Self> {
+    pub(crate) fn new(stream: TcpStream, server: Option<ServerConfig>) -> io::Result<Self> {
         stream.set_nodelay(true)?;
         let (outgoing, to_send) = mpsc::channel(PACKETS_OUT);
         let (received, incoming) = mpsc::channel(PACKETS_IN);
@@ -58,34 +58,34 @@ impl Tunnel {
             incoming: Mutex::new(incoming),
         });
         let (options, runtime) = (EndpointConfig::default(), Arc::new(TokioRuntime));
-        let endpoint = Endpoint::new_with_abstract_socket(options, server, socket, runtime)?;
-        let mut carrier = JoinSet::new();
-        carrier.spawn(async move {
-            let (reader, writer) = stream.split();
-            tokio::select! {
-                _ = receive(reader, received) => {}
-                _ = send(writer, to_send) => {}
-            }
-        });
-        Ok(Self { endpoint, carrier })
+        Ok(Self {
+            endpoint: Endpoint::new_with_abstract_socket(options, server, socket, runtime)?,
+            stream,
+            received,
+            to_send,
+        })
     }
 
-    /// Waits until the TCP connection has ended.
-    pub(crate) async fn ended(&mut self) {
-        self.carrier.join_next().await;
-    }
-
-    /// From now on, the end of the endpoint's connection ends the TCP connection, and the reverse.
-    pub(crate) fn tie_to_connection(mut self) {
-        let endpoint = self.endpoint.clone();
-        tokio::spawn(async move {
+    /// Carries packets until the peer hangs up or `done` comes, and then closes the endpoint.
+    pub(crate) async fn carry(mut self, done: impl Future) {
+        let (reader, writer) = self.stream.split();
+        let receiving = async {
             tokio::select! {
-                () = endpoint.wait_idle() => return,
-                () = self.ended() => {}
+                _ = receive(reader, self.received) => {}
+                _ = done => {}
             }
-            timeout(LAST_WORDS, endpoint.wait_idle()).await.ok();
-            endpoint.close(0u32.into(), b"");
-        });
+            sleep(LAST_WORDS).await;
+        };
+        // After a failed write there may still be packets to read.
+        let sending = async {
+            send(writer, self.to_send).await.ok();
+            std::future::pending().await
+        };
+        tokio::select! {
+            () = receiving => {}
+            () = sending => {}
+        }
+        self.endpoint.close(0u32.into(), b"");
     }
 }
 

@@ -43,7 +43,11 @@ impl Connection {
             .thread_name("OpenTelemetry.Grpc")
             .enable_all()
             .build()?;
-        let endpoint = endpoint.connect_timeout(timeout);
+        // Without pings, a connection that a firewall has forgotten would be used for many minutes.
+        let endpoint = endpoint
+            .connect_timeout(timeout)
+            .http2_keep_alive_interval(timeout)
+            .keep_alive_timeout(timeout);
         let channel = runtime.block_on(async { endpoint.connect_with_connector_lazy(connector) });
         Ok(Self {
             channel,
@@ -75,11 +79,12 @@ impl Connection {
     }
 }
 
-/// The exporter's own text has the status code and the local cause, and none of the collector's words.
+/// The exporter's own text has the status code and its causes. The collector's words, which can hold
+/// a credential, appear there only as the quoted bytes of an HTTP/2 `GOAWAY`.
 fn problem(error: &OTelSdkError) -> String {
     match error {
         OTelSdkError::Timeout(_) => "the collector did not answer in time".into(),
-        OTelSdkError::InternalFailure(text) => text.clone(),
+        OTelSdkError::InternalFailure(text) => text.split(" (b\"").take(1).collect(),
         other => other.to_string(),
     }
 }

@@ -5,7 +5,8 @@ use std::{cell::RefCell, error::Error, fmt::Display, sync::Arc, time::Duration};
 
 use opentelemetry::KeyValue;
 use opentelemetry_otlp::{
-    ExporterBuildError, LogExporter, MetricExporter, SpanExporter, WithHttpConfig, WithTonicConfig,
+    ExporterBuildError, LogExporter, MetricExporter, RetryPolicy, SpanExporter, WithHttpConfig,
+    WithTonicConfig,
 };
 use opentelemetry_sdk::{
     Resource,
@@ -75,10 +76,15 @@ impl Otlp<'_> {
             Ok(match route {
                 Route::Http(client) => provider()
                     .with_batch_exporter(exporter.with_http().with_http_client(client).build()?),
-                Route::Grpc(connection) => provider().with_batch_exporter(
-                    connection
-                        .exporter(|channel| exporter.with_tonic().with_channel(channel).build())?,
-                ),
+                Route::Grpc(connection) => {
+                    provider().with_batch_exporter(connection.exporter(|channel| {
+                        exporter
+                            .with_tonic()
+                            .with_channel(channel)
+                            .with_retry_policy(self.retries())
+                            .build()
+                    })?)
+                }
             })
         })
         .map(|provider| provider.build())
@@ -91,10 +97,15 @@ impl Otlp<'_> {
             Ok(match route {
                 Route::Http(client) => provider()
                     .with_periodic_exporter(exporter.with_http().with_http_client(client).build()?),
-                Route::Grpc(connection) => provider().with_periodic_exporter(
-                    connection
-                        .exporter(|channel| exporter.with_tonic().with_channel(channel).build())?,
-                ),
+                Route::Grpc(connection) => {
+                    provider().with_periodic_exporter(connection.exporter(|channel| {
+                        exporter
+                            .with_tonic()
+                            .with_channel(channel)
+                            .with_retry_policy(self.retries())
+                            .build()
+                    })?)
+                }
             })
         })
     }
@@ -106,10 +117,15 @@ impl Otlp<'_> {
             Ok(match route {
                 Route::Http(client) => provider()
                     .with_batch_exporter(exporter.with_http().with_http_client(client).build()?),
-                Route::Grpc(connection) => provider().with_batch_exporter(
-                    connection
-                        .exporter(|channel| exporter.with_tonic().with_channel(channel).build())?,
-                ),
+                Route::Grpc(connection) => {
+                    provider().with_batch_exporter(connection.exporter(|channel| {
+                        exporter
+                            .with_tonic()
+                            .with_channel(channel)
+                            .with_retry_policy(self.retries())
+                            .build()
+                    })?)
+                }
             })
         })
         .map(|provider| provider.build())
@@ -135,6 +151,14 @@ impl Otlp<'_> {
             .and_then(|route| build(route).map_err(Unusable::because))
             .map_err(|unusable| (self.warn)(unusable.printed(signal)))
             .ok()
+    }
+
+    /// A command would spend its last second on retries, and then blame a timeout.
+    fn retries(&self) -> RetryPolicy {
+        match self.service {
+            Service::Command => RetryPolicy::disabled(),
+            Service::Server | Service::Node => RetryPolicy::default(),
+        }
     }
 
     /// What the variables say replaces what Stockade would.
@@ -163,6 +187,17 @@ impl Otlp<'_> {
 }
 
 fn route(signal: &str, delivery: Arc<Delivery>) -> Result<Route, Unusable> {
+    let is_known = |name: &String| {
+        ["gzip", "none"]
+            .iter()
+            .any(|it| name.eq_ignore_ascii_case(it))
+    };
+    if let Some(name) = setting(signal, "COMPRESSION").filter(|name| !is_known(name)) {
+        return Err(Unusable {
+            message: format!("the compression `{name}` is not supported"),
+            hint: Some("set OTEL_EXPORTER_OTLP_COMPRESSION to gzip or none"),
+        });
+    }
     let timeout = timeout(Some(signal)).unwrap_or(DEFAULT_TIMEOUT);
     let route = match setting(signal, "PROTOCOL").as_deref() {
         None | Some("http/protobuf") => {

@@ -11,7 +11,7 @@ use stockade_protocol::{
 };
 use tokio::{
     net::TcpStream,
-    sync::{Semaphore, mpsc, watch},
+    sync::{Semaphore, mpsc, oneshot, watch},
     task::JoinSet,
     time::timeout,
 };
@@ -42,6 +42,7 @@ pub(crate) async fn serve(api: NodeApi, mut entrances: Entrances) {
     // Declared after the sessions, so that it is dropped before they are.
     let _serving = api.fleet.links.serving();
     loop {
+        let (attending, done) = oneshot::channel::<()>();
         let (peer, handshake) = tokio::select! {
             incoming = entrances.udp.accept() => match incoming {
                 None => return,
@@ -57,12 +58,13 @@ pub(crate) async fn serve(api: NodeApi, mut entrances: Entrances) {
             },
             Some((stream, address)) = entrances.tunnels.recv() => {
                 let settings = entrances.settings.borrow().clone();
-                ((address, Transport::Tcp), quic::accept_tunnel(stream, settings).right_future())
+                ((address, Transport::Tcp), quic::accept_tunnel(stream, settings, done).right_future())
             }
         };
         while sessions.try_join_next().is_some() {}
         if let Ok(stranger) = Arc::clone(&strangers).try_acquire_owned() {
-            sessions.spawn(connect(Arc::clone(&api), peer, handshake, stranger));
+            let session = connect(Arc::clone(&api), peer, handshake, stranger);
+            sessions.spawn(session.map(|()| drop(attending)));
         }
     }
 }

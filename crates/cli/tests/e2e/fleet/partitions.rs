@@ -127,7 +127,8 @@ fn connect(hub: &Namespace, number: u8) -> Namespace {
     host
 }
 
-/// Cuts some hosts off, and loses a fifth of the others' packets in each direction.
+/// Cuts some hosts off, and loses a fifth of the others' packets in each direction. None can
+/// escape the loss by falling back to TCP.
 fn firewall(hub: &Namespace, cut_off: &str) {
     let hosts: Vec<_> = cut_off
         .split(", ")
@@ -138,6 +139,7 @@ fn firewall(hub: &Namespace, cut_off: &str) {
             "chain {hook} {{
                type filter hook {hook} priority 0
                ip {side} {{ {} }} drop
+               ip {side} 10.0.0.1-10.0.0.5 meta l4proto tcp drop
                meta l4proto udp numgen random mod 5 0 drop
              }}",
             hosts.join(", ")

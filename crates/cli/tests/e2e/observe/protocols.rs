@@ -73,6 +73,15 @@ fn http_with_gzip_carries_every_signal() {
 }
 
 #[test]
+fn a_compression_that_is_not_supported_is_named() {
+    let collector = Collector::start();
+    let said = run(&collector.endpoint, &[(GZIP.0, "zstd")]);
+    assert!(said.contains("`zstd` is not supported"), "{said}");
+    assert_eq!(run(&collector.endpoint, &[(GZIP.0, "none")]), "");
+    assert!(has_every_signal(&collector, "stockade"));
+}
+
+#[test]
 fn grpc_carries_every_signal_with_its_headers() {
     let headers = ("OTEL_EXPORTER_OTLP_HEADERS", "x-team=blue");
     let insecure = ("OTEL_EXPORTER_OTLP_INSECURE", "true");
