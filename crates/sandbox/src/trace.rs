@@ -78,8 +78,9 @@ const OLDER_CALLS: &[(c_long, Intent, usize)] = &[
     (SYS_rename, Intent::Remove, 0),
     (SYS_renameat, Intent::Remove, 1),
 ];
-#[cfg(not(target_arch = "x86_64"))]
-const OLDER_CALLS: &[(c_long, Intent, usize)] = &[];
+/// `renameat`, which the C library's `rename` makes, and its bindings do not name here.
+#[cfg(target_arch = "aarch64")]
+const OLDER_CALLS: &[(c_long, Intent, usize)] = &[(38, Intent::Remove, 1)];
 
 /// Hears of the paths that a [`Program::Traced`](crate::Program::Traced) and its children try.
 #[derive(Debug)]

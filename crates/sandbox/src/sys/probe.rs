@@ -63,6 +63,9 @@ const HARMLESS_CALLS: &[(&str, c_long, [c_long; 5])] = &[
 
 /// Makes the named call of [`HARMLESS_CALLS`], and returns the kernel's answer.
 pub(crate) fn probe_syscall(name: &str) -> io::Result<()> {
+    if name == "modify_ldt" && !cfg!(target_arch = "x86_64") {
+        return Err(io::Error::other("only x86 has a segment table"));
+    }
     let found = HARMLESS_CALLS.iter().find(|(known, ..)| *known == name);
     let Some(&(_, call, [a, b, c, d, e])) = found else {
         return Err(io::Error::other(format!(

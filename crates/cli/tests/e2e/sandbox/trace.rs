@@ -62,6 +62,18 @@ fn a_file_in_the_hosts_tmp_is_reported_until_it_is_granted() {
     );
 }
 
+/// The C library makes a different call for this on each architecture.
+#[test]
+fn a_rename_is_reported_until_it_is_granted() {
+    let files = Decoys::new();
+    files.file("open/a", "");
+    let open = files.path("open");
+    let script = r#"python3 -c 'import os; os.rename("~/open/a", "~/open/b")'"#;
+    let with = |grant| denials(&files, &["--trace", grant, &open], script);
+    assert_eq!(with("--read"), ["write ~/open"]);
+    assert_eq!(with("--write"), [""; 0]);
+}
+
 #[test]
 fn a_forbid_is_named_with_its_advice() {
     let files = Decoys::new();
