@@ -31,5 +31,19 @@ code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step 
 assert ctypes.CDLL(None).prctl(22, 2, struct.pack("HP", 4, ctypes.addressof(code))) == 0
 os.execv(sys.argv[1], sys.argv[1:])'
 
+# What systemd gave users before version 252. The fix that `doctor` prints must mend it.
+if [ -d /run/systemd/system ]; then
+  as_tester() { su --login tester --command "$*"; }
+  restart_manager() { systemctl daemon-reload && systemctl stop "user@$(id -u tester).service"; }
+  sudo() { "$@"; }
+  mkdir -p /etc/systemd/system/user@.service.d
+  printf '[Service]\nDelegate=\nDelegate=pids memory\n' >/etc/systemd/system/user@.service.d/00-old.conf
+  restart_manager
+  refused '`cpu`' as_tester
+  eval "$(as_tester stockade doctor | sed -n 's/.*Run `\(sudo mkdir.*\)`, and reboot.*/\1/p')"
+  restart_manager
+  test "$(as_tester stockade run -- echo started)" = started
+fi
+
 echo 0 >/proc/sys/user/max_user_namespaces
 refused 'user.max_user_namespaces' env

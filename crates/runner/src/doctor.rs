@@ -24,10 +24,13 @@ pub struct Check {
     pub fix: Option<String>,
 }
 
+/// Names this host: its distribution, what that runs on, and its kernel.
+pub fn host() -> String {
+    guards::describe()
+}
+
 /// Tries each guard alone, and then all together on a real task. The caller must have one thread.
 pub fn examine() -> Vec<Check> {
-    let kernel = rustix::system::uname();
-    let kernel = kernel.release().to_string_lossy();
     let user = if rustix::process::geteuid().is_root() {
         "a user of its own"
     } else {
@@ -38,9 +41,7 @@ pub fn examine() -> Vec<Check> {
         check("namespaces", guards::check_namespaces(), |()| {
             format!("each task runs as {user}")
         }),
-        check("landlock", guards::check_landlock(), |abi| {
-            format!("ABI {abi}, on Linux {kernel}")
-        }),
+        check("landlock", try_landlock(), |found| found),
         check("seccomp", guards::check_seccomp(), |()| {
             "the filter loads".to_owned()
         }),
@@ -67,6 +68,15 @@ pub fn examine_root() -> Check {
     check("root", guards::check_root_inside(), |()| {
         format!("a task can be root inside, with {ids}")
     })
+}
+
+fn try_landlock() -> Result<String, Error> {
+    let kernel = rustix::system::uname();
+    let kernel = kernel.release().to_string_lossy();
+    let abi = guards::check_landlock()?;
+    let mut sentences = vec![format!("ABI {abi}, on Linux {kernel}")];
+    sentences.extend(guards::check_landlock_ruleset()?);
+    Ok(sentences.join(". "))
 }
 
 fn run_a_task() -> Result<(), Problem> {

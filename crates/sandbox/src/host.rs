@@ -6,12 +6,30 @@ use crate::cgroup::{CgroupVersion, Group, Hierarchy};
 use crate::channel::Channel;
 use crate::error::{Cause, Result, Step};
 use crate::identity::{self, Identity};
+use crate::platform::Facts;
 use crate::spec::Limits;
-use crate::{landlock_abi, root_inside, seccomp, sys};
+use crate::{landlock_abi, landlock_ruleset, root_inside, seccomp, sys};
+
+/// The distribution, what it runs on, and the kernel's release.
+pub fn describe() -> String {
+    Facts::gather().describe()
+}
 
 /// The kernel's Landlock ABI version, if it is new enough.
 pub fn check_landlock() -> Result<u32> {
     landlock_abi::abi()
+}
+
+/// Has the kernel make a task's Landlock ruleset. Returns a sentence for each scope that it rejects.
+pub fn check_landlock_ruleset() -> Result<Vec<String>> {
+    let left_out = landlock_ruleset::create()?.left_out.iter();
+    let sentences = left_out.map(|overlap| {
+        format!(
+            "It rejects the scope for {}, which the {} namespace covers",
+            overlap.subject, overlap.namespace
+        )
+    });
+    Ok(sentences.collect())
 }
 
 /// Creates and removes a cgroup with these limits.

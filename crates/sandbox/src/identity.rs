@@ -11,6 +11,7 @@ use rustix::thread::{self, CapabilitySet, CapabilitySets};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Cause, Error, Result, Step};
+use crate::platform::{self, Facts};
 use crate::switches::{Guard, is_on};
 use crate::sys;
 
@@ -217,30 +218,9 @@ fn id_map(owner: u32, task: u32) -> String {
 
 /// Adds the fix for whichever setting keeps this user from making namespaces.
 pub(crate) fn with_namespace_hint(error: Error) -> Error {
-    let setting = |name: &str| fs::read_to_string(format!("/proc/sys/{name}")).ok();
     let program = std::env::current_exe().unwrap_or_else(|_| "/usr/bin/stockade".into());
-    error.hint(namespace_hint(setting, &program.to_string_lossy()))
-}
-
-fn namespace_hint(setting: impl Fn(&str) -> Option<String>, program: &str) -> String {
-    let is = |name: &str, value: &str| setting(name).is_some_and(|found| found.trim() == value);
-    if let Some(kind) = ["user", "mnt", "pid"]
-        .into_iter()
-        .find(|kind| is(&format!("user/max_{kind}_namespaces"), "0"))
-    {
-        format!("Run `sudo sysctl -w user.max_{kind}_namespaces=65536`.")
-    } else if is("kernel/unprivileged_userns_clone", "0") {
-        "Run `sudo sysctl -w kernel.unprivileged_userns_clone=1`.".to_owned()
-    } else if is("kernel/apparmor_restrict_unprivileged_userns", "1") {
-        format!(
-            "AppArmor limits user namespaces (kernel.apparmor_restrict_unprivileged_userns). \
-             Write `abi <abi/4.0>, profile stockade \"{program}\" flags=(unconfined) {{ userns, }}` \
-             to /etc/apparmor.d/stockade, then run `sudo apparmor_parser -r /etc/apparmor.d/stockade`."
-        )
-    } else {
-        "In a container, Stockade needs the right to create namespaces: run it privileged."
-            .to_owned()
-    }
+    let facts = Facts::gather_from_the_kernel();
+    error.hint(facts.namespace_fix(platform::sysctl, &program.to_string_lossy()))
 }
 
 #[cfg(test)]
@@ -258,34 +238,5 @@ mod tests {
             id_map(5, task),
             format!("0 0 5\n5 {task} 1\n6 6 {}\n", FIRST_HOST_ID - 6)
         );
-    }
-
-    #[test]
-    fn the_hint_names_the_setting_in_the_way() {
-        for (name, value, expected) in [
-            (
-                "user/max_user_namespaces",
-                "0\n",
-                "user.max_user_namespaces=65536",
-            ),
-            (
-                "kernel/unprivileged_userns_clone",
-                "0\n",
-                "unprivileged_userns_clone=1",
-            ),
-            (
-                "kernel/apparmor_restrict_unprivileged_userns",
-                "1\n",
-                "stockade \"/opt/s\"",
-            ),
-            (
-                "kernel/apparmor_restrict_unprivileged_userns",
-                "0\n",
-                "container",
-            ),
-        ] {
-            let hint = namespace_hint(|asked| (asked == name).then(|| value.to_owned()), "/opt/s");
-            assert!(hint.contains(expected), "{name}: {hint}");
-        }
     }
 }

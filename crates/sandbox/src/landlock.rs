@@ -6,14 +6,15 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
 use landlock::{
-    ABI, Access as _, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset,
-    RulesetAttr, RulesetCreated, RulesetCreatedAttr, RulesetStatus, Scope,
+    ABI, Access as _, AccessFs, BitFlags, PathBeneath, RulesetCreated, RulesetCreatedAttr,
+    RulesetStatus,
 };
 use rustix::fs::FileType;
 
 use crate::error::Result;
 use crate::folders::Folders;
-use crate::landlock_abi::{UNIX_SOCKET_ABI, abi, failure};
+use crate::landlock_abi::failure;
+use crate::landlock_ruleset::{self, Accepted};
 use crate::mounts::{Entry, Kind, Layout};
 use crate::spec::Access;
 use crate::switches::{Guard, is_on};
@@ -31,19 +32,8 @@ impl Layer {
         readable: &[OwnedFd],
         writes_added: bool,
     ) -> Result<Self> {
-        // Later versions add nothing for files, and are untested here.
-        let abi = ABI::from(abi()?.min(UNIX_SOCKET_ABI) as i32);
-        let mut ruleset = Ruleset::default()
-            .set_compatibility(CompatLevel::HardRequirement)
-            .handle_access(AccessFs::from_all(abi))
-            .map_err(failure)?;
-        if !Scope::from_all(abi).is_empty() {
-            ruleset = ruleset.scope(Scope::from_all(abi)).map_err(failure)?;
-        }
-        let mut layer = Self {
-            rules: ruleset.create().map_err(failure)?,
-            abi,
-        };
+        let Accepted { rules, abi, .. } = landlock_ruleset::create()?;
+        let mut layer = Self { rules, abi };
 
         layer.allow_path(Path::new("/"), AccessFs::ReadDir.into())?;
         for (path, node) in layout.widenings() {

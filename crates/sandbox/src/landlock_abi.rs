@@ -3,6 +3,7 @@
 use std::io;
 
 use crate::error::{Cause, Error, Result};
+use crate::platform::{Facts, LandlockLack};
 use crate::switches::{Guard, is_on};
 use crate::sys;
 
@@ -14,24 +15,28 @@ pub(crate) const UNIX_SOCKET_ABI: u32 = 9;
 /// The kernel's ABI version, if it is new enough.
 pub(crate) fn abi() -> Result<u32> {
     judge(sys::landlock_abi())
+        .map_err(|(lack, error)| error.hint(Facts::gather().landlock_fix(lack)))
 }
 
-fn judge(answer: io::Result<u32>) -> Result<u32> {
-    let upgrade = "Use Linux 5.19 or later, built with CONFIG_SECURITY_LANDLOCK.";
-    match answer {
-        Ok(abi) if abi >= MINIMUM_ABI => Ok(abi),
-        Ok(abi) => Err(failure(format_args!("ABI {abi} is too old")).hint(upgrade)),
-        Err(error) if error.raw_os_error() == Some(libc::EOPNOTSUPP) => Err(failure(
-            "it is switched off in this kernel",
-        )
-        .hint("Add `landlock` to the list in the kernel's `lsm=` boot parameter, and reboot.")),
-        Err(error) => Err(failure(format_args!("this kernel lacks it: {error}")).hint(upgrade)),
-    }
+fn judge(answer: io::Result<u32>) -> Result<u32, (LandlockLack, Error)> {
+    let (lack, message) = match answer {
+        Ok(abi) if abi >= MINIMUM_ABI => return Ok(abi),
+        Ok(abi) => (LandlockLack::TooOld, format!("ABI {abi} is too old")),
+        Err(error) if error.raw_os_error() == Some(libc::EOPNOTSUPP) => (
+            LandlockLack::SwitchedOff,
+            "it is switched off in this kernel".to_owned(),
+        ),
+        Err(error) => (
+            LandlockLack::Absent,
+            format!("this kernel lacks it: {error}"),
+        ),
+    };
+    Err((lack, failure(message)))
 }
 
 /// Whether the layer will keep a task from the host's unix sockets.
 pub(crate) fn guards_unix_sockets() -> bool {
-    is_on(Guard::Landlock) && abi().is_ok_and(|abi| abi >= UNIX_SOCKET_ABI)
+    is_on(Guard::Landlock) && sys::landlock_abi().is_ok_and(|abi| abi >= UNIX_SOCKET_ABI)
 }
 
 pub(crate) fn failure(message: impl std::fmt::Display) -> Error {
@@ -43,10 +48,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_old_kernel_is_refused_with_its_fix() {
+    fn an_old_kernel_is_refused_with_its_reason() {
+        let lack = |answer| judge(answer).unwrap_err().0;
+        let error = |errno| Err(io::Error::from_raw_os_error(errno));
         assert_eq!(judge(Ok(2)).unwrap(), 2);
-        assert!(judge(Ok(1)).unwrap_err().hint.unwrap().contains("5.19"));
-        let off = io::Error::from_raw_os_error(libc::EOPNOTSUPP);
-        assert!(judge(Err(off)).unwrap_err().hint.unwrap().contains("lsm="));
+        assert_eq!(lack(Ok(1)), LandlockLack::TooOld);
+        assert_eq!(lack(error(libc::EOPNOTSUPP)), LandlockLack::SwitchedOff);
+        assert_eq!(lack(error(libc::ENOSYS)), LandlockLack::Absent);
     }
 }

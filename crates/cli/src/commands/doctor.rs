@@ -30,9 +30,13 @@ pub(crate) fn main(args: &Args) -> miette::Result<ExitCode> {
         checks.extend(block_on(daemon::check_reach(&token))?);
     }
     let ok = checks.iter().all(|check| check.ok);
+    let host = doctor::host();
     if args.json {
-        print::json(&serde_json::json!({ "ok": ok, "checks": checks, "optional": optional }))?;
+        print::json(
+            &serde_json::json!({ "ok": ok, "host": host, "checks": checks, "optional": optional }),
+        )?;
     } else {
+        print::text(format_args!("{:5} {:<11} {host}", "", "host"))?;
         let required = checks.iter().map(|check| (check, "FAIL"));
         for (check, lack) in required.chain(optional.iter().map(|check| (check, "no"))) {
             let verdict = if check.ok { "ok" } else { lack };
@@ -40,7 +44,8 @@ pub(crate) fn main(args: &Args) -> miette::Result<ExitCode> {
                 "{verdict:<5} {:<11} {}",
                 check.name, check.detail
             ))?;
-            if let Some(fix) = &check.fix {
+            let unknown = (!check.ok).then_some("none is known");
+            if let Some(fix) = check.fix.as_deref().or(unknown) {
                 print::text(format_args!("{:17} fix: {fix}", ""))?;
             }
         }

@@ -14,6 +14,7 @@ use rustix::fs::{Access, access};
 use rustix::process::geteuid;
 
 use crate::error::{Cause, Error, Result, Step};
+use crate::platform::Facts;
 
 const CONTROLLERS: [&str; 3] = ["cpu", "memory", "pids"];
 const LEAF: &str = "stockade-callers";
@@ -27,11 +28,14 @@ pub(super) fn require_v1(folders: &[&Path]) -> Result<()> {
         .iter()
         .map(|folder| format!("'{}/'$USER", folder.display()))
         .collect();
-    Err(not_delegated(refused).hint(format_args!(
-        "cgroup v1 has no automatic delegation. Run as root, or give this shell cgroups of its \
+    Err(not_delegated(
+        refused,
+        &format!(
+            "cgroup v1 has no automatic delegation. Run as root, or give this shell cgroups of its \
          own: for g in {}; do sudo install -d -o $USER \"$g\"; echo $$ | sudo tee \"$g/tasks\"; done",
-        own.join(" ")
-    )))
+            own.join(" ")
+        ),
+    ))
 }
 
 /// A v2 cgroup that hands down the controllers. `current` finds the one this process is in.
@@ -48,13 +52,14 @@ pub(super) fn claim_v2(current: impl Fn() -> Result<PathBuf>) -> Result<PathBuf>
         folder = enter_scope(current)?;
     }
     if !is_writable(&folder) {
-        return Err(not_delegated(&folder).hint(
+        return Err(not_delegated(
+            &folder,
             "Run as root, or start Stockade in a cgroup that belongs to this user. \
              In a container, /sys/fs/cgroup must be writable.",
         ));
     }
     if let Some(controller) = missing(&folder, "cgroup.controllers")? {
-        return Err(missing_controller(controller, &folder, under_systemd));
+        return Err(missing_controller(controller, &folder));
     }
     hand_down(&folder).step(
         Cause::Cgroups,
@@ -168,10 +173,12 @@ pub(super) fn is_writable(folder: &Path) -> bool {
     access(folder, Access::WRITE_OK).is_ok()
 }
 
-fn not_delegated(folder: &Path) -> Error {
-    Cause::Cgroups.error(format_args!(
-        "this user may not create a cgroup in {folder:?}"
-    ))
+fn not_delegated(folder: &Path, usual_fix: &str) -> Error {
+    Cause::Cgroups
+        .error(format_args!(
+            "this user may not create a cgroup in {folder:?}"
+        ))
+        .hint(Facts::gather().delegation_fix(usual_fix))
 }
 
 fn no_scope(reason: &dyn std::fmt::Display) -> Error {
@@ -183,15 +190,9 @@ fn no_scope(reason: &dyn std::fmt::Display) -> Error {
         )
 }
 
-fn missing_controller(controller: &str, folder: &Path, under_systemd: bool) -> Error {
+fn missing_controller(controller: &str, folder: &Path) -> Error {
     let message = format_args!("the `{controller}` controller is not available in {folder:?}");
     Cause::Cgroups
         .error(message)
-        .hint(if under_systemd && !geteuid().is_root() {
-            "Run `sudo systemctl edit user@.service`, add `[Service]` and \
-         `Delegate=cpu memory pids`, and log in again."
-        } else {
-            "Enable cpu, memory and pids in the parent's cgroup.subtree_control, and remove any \
-         `cgroup_disable=` from the kernel's boot parameters."
-        })
+        .hint(Facts::gather().controller_fix())
 }

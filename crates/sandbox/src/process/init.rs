@@ -15,7 +15,7 @@ use super::supervisors::{Supervisors, TASK_SCORE};
 use crate::channel::Channel;
 use crate::error::{Cause, Result, Step};
 use crate::folders::Folders;
-use crate::identity::Identity;
+use crate::identity::{Identity, with_namespace_hint};
 use crate::spec::{Config, GeneratedFile, Spec};
 use crate::switches::{Guard, is_on};
 use crate::{cgroup, landlock, mounts, network, root_inside, seccomp, sys};
@@ -132,17 +132,21 @@ fn enter_namespaces() -> Result<CloneFlags> {
         .filter(|(guard, _)| is_on(*guard))
         .map(|(_, flag)| flag);
     let flags: CloneFlags = flags.collect();
-    unshare(flags).map(|()| flags).step(
-        Cause::Namespaces,
-        "create the network, IPC and UTS namespaces",
-    )
+    unshare(flags)
+        .map(|()| flags)
+        .step(
+            Cause::Namespaces,
+            "create the network, IPC and UTS namespaces",
+        )
+        .map_err(with_namespace_hint)
 }
 
 /// Call this in the task's root and cgroups.
 fn furnish_namespaces(spec: &Spec, entered: CloneFlags) -> Result<()> {
     if is_on(Guard::CgroupNamespace) {
         unshare(CloneFlags::CLONE_NEWCGROUP)
-            .step(Cause::Namespaces, "create the cgroup namespace")?;
+            .step(Cause::Namespaces, "create the cgroup namespace")
+            .map_err(with_namespace_hint)?;
     }
     if entered.contains(CloneFlags::CLONE_NEWNET) {
         network::raise_loopback()?;

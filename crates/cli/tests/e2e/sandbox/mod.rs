@@ -6,6 +6,7 @@ mod disk;
 mod files;
 mod freezing;
 mod host_files;
+mod hosts;
 pub mod image;
 mod inputs;
 mod isolation;
