@@ -32,10 +32,13 @@ assert ctypes.CDLL(None).prctl(22, 2, struct.pack("HP", 4, ctypes.addressof(code
 os.execv(sys.argv[1], sys.argv[1:])'
 
 # What systemd gave users before version 252. The fix that `doctor` prints must mend it.
-if [ -d /run/systemd/system ]; then
+# One guest is enough, and the one with the package is the slowest.
+if [ -d /run/systemd/system ] && [ ! -e package.sh ]; then
   as_tester() { su --login tester --command "$*"; }
-  restart_manager() { systemctl daemon-reload && systemctl stop "user@$(id -u tester).service"; }
+  restart_manager() { systemctl daemon-reload && systemctl restart "user@$(id -u tester).service"; }
   sudo() { "$@"; }
+  # Otherwise logind stops the manager a while after each logout.
+  loginctl enable-linger tester
   mkdir -p /etc/systemd/system/user@.service.d
   printf '[Service]\nDelegate=\nDelegate=pids memory\n' >/etc/systemd/system/user@.service.d/00-old.conf
   restart_manager
