@@ -155,13 +155,13 @@ impl fmt::Display for Formula {
 impl Atom {
     fn write(&self, f: &mut fmt::Formatter<'_>, holds: bool) -> fmt::Result {
         let subject = &self.subject;
+        if let Test::AtMost(last) = &self.test
+            && subject == CLOCK
+            && let Ok(end) = Timestamp::from_millisecond(last.saturating_add(1))
+        {
+            return write!(f, "now {} {end}", if holds { "<" } else { ">=" });
+        }
         let text = match (&self.test, holds) {
-            (Test::AtMost(last), _)
-                if subject == CLOCK
-                    && let Ok(end) = Timestamp::from_millisecond(last.saturating_add(1)) =>
-            {
-                return write!(f, "now {} {end}", if holds { "<" } else { ">=" });
-            }
             (Test::Equals(Literal::Bool(_)), false) => return write!(f, "!{subject}"),
             (Test::Equals(value), false) => return write!(f, "{subject} != {value}"),
             (Test::AtMost(most), false) => return write!(f, "{subject} > {most}"),

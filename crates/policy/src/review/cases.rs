@@ -262,10 +262,10 @@ impl Case {
             }
             _ => return Ok(()),
         };
-        let happened = match decision {
-            Ok(_) if let Some(approval) = approval => format!("it needs {approval}"),
-            Ok(_) => format!("it is allowed by `{}`", policies.join("`, `")),
-            Err(denial) => denial.reason.clone(),
+        let happened = match (decision, approval) {
+            (Ok(_), Some(approval)) => format!("it needs {approval}"),
+            (Ok(_), None) => format!("it is allowed by `{}`", policies.join("`, `")),
+            (Err(denial), _) => denial.reason.clone(),
         };
         Err(Invalid::new(
             format!(

@@ -218,16 +218,11 @@ impl Explain {
                 .filter(|_| action == Action::Run)
                 .or(task),
         )?;
-        let resource = match (self.resource, action) {
+        let is_on_image = action.is_on_image() && action != Action::Expose;
+        let image = decider.task().image.as_ref().filter(|_| is_on_image);
+        let resource = match (self.resource.or(image.map(ToString::to_string)), action) {
             (_, Action::Run) => decider.task().name.clone(),
             (Some(resource), _) => resource,
-            (None, _)
-                if action.is_on_image()
-                    && action != Action::Expose
-                    && let Some(image) = &decider.task().image =>
-            {
-                image.to_string()
-            }
             (None, Action::BeRoot | Action::Snapshot | Action::Restore) => {
                 ImageName::host().to_string()
             }
