@@ -1,6 +1,8 @@
 //! Files that a caller holds in memory or streams, put in a folder so that they can be an input.
 
 use std::io;
+#[cfg(unix)]
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use bytes::Bytes;
@@ -21,12 +23,15 @@ impl Staged {
         let folder = tempfile::Builder::new()
             .prefix("stockade-input-")
             .tempdir()?;
-        rustix::fs::chmod(folder.path(), rustix::fs::Mode::RWXU)?;
+        // On Windows, each user has a temporary folder of their own.
+        #[cfg(unix)]
+        std::fs::set_permissions(folder.path(), PermissionsExt::from_mode(0o700))?;
         let unpacker = Unpacker::new(Folder::open(folder.path())?, Links::Allowed);
         Ok(Self { unpacker, folder })
     }
 
     /// The upload that `request` announces, if it does. The request then no longer announces it.
+    #[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "for local runs"))]
     pub(crate) async fn receive(
         request: &mut RunRequest,
         mut next: impl AsyncFnMut() -> Option<RunInput>,

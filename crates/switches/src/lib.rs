@@ -67,7 +67,7 @@ mod build {
     }
 
     /// There is no list whose descriptor a forked process must keep.
-    pub const fn open() -> Option<std::os::fd::RawFd> {
+    pub const fn open() -> Option<std::ffi::c_int> {
         None
     }
 }

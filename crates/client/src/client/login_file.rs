@@ -1,10 +1,9 @@
 //! The file in which `stockade login` keeps a session with one server.
 
 use std::{
-    fs::{self, DirBuilder, File},
-    io::ErrorKind,
-    os::unix::fs::DirBuilderExt,
-    path::PathBuf,
+    fs::{self, File},
+    io::{self, ErrorKind},
+    path::{Path, PathBuf},
 };
 
 use jiff::{SignedDuration, Timestamp};
@@ -20,6 +19,13 @@ use crate::{
 
 /// A token is renewed this long before it expires, or halfway if it is shorter than twice that.
 const RENEW_AHEAD: SignedDuration = SignedDuration::from_secs(60);
+
+/// The variable that names a user's folder, and the place for programs' state beneath that.
+const USUAL_STATE: (&str, &str) = if cfg!(windows) {
+    ("LOCALAPPDATA", "")
+} else {
+    ("HOME", ".local/state")
+};
 
 /// A session, with its times by this host's clock.
 #[derive(Deserialize, Serialize)]
@@ -60,9 +66,11 @@ impl LoginFile {
             let path = PathBuf::from(std::env::var_os(name)?);
             path.is_absolute().then_some(path)
         };
-        let state = named("XDG_STATE_HOME").or_else(|| Some(named("HOME")?.join(".local/state")));
+        let (variable, beneath) = USUAL_STATE;
+        let state = named("XDG_STATE_HOME").or_else(|| Some(named(variable)?.join(beneath)));
         let state = state.ok_or_else(|| {
-            Error::invalid("there is no folder for a login").hint("set HOME or XDG_STATE_HOME")
+            Error::invalid("there is no folder for a login")
+                .hint(format_args!("set {variable} or XDG_STATE_HOME"))
         })?;
         let name = Blob::sha256(server.as_str().trim_end_matches('/').as_bytes()).hex();
         let folder = state.join("stockade/logins");
@@ -97,12 +105,32 @@ impl LoginFile {
     pub(super) async fn lock(&self) -> Result<File> {
         let folder = self.folder.clone();
         let locked = tokio::task::spawn_blocking(move || {
-            let mut builder = DirBuilder::new();
-            builder.recursive(true).mode(0o700).create(&folder)?;
-            let handle = File::open(&folder)?;
+            let handle = open_to_lock(&folder)?;
             handle.lock().map(|()| handle)
         });
         let locked = locked.await?;
         locked.context(format_args!("cannot lock {}", self.folder.display()))
     }
+}
+
+/// Makes the folder, and opens what stands for it in a lock.
+#[cfg(unix)]
+fn open_to_lock(folder: &Path) -> io::Result<File> {
+    use std::os::unix::fs::DirBuilderExt;
+    fs::DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(folder)?;
+    File::open(folder)
+}
+
+/// Windows locks only files.
+#[cfg(windows)]
+fn open_to_lock(folder: &Path) -> io::Result<File> {
+    fs::create_dir_all(folder)?;
+    File::options()
+        .write(true)
+        .create(true)
+        .truncate(false)
+        .open(folder.join("lock"))
 }

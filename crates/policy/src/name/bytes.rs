@@ -6,12 +6,11 @@
 
 use std::ffi::OsStr;
 use std::fmt::Write;
-use std::os::unix::ffi::OsStrExt;
 
 /// The text that stands for an argument, or a variable's value, in a request.
 pub fn escape_bytes(value: &OsStr) -> String {
     let mut text = String::with_capacity(value.len());
-    for chunk in value.as_bytes().utf8_chunks() {
+    for chunk in value.as_encoded_bytes().utf8_chunks() {
         text.push_str(chunk.valid());
         for byte in chunk.invalid() {
             let _ = write!(text, "\0{byte:02x}");
@@ -33,6 +32,8 @@ pub(crate) fn has_bare_nul(text: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use std::os::unix::ffi::OsStrExt;
+
     use super::*;
 
     #[test]

@@ -73,6 +73,12 @@ impl FromStr for SandboxPath {
             )
         } else if text.contains('\0') {
             ("holds a NUL character", "remove it")
+        } else if text.contains(|letter| letter != '/' && std::path::is_separator(letter)) {
+            // Paths are compared as this system's, which would give other answers than a node's.
+            (
+                "holds `\\`, at which Windows would split it",
+                "put `/` between names; a name that holds `\\` needs Linux or macOS",
+            )
         } else if names.contains(&"..") {
             (
                 "holds `..`, whose meaning depends on links",

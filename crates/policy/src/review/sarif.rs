@@ -1,6 +1,6 @@
 //! Mistakes in the Static Analysis Results Interchange Format, which code hosts show in reviews.
 
-use std::path::Path;
+use std::path::{MAIN_SEPARATOR, Path};
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use serde_json::{Value, json};
@@ -18,7 +18,7 @@ pub fn sarif(mistakes: &[Mistake], folder: &Path) -> Value {
     let result = |mistake: &Mistake| {
         let path = folder.join(&mistake.file);
         let path = path.strip_prefix(".").unwrap_or(&path);
-        let uri = percent_encode(path.as_os_str().as_encoded_bytes(), ESCAPED);
+        let uri = uri(path.as_os_str().as_encoded_bytes(), MAIN_SEPARATOR);
         let problem = crate::invalid::Invalid {
             message: mistake.message.clone(),
             hint: mistake.hint.clone(),
@@ -28,7 +28,7 @@ pub fn sarif(mistakes: &[Mistake], folder: &Path) -> Value {
             "level": mistake.severity,
             "message": { "text": problem.with_hint() },
             "locations": [{ "physicalLocation": {
-                "artifactLocation": { "uri": format!("{}{uri}", if path.is_absolute() { "file://" } else { "" }) },
+                "artifactLocation": { "uri": uri },
                 "region": { "startLine": mistake.line, "startColumn": mistake.column },
             }}],
         })
@@ -41,4 +41,31 @@ pub fn sarif(mistakes: &[Mistake], folder: &Path) -> Value {
             "results": mistakes.iter().map(result).collect::<Vec<_>>(),
         }],
     })
+}
+
+/// The URI of a path on a system that has `separator` between names.
+fn uri(path: &[u8], separator: char) -> String {
+    let names = path.split(|&byte| char::from(byte) == separator);
+    let names = Vec::from_iter(names.map(|name| percent_encode(name, ESCAPED).to_string()));
+    let escaped = names.join("/");
+    match path {
+        [_, b':', b'\\' | b'/', ..] if separator == '\\' => {
+            format!("file:///{}", escaped.replacen("%3A", ":", 1))
+        }
+        _ if escaped.starts_with('/') => format!("file://{escaped}"),
+        _ => escaped,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::uri;
+
+    #[test]
+    fn a_path_is_read_as_its_own_system_reads_it() {
+        assert_eq!(uri(br"/a b/c\d", '/'), "file:///a%20b/c%5Cd");
+        assert_eq!(uri(br"C:/a", '/'), "C%3A/a");
+        assert_eq!(uri(br"C:\a b\c/d", '\\'), "file:///C:/a%20b/c/d");
+        assert_eq!(uri(br"policies\main.cedar", '\\'), "policies/main.cedar");
+    }
 }

@@ -66,8 +66,7 @@ impl Delivery {
 
 fn open_outputs(path: &Path) -> io::Result<Unpacker> {
     std::fs::create_dir_all(path)?;
-    rustix::fs::access(path, rustix::fs::Access::WRITE_OK)?;
-    Ok(Unpacker::new(Folder::open(path)?, Links::Refused))
+    Ok(Unpacker::new(Folder::open_to_write(path)?, Links::Refused))
 }
 
 fn blame(what: &str, error: &io::Error) -> io::Error {

@@ -7,11 +7,17 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use rustix::fs::{self, AtFlags, Dir, FileType, Mode, OFlags, Stat};
+pub(super) use rustix::fs::FileType;
+use rustix::fs::{self, AtFlags, Dir, Mode, OFlags, Stat};
+use rustix::io::Errno;
 
 use super::RelativePath;
 
 const READ: OFlags = OFlags::RDONLY.union(OFlags::CLOEXEC);
+
+/// A file as it is now: its device, inode, size and time of change. One that is edited after it
+/// was hashed has another, and is sent.
+pub(super) type Version = (u64, u64, u64, (i64, u32));
 
 /// A folder held by its descriptor, so that renames above it change nothing.
 #[derive(Debug)]
@@ -38,6 +44,12 @@ impl Folder {
         )?))
     }
 
+    /// The same for one that must be writable.
+    pub(super) fn open_to_write(path: &Path) -> io::Result<Self> {
+        fs::access(path, fs::Access::WRITE_OK)?;
+        Self::open(path)
+    }
+
     /// The names in this folder, sorted.
     pub fn names(&self) -> io::Result<Vec<OsString>> {
         let mut names = Vec::new();
@@ -61,28 +73,6 @@ impl Folder {
         })
     }
 
-    /// Shows `visit` everything beneath this folder, in order. It returns whether to enter a folder.
-    pub fn walk(&self, visit: &mut dyn FnMut(&Entry<'_>) -> io::Result<bool>) -> io::Result<()> {
-        self.walk_from(None, visit)
-    }
-
-    fn walk_from(
-        &self,
-        at: Option<&RelativePath>,
-        visit: &mut dyn FnMut(&Entry<'_>) -> io::Result<bool>,
-    ) -> io::Result<()> {
-        for name in self.names()? {
-            let path = RelativePath::join(at, &name)?;
-            let entry = self
-                .entry(path.clone())
-                .map_err(|error| path.blame(error))?;
-            if visit(&entry)? && entry.kind() == FileType::Directory {
-                entry.open_folder()?.walk_from(Some(&path), visit)?;
-            }
-        }
-        Ok(())
-    }
-
     /// Opens the folder `name` in this one.
     pub fn child(&self, name: &OsStr) -> io::Result<Self> {
         Ok(Self(fs::openat(
@@ -91,6 +81,18 @@ impl Folder {
             READ | OFlags::DIRECTORY | OFlags::NOFOLLOW,
             Mode::empty(),
         )?))
+    }
+
+    pub(super) fn make_folder(&self, name: &OsStr) -> io::Result<()> {
+        Ok(fs::mkdirat(self, name, Mode::from_raw_mode(0o777))?)
+    }
+
+    /// Makes a symbolic link, in place of any file or link of that name.
+    pub(super) fn make_link(&self, name: &OsStr, target: &[u8]) -> io::Result<()> {
+        match fs::unlinkat(self, name, AtFlags::empty()) {
+            Ok(()) | Err(Errno::NOENT) => Ok(fs::symlinkat(target, self, name)?),
+            Err(errno) => Err(errno.into()),
+        }
     }
 }
 
@@ -110,11 +112,13 @@ impl Entry<'_> {
         self.stat.st_mode & 0o100 != 0
     }
 
-    /// Opens it as a folder.
-    pub fn open_folder(&self) -> io::Result<Folder> {
-        self.parent
-            .child(self.path.name())
-            .map_err(|error| self.path.blame(error))
+    pub(super) fn modified(&self) -> Option<(i64, u32)> {
+        Some((self.stat.st_mtime, self.stat.st_mtime_nsec as u32))
+    }
+
+    pub(super) fn version(&self) -> Version {
+        let changed = (self.stat.st_ctime, self.stat.st_ctime_nsec as u32);
+        (self.stat.st_dev, self.stat.st_ino, self.bytes(), changed)
     }
 
     /// Opens it as a regular file. If it has become a link or a FIFO, that is an error, not a wait.

@@ -4,9 +4,9 @@ use std::collections::{HashMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::FileType;
 use stockade_policy::ImageRef;
 
+use super::folder::{FileType, Version};
 use super::{ByteString, Digest, Entry, FileHeader, Folder, Piece, RelativePath, next_chunk};
 
 /// Files, and the contents of folders, that together make a workspace.
@@ -67,7 +67,7 @@ impl Inputs {
             if entry.kind() == FileType::RegularFile && entry.bytes() >= Digest::SMALLEST_FILE {
                 let digest = Digest::of(entry.open_file()?, entry.bytes());
                 let digest = digest.map_err(|error| entry.path.blame(error))?;
-                known.insert(version(entry), digest);
+                known.insert(entry.version(), digest);
             }
             Ok(true)
         })?;
@@ -83,7 +83,7 @@ impl Inputs {
     ) -> io::Result<()> {
         send(Piece::Total(self.bytes))?;
         visit_all(&self.paths, &mut |entry| {
-            match held.get(&version(entry)) {
+            match held.get(&entry.version()) {
                 Some(&sha256) => send(Piece::Held {
                     header: header(entry),
                     sha256,
@@ -107,15 +107,6 @@ impl Entry<'_> {
             _ => Ok(()),
         }
     }
-}
-
-/// A file as it is now: its device, inode, size and time of change. One that is edited after it
-/// was hashed has another, and is sent.
-type Version = (u64, u64, u64, (i64, u32));
-
-fn version(entry: &Entry<'_>) -> Version {
-    let changed = (entry.stat.st_ctime, entry.stat.st_ctime_nsec as u32);
-    (entry.stat.st_dev, entry.stat.st_ino, entry.bytes(), changed)
 }
 
 /// Splits `PATH[:TAG]` after the longest part that exists. A tag may hold colons too.
@@ -167,7 +158,7 @@ fn header(entry: &Entry<'_>) -> FileHeader {
         bytes: entry.bytes(),
         executable: entry.is_executable(),
         // Build tools compare times.
-        modified: Some((entry.stat.st_mtime, entry.stat.st_mtime_nsec as u32)),
+        modified: entry.modified(),
     }
 }
 

@@ -5,11 +5,15 @@
 
 mod delivery;
 mod digest;
+#[cfg_attr(not(target_os = "linux"), path = "elsewhere/folder.rs")]
 mod folder;
 mod inputs;
+mod names;
 mod path;
+#[cfg_attr(not(target_os = "linux"), path = "elsewhere/pending.rs")]
 mod pending;
 mod unpacker;
+mod walk;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -18,6 +22,8 @@ pub use delivery::Delivery;
 pub use digest::{Digest, Digester, Digests};
 pub use folder::{Entry, Folder};
 pub use inputs::{Inputs, split_tag};
+#[cfg(not(target_os = "linux"))]
+pub use names::check_path;
 pub use path::{ByteString, RelativePath};
 pub use pending::PendingFile;
 pub use unpacker::{Links, Unpacker};

@@ -1,7 +1,6 @@
 //! Names that cannot lead out of a folder.
 
 use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::{fmt, io};
 
@@ -52,9 +51,8 @@ impl RelativePath {
     /// Checks a path.
     pub fn new(path: impl Into<Vec<u8>>) -> io::Result<Self> {
         let path = Self(ByteString(path.into()));
-        let is_plain = |name: &OsStr| {
-            !matches!(name.as_bytes(), b"" | b"." | b"..") && name.len() <= LONGEST_NAME
-        };
+        let is_plain =
+            |name: &[u8]| !matches!(name, b"" | b"." | b"..") && name.len() <= LONGEST_NAME;
         let fault = if path.as_bytes().len() > LONGEST_PATH || path.names().count() > Self::DEEPEST
         {
             format!(
@@ -74,7 +72,7 @@ impl RelativePath {
         let parts: Vec<_> = folder
             .map(Self::as_bytes)
             .into_iter()
-            .chain([name.as_bytes()])
+            .chain([name.as_encoded_bytes()])
             .collect();
         Self::new(parts.join(&b'/'))
     }
@@ -91,24 +89,33 @@ impl RelativePath {
 
     /// The same, as a path.
     pub fn as_path(&self) -> &Path {
-        Path::new(OsStr::from_bytes(self.as_bytes()))
+        Path::new(os_str(self.as_bytes()))
     }
 
     /// The last name.
     pub fn name(&self) -> &OsStr {
-        self.names().next_back().unwrap_or_default()
+        os_str(self.names().next_back().unwrap_or_default())
     }
 
-    fn names(&self) -> impl DoubleEndedIterator<Item = &OsStr> {
-        self.as_bytes()
-            .split(|&byte| byte == b'/')
-            .map(OsStr::from_bytes)
+    fn names(&self) -> impl DoubleEndedIterator<Item = &[u8]> {
+        self.as_bytes().split(|&byte| byte == b'/')
     }
 
     /// Puts this path before an error's message.
     pub fn blame(&self, error: io::Error) -> io::Error {
         io::Error::new(error.kind(), format!("{self}: {error}"))
     }
+}
+
+#[cfg(unix)]
+fn os_str(bytes: &[u8]) -> &OsStr {
+    std::os::unix::ffi::OsStrExt::from_bytes(bytes)
+}
+
+/// Windows has no names that are not text. No file may be called what stands for one here.
+#[cfg(windows)]
+fn os_str(bytes: &[u8]) -> &OsStr {
+    OsStr::new(str::from_utf8(bytes).unwrap_or("<not UTF-8>"))
 }
 
 impl TryFrom<ByteString> for RelativePath {

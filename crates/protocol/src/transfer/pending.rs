@@ -7,7 +7,7 @@ use std::os::fd::AsRawFd;
 use std::path::Path;
 use std::sync::Arc;
 
-use rustix::fs::{self, AtFlags, CWD, Mode, OFlags};
+use rustix::fs::{self, AtFlags, CWD, Mode, OFlags, Timespec, Timestamps};
 use rustix::io::Errno;
 
 use super::Folder;
@@ -65,6 +65,18 @@ impl PendingFile {
     /// The file, to write to.
     pub fn file(&self) -> &File {
         &self.file
+    }
+
+    pub(super) fn set_modified(&self, seconds: i64, nanoseconds: u32) -> io::Result<()> {
+        let time = Timespec {
+            tv_sec: seconds,
+            tv_nsec: nanoseconds.into(),
+        };
+        let times = Timestamps {
+            last_access: time,
+            last_modification: time,
+        };
+        Ok(fs::futimens(&self.file, &times)?)
     }
 
     /// Gives the file its name. A file or link of that name is replaced, never written through.

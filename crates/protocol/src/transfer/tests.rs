@@ -71,6 +71,24 @@ fn a_tree_arrives_as_it_was_but_for_special_files_and_modes() {
 }
 
 #[test]
+fn a_name_that_another_system_would_misread_is_not_written_there() {
+    let written = |system| {
+        let top = tempfile::tempdir().unwrap();
+        let mut unpacker = Unpacker::on(system, Folder::open(top.path()).unwrap(), Links::Refused);
+        let folder = Piece::Folder(RelativePath::new("C:").unwrap());
+        let files = ["a", "A", "NUL/b", "z"].map(|path| file(path, 1, "x"));
+        let pieces = std::iter::once(folder).chain(files);
+        let refused = pieces.filter_map(|piece| unpacker.accept(piece).err());
+        (
+            refused.count(),
+            names(top.path()).join(std::ffi::OsStr::new(" ")),
+        )
+    };
+    assert_eq!(written(None), (0, "A C: NUL a z".into()));
+    assert_eq!(written(Some(names::System::Windows)), (3, "a z".into()));
+}
+
+#[test]
 fn a_file_has_no_name_until_it_is_whole() {
     let top = tempfile::tempdir().unwrap();
     fs::write(top.path().join("a"), "old").unwrap();

@@ -5,9 +5,7 @@ use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rustix::fs::{self, AtFlags, Mode, Timespec, Timestamps};
-use rustix::io::Errno;
-
+use super::names::{Names, System};
 use super::{FileHeader, Folder, PendingFile, Piece, RelativePath};
 
 /// Whether a transfer may make symbolic links. They are never followed either way.
@@ -27,6 +25,8 @@ pub struct Unpacker {
     /// The folder of the last file, since the next is usually beside it.
     recent: (PathBuf, Arc<Folder>),
     open: Option<OpenFile>,
+    /// `None` on Linux, where every name means itself.
+    names: Option<Names>,
 }
 
 #[derive(Debug)]
@@ -39,12 +39,17 @@ struct OpenFile {
 impl Unpacker {
     /// Unpacks into `top`.
     pub fn new(top: Folder, links: Links) -> Self {
+        Self::on(System::THIS, top, links)
+    }
+
+    pub(super) fn on(system: Option<System>, top: Folder, links: Links) -> Self {
         let top = Arc::new(top);
         Self {
             recent: (PathBuf::new(), top.clone()),
             top,
             links,
             open: None,
+            names: system.map(Names::new),
         }
     }
 
@@ -62,7 +67,8 @@ impl Unpacker {
                 .blame(io::Error::other("its content must be sent"))),
             (None, Piece::Total(_) | Piece::End) => Ok(()),
             (None, Piece::Folder(path)) => self
-                .folder(path.as_path())
+                .admit(&path)
+                .and_then(|()| self.folder(path.as_path()))
                 .map(drop)
                 .map_err(|error| path.blame(error)),
             (None, Piece::Link(path, target)) => self
@@ -97,17 +103,7 @@ impl Unpacker {
                 return Ok(());
             }
             if let Some((seconds, nanoseconds)) = open.header.modified {
-                let time = Timespec {
-                    tv_sec: seconds,
-                    tv_nsec: nanoseconds.into(),
-                };
-                fs::futimens(
-                    open.pending.file(),
-                    &Timestamps {
-                        last_access: time,
-                        last_modification: time,
-                    },
-                )?;
+                open.pending.set_modified(seconds, nanoseconds)?;
             }
             open.pending.finish()
         };
@@ -118,15 +114,16 @@ impl Unpacker {
         if self.links == Links::Refused {
             return Err(io::Error::other("a link is not accepted"));
         }
-        let parent = self.parent(path)?;
-        match fs::unlinkat(&parent, path.name(), AtFlags::empty()) {
-            Ok(()) | Err(Errno::NOENT) => Ok(fs::symlinkat(target, &parent, path.name())?),
-            Err(errno) => Err(errno.into()),
-        }
+        self.parent(path)?.make_link(path.name(), target)
     }
 
     fn parent(&mut self, path: &RelativePath) -> io::Result<Arc<Folder>> {
+        self.admit(path)?;
         self.folder(path.as_path().parent().unwrap_or(Path::new("")))
+    }
+
+    fn admit(&mut self, path: &RelativePath) -> io::Result<()> {
+        (self.names.as_mut()).map_or(Ok(()), |names| names.admit(path))
     }
 
     /// Opens a folder one name at a time, and makes what is missing.
@@ -144,9 +141,9 @@ impl Unpacker {
 }
 
 fn enter(parent: &Folder, name: &OsStr) -> io::Result<Folder> {
-    match fs::mkdirat(parent, name, Mode::from_raw_mode(0o777)) {
-        Ok(()) | Err(Errno::EXIST) => {}
-        Err(errno) => return Err(errno.into()),
+    match parent.make_folder(name) {
+        Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error),
+        _ => {}
     }
     parent.child(name).map_err(|error| match error.kind() {
         ErrorKind::NotADirectory => {
