@@ -10,7 +10,8 @@ use stockade_policy::{
 };
 use stockade_protocol::Problem;
 use stockade_protocol::run::RunRequest;
-use stockade_runner::local::{LocalRun, Tool};
+
+use crate::host::{LocalRun, Tool};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Limits")]

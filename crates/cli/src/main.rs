@@ -1,11 +1,19 @@
 //! The `stockade` binary: arguments and printing.
+//!
+//! On macOS and Windows, a module that needs Linux gives way to the one of its name in `elsewhere/`.
 
 mod commands;
+#[cfg_attr(not(target_os = "linux"), path = "elsewhere/desktop.rs")]
+mod desktop;
 mod flags;
+#[cfg_attr(not(target_os = "linux"), path = "elsewhere/host.rs")]
+mod host;
 mod ids;
 mod print;
+#[cfg(target_os = "linux")]
 mod pulls;
 mod remote;
+#[cfg_attr(not(target_os = "linux"), path = "elsewhere/service.rs")]
 mod service;
 
 use std::process::ExitCode;

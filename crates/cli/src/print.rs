@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::io::{self, BufWriter, ErrorKind, IsTerminal, Write};
 use std::process::ExitCode;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use miette::{Diagnostic, GraphicalReportHandler, GraphicalTheme, IntoDiagnostic};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::Serialize;
 use stockade_scan::{TerminalFilter, printable};
 
@@ -15,6 +15,8 @@ pub(crate) const FAILED: u8 = 125;
 
 /// What a shell reports for a program whose reader has gone.
 pub(crate) const READER_GONE: u8 = 128 + 13;
+
+static PIPE_HAS_BROKEN: AtomicBool = AtomicBool::new(false);
 
 /// Ends a command with [`READER_GONE`], and with no message.
 #[derive(Debug)]
@@ -38,9 +40,7 @@ pub(crate) fn text(text: impl Display) -> miette::Result<()> {
 
 /// Whether nobody reads stdout any more, so that a command that would go on for ever can end.
 pub(crate) fn reader_has_gone() -> bool {
-    let stdout = io::stdout();
-    let mut watched = [PollFd::new(&stdout, PollFlags::empty())];
-    poll(&mut watched, Some(&Timespec::default())).is_ok_and(|broken| broken > 0)
+    PIPE_HAS_BROKEN.load(Ordering::Relaxed) || crate::desktop::stdout_is_broken()
 }
 
 /// Prints a value as JSON: indented for a terminal, and otherwise on one line. The text is written
@@ -61,7 +61,10 @@ pub(crate) fn json(value: &impl Serialize) -> miette::Result<()> {
 
 fn unless_reader_gone(written: io::Result<()>) -> miette::Result<()> {
     match written {
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => {
+            PIPE_HAS_BROKEN.store(true, Ordering::Relaxed);
+            Ok(())
+        }
         written => written.into_diagnostic(),
     }
 }

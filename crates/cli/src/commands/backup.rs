@@ -4,8 +4,8 @@ use std::{fs::File, io::Read, path::PathBuf, process::ExitCode};
 
 use miette::{Context, IntoDiagnostic, miette};
 use stockade_client::Client;
-use stockade_control_plane::{Location, Recipient};
 
+use crate::host::{self, Location, Recipient};
 use crate::remote::{Format, block_on};
 
 /// Far more than the most recipients take, with a comment for each.
@@ -83,7 +83,7 @@ pub(crate) fn backup(backup: &Backup) -> miette::Result<ExitCode> {
     let (args, recipients) = (&backup.args, backup.recipients()?);
     let file = &args.file;
     match args.location() {
-        Some(from) => block_on(stockade_control_plane::backup_for(&from, file, &recipients))??,
+        Some(from) => block_on(host::backup_for(&from, file, &recipients))??,
         None if recipients.is_empty() => block_on(Client::required()?.backup(file))??,
         None => {
             let recipients = Vec::from_iter(recipients.iter().map(Recipient::to_string));
@@ -100,7 +100,7 @@ pub(crate) fn restore(Restore { args, identities }: &Restore) -> miette::Result<
             "there is no store to restore into"
         )
     };
-    block_on(stockade_control_plane::restore_with(
+    block_on(host::restore_with(
         &args.file,
         &args.location().ok_or_else(nowhere)?,
         identities,

@@ -20,7 +20,7 @@ use tokio::{
 };
 
 use crate::{
-    print,
+    desktop, print,
     remote::{Format, block_on, with_client},
 };
 
@@ -92,8 +92,7 @@ async fn sign_in(client: &Client, args: &Login) -> miette::Result<String> {
         ["if the browser is on another host, paste here the address at which it ends"],
     );
     if !args.no_browser {
-        let opener = variable("BROWSER").unwrap_or_else(|| "xdg-open".into());
-        let mut opener = Command::new(opener);
+        let mut opener = variable("BROWSER").map_or_else(desktop::browser, Command::new);
         opener.arg(sign_in.url()).stdin(Stdio::null());
         // The address has been printed, so a host without a browser is no error.
         drop(opener.stdout(Stdio::null()).stderr(Stdio::null()).spawn());
@@ -143,9 +142,7 @@ async fn await_redirect(listener: TcpListener, sign_in: Arc<SignIn>) -> Option<S
 
 /// The same from standard input, or `None` at its end.
 async fn await_paste(sign_in: &SignIn) -> Option<String> {
-    // A job in the background would be stopped for reading its terminal.
-    let terminal_group = rustix::termios::tcgetpgrp(std::io::stdin());
-    if terminal_group.is_ok_and(|group| group != rustix::process::getpgrp()) {
+    if desktop::is_background_job() {
         return None;
     }
     let mut lines = BufReader::new(tokio::io::stdin().take(MAX_PASTED_BYTES)).lines();

@@ -10,8 +10,8 @@ use stockade_client::Client;
 use stockade_protocol::quarantine::WithheldFile;
 use stockade_protocol::run::RunId;
 use stockade_protocol::transfer::PendingFile;
-use stockade_runner::Quarantine;
 
+use crate::host::{self, Quarantine};
 use crate::print;
 use crate::remote::{Format, block_on};
 
@@ -50,12 +50,7 @@ enum Source {
 pub(crate) fn main(command: Command) -> miette::Result<ExitCode> {
     let source = match Client::from_env()? {
         Some(client) => Source::Fleet(client),
-        None => Source::Local(Quarantine::of_user().ok_or_else(|| {
-            miette!(
-                help = "Set HOME or XDG_STATE_HOME.",
-                "this user has no quarantine"
-            )
-        })?),
+        None => Source::Local(host::quarantine()?),
     };
     match command {
         Command::List { run: None, format } => list_runs(&source, format),

@@ -4,9 +4,9 @@ use std::io::{self, IsTerminal, Read};
 use std::process::ExitCode;
 
 use miette::{IntoDiagnostic, WrapErr};
-use rustix::termios::{LocalModes, OptionalActions, tcgetattr, tcsetattr};
 use stockade_client::wire::{Secret, SecretEnded};
 
+use crate::desktop::read_hidden_line;
 use crate::print;
 use crate::remote::{Format, with_client};
 
@@ -118,12 +118,5 @@ fn read_value() -> io::Result<String> {
     if !stdin.is_terminal() {
         return io::read_to_string(stdin.take(LONGEST_INPUT));
     }
-    let normal = tcgetattr(&stdin)?;
-    let mut silent = normal.clone();
-    silent.local_modes.remove(LocalModes::ECHO);
-    tcsetattr(&stdin, OptionalActions::Now, &silent)?;
-    print::message("type the value, which is not shown, and press Enter");
-    let line = io::stdin().lines().next().unwrap_or(Ok(String::new()));
-    tcsetattr(&stdin, OptionalActions::Now, &normal)?;
-    line
+    read_hidden_line(|| print::message("type the value, which is not shown, and press Enter"))
 }

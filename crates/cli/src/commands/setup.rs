@@ -4,7 +4,6 @@ use std::num::NonZeroU16;
 use std::path::PathBuf;
 
 use stockade_client::{Backend, Client};
-use stockade_local::{Host, guard_failed};
 use stockade_policy::{Permit, TimeSpan};
 use stockade_protocol::Problem;
 use stockade_protocol::open::Open;
@@ -87,9 +86,6 @@ impl Setup {
             .local(self.policies.clone(), self.inputs.clone());
         let ports = self.expose.iter().map(|port| Permit::Expose(port.get()));
         flags.permits.extend(ports);
-        Host::start(self.environment.add_permits(flags))
-            .map(|host| host.showing_pulls(crate::pulls::bars()))
-            .map(|host| Backend::local(host.keeping_path(self.keep_path)))
-            .map_err(guard_failed)
+        crate::host::start(self.environment.add_permits(flags), self.keep_path)
     }
 }

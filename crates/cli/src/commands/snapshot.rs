@@ -5,8 +5,8 @@ use std::process::ExitCode;
 use stockade_client::Client;
 use stockade_policy::ByteSize;
 use stockade_protocol::run::RunId;
-use stockade_runner::local;
 
+use crate::host;
 use crate::remote::{Format, block_on};
 
 #[derive(clap::Args)]
@@ -36,7 +36,7 @@ pub(crate) fn main(Args { command, format }: Args) -> miette::Result<ExitCode> {
         Command::Remove { snapshot } => {
             match fleet {
                 Some(client) => block_on(client.remove_snapshot(snapshot))??,
-                None => local::remove_snapshot(snapshot)?,
+                None => host::remove_snapshot(snapshot)?,
             }
             format.done(format!("removed snapshot {snapshot}"))
         }
@@ -46,7 +46,7 @@ pub(crate) fn main(Args { command, format }: Args) -> miette::Result<ExitCode> {
 fn list(fleet: Option<Client>, format: Format) -> miette::Result<ExitCode> {
     let snapshots = match fleet {
         Some(client) => block_on(client.snapshots())??,
-        None => local::snapshots()?,
+        None => host::snapshots()?,
     };
     let headings = [
         "ID", "CALLER", "TASK", "SIZE", "KEPT ON", "EXPIRES", "IMAGE",

@@ -7,7 +7,6 @@ use serde_json::json;
 use stockade_policy::{
     Action, Caller, Decider, ImageName, Invalid, Node, Question, Source, Summary,
 };
-use stockade_runner::local;
 use stockade_scan::printable;
 
 use super::folder::compile;
@@ -92,7 +91,7 @@ impl Grant {
                 ["for several, give --group or --label once for each"],
             );
         }
-        let you = local::caller();
+        let you = crate::host::caller();
         let caller = match (&self.caller, self.groups.is_empty()) {
             (None, true) => you,
             (name, _) => Caller {

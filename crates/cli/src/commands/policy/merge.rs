@@ -78,6 +78,7 @@ impl Args {
         for name in differing.chain(gone) {
             let inside = name.strip_prefix(&prefix).unwrap_or(name);
             let path = self.dir.join(inside);
+            written(&path, crate::desktop::check_path(inside))?;
             let outcome = match new.get(name) {
                 Some(bytes) if old.contains_key(name) => replace(&path, bytes),
                 Some(bytes) => create(&path, bytes),

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use stockade_protocol::run::{Files, RunRequest};
-use stockade_runner::local::LocalRun;
 
 use crate::flags::{EnvironmentFlags, LimitFlags, PermitFlags, any_bytes, key_and_value, variable};
+use crate::host::LocalRun;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -85,7 +85,7 @@ impl Args {
             },
             on: self.fleet.on.iter().cloned().collect(),
             terminal: self.tty.then(super::terminal::size),
-            join_streams: !self.json && !self.fleet.background && super::output::streams_are_one(),
+            join_streams: !self.json && !self.fleet.background && super::streams::are_one(),
             ..self.environment.request()
         }
     }

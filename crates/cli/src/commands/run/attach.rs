@@ -8,7 +8,7 @@ use stockade_protocol::run::{RunEvent, RunInput, RunResult, Status};
 use stockade_protocol::transfer::Delivery;
 use tokio::sync::mpsc;
 
-use super::{ended::Ended, input, output, pause, terminal};
+use super::{ended::Ended, input, output, terminal};
 use crate::print::ReaderGone;
 
 /// Connects this process's streams and signals to a run, until it ends.
@@ -54,7 +54,7 @@ pub(crate) fn attach_to_sandbox(
     collect: bool,
     run: impl AsyncFnOnce(mpsc::Receiver<RunInput>, mpsc::Sender<RunEvent>) -> RunResult,
 ) -> miette::Result<Ended> {
-    pause::hold_back();
+    input::prepare();
     match attach(has_terminal, collect, Delivery::default(), run) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Err(miette::Report::msg(ReaderGone)),
         ended => ended.into_diagnostic(),

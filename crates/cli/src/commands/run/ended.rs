@@ -2,9 +2,7 @@
 //!
 //! As text, base64 and JSON a stream takes several times its size, so none of those is held.
 
-use std::ffi::OsStr;
-use std::fmt;
-use std::os::unix::ffi::OsStrExt;
+use std::fmt::{self, Write};
 
 use base64::{display::Base64Display, prelude::BASE64_STANDARD};
 use serde::ser::{Serialize, SerializeMap, Serializer};
@@ -96,5 +94,13 @@ impl Serialize for Ended {
 
 /// The text of [`String::from_utf8_lossy`], with no copy.
 fn lossy(bytes: &[u8]) -> impl fmt::Display {
-    OsStr::from_bytes(bytes).display()
+    fmt::from_fn(|formatter| {
+        for chunk in bytes.utf8_chunks() {
+            formatter.write_str(chunk.valid())?;
+            if !chunk.invalid().is_empty() {
+                formatter.write_char(char::REPLACEMENT_CHARACTER)?;
+            }
+        }
+        Ok(())
+    })
 }

@@ -8,6 +8,7 @@ use tokio::runtime::Handle;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 
+pub(super) use super::pause::hold_back as prepare;
 use super::{pause, terminal::RawMode};
 
 const PASSED_ON: [Signal; 6] = [

@@ -3,13 +3,20 @@
 mod args;
 mod attach;
 mod ended;
+#[cfg_attr(not(target_os = "linux"), path = "../../elsewhere/run/input.rs")]
 mod input;
 mod output;
+#[cfg(target_os = "linux")]
 mod pause;
 mod progress;
+#[cfg(target_os = "linux")]
 mod prompt;
 mod report;
+#[cfg_attr(not(target_os = "linux"), path = "../../elsewhere/run/streams.rs")]
+mod streams;
+#[cfg_attr(not(target_os = "linux"), path = "../../elsewhere/run/terminal.rs")]
 mod terminal;
+#[cfg(target_os = "linux")]
 mod wait;
 mod waiting;
 
@@ -17,7 +24,6 @@ use std::io::{ErrorKind, IsTerminal};
 use std::process::ExitCode;
 
 use stockade_client::{Backend, Client, Error};
-use stockade_local::{Host, guard_failed};
 use stockade_policy::Mistakes;
 use stockade_protocol::run::{RunId, RunRequest, RunResult, Status};
 use stockade_protocol::transfer::Delivery;
@@ -28,8 +34,8 @@ pub(crate) use self::{
     args::Args,
     attach::{attach_to_sandbox, show_events},
     ended::Ended,
-    output::streams_are_one,
     report::report,
+    streams::are_one as streams_are_one,
     terminal::size as terminal_size,
 };
 use self::{attach::attach, progress::Progress};
@@ -109,12 +115,10 @@ fn run_to_end(args: &Args, fleet: Option<Client>, request: RunRequest) -> Result
     let watched = fleet.clone().filter(|_| std::io::stderr().is_terminal());
     let backend = match fleet {
         Some(client) => Backend::fleet(client, args.inputs.clone()),
-        None => Host::for_one_run(args.local())
-            .map(|host| host.keeping_path(args.keep_path))
-            .map(|host| Backend::local(host.showing_pulls(crate::pulls::bars())))
-            .map_err(|error| Failure::Refused(Status::Error, guard_failed(error)))?,
+        None => crate::host::for_one_run(args.local(), args.keep_path)
+            .map_err(|problem| Failure::Refused(Status::Error, problem))?,
     };
-    pause::hold_back();
+    input::prepare();
     let prepared = backend.prepare(request, None)?;
     if let Some((warning, hint)) = args.local().warning(args.keep_path).filter(|_| !args.json) {
         print::hinted(warning, [hint]);
@@ -126,6 +130,7 @@ fn run_to_end(args: &Args, fleet: Option<Client>, request: RunRequest) -> Result
     let mut progress = Progress::new("sending");
     let run = async |input, events| {
         watched.map(waiting::announce).map(tokio::spawn);
+        #[cfg(target_os = "linux")]
         backend.questions().map(prompt::attend).map(tokio::spawn);
         prepared
             .run(move |piece| progress.note(piece), input, events)

@@ -1,17 +1,14 @@
 //! What comes from the task: streamed to the caller, or collected for the JSON result.
 
 use std::io::{self, IsTerminal};
-use std::os::fd::AsFd;
 
-use rustix::event::PollFlags;
-use rustix::fs::fstat;
-use rustix::io::Errno;
 use stockade_protocol::run::RunEvent;
 use stockade_protocol::transfer::Delivery;
 use stockade_scan::TerminalFilter;
 use tokio::sync::mpsc;
 
 use super::progress::Progress;
+use super::streams::{self, Target};
 
 /// Standard output and standard error, when they were collected.
 #[derive(Default)]
@@ -20,14 +17,6 @@ pub(super) struct Collected {
     pub(super) stderr: Vec<u8>,
     /// Why a file could not be written.
     pub(super) undelivered: Option<io::Error>,
-}
-
-/// Whether standard output and standard error lead to one place, as after `2>&1` or on a terminal.
-pub(crate) fn streams_are_one() -> bool {
-    match (fstat(io::stdout()), fstat(io::stderr())) {
-        (Ok(out), Ok(err)) => (out.st_dev, out.st_ino) == (err.st_dev, err.st_ino),
-        _ => false,
-    }
 }
 
 /// Handles events until there are no more. It blocks, so it needs a thread of its own.
@@ -63,7 +52,7 @@ struct Stream<T> {
     filter: Option<TerminalFilter>,
 }
 
-impl<T: AsFd + IsTerminal> Stream<T> {
+impl<T: Target + IsTerminal> Stream<T> {
     fn new(target: T) -> Self {
         Self {
             filter: target.is_terminal().then(TerminalFilter::new),
@@ -73,15 +62,6 @@ impl<T: AsFd + IsTerminal> Stream<T> {
 
     fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
         let filtered = self.filter.as_mut().map(|filter| filter.push(bytes));
-        let mut rest = filtered.as_deref().unwrap_or(bytes);
-        let _turn = super::prompt::screen();
-        while !rest.is_empty() {
-            match rustix::io::write(&self.target, rest) {
-                Ok(written) => rest = rest.get(written..).unwrap_or_default(),
-                Err(Errno::AGAIN | Errno::INTR) => super::wait::until(&self.target, PollFlags::OUT),
-                Err(errno) => return Err(errno.into()),
-            }
-        }
-        Ok(())
+        streams::write_all(&mut self.target, filtered.as_deref().unwrap_or(bytes))
     }
 }

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::process::ExitCode;
 
-use nix::sys::signal::Signal;
 use stockade_policy::Action;
 use stockade_protocol::run::{Output, RunResult, Status};
 use stockade_scan::printable;
@@ -13,6 +12,9 @@ use crate::print;
 
 /// The withheld files that are named. `--json` lists the rest.
 const MOST_LISTED: usize = 20;
+
+/// Its number on Linux, where the task runs.
+const SIGABRT: i32 = 6;
 
 /// Prints a result, and gives the exit code that goes with it.
 pub(crate) fn report(ended: &Ended, json: bool) -> ExitCode {
@@ -44,7 +46,7 @@ pub(super) fn suggest_tracing(result: &RunResult) {
         Status::Exited => result
             .exit_code
             .is_some_and(|code| ![0, 130, 141, 143].contains(&code)),
-        Status::Signaled => result.signal == Some(Signal::SIGABRT as i32),
+        Status::Signaled => result.signal == Some(SIGABRT),
         _ => false,
     };
     if has_failed {

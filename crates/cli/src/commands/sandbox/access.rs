@@ -8,11 +8,8 @@ use std::time::Duration;
 use miette::{Context, IntoDiagnostic, miette};
 use serde_json::json;
 use stockade_agents::forward::Forward;
-use stockade_agents::listing;
 use stockade_client::wire::NewSandboxToken;
 use stockade_client::{Backend, Client};
-use stockade_policy::Caller;
-use stockade_protocol::link::Requester;
 use stockade_protocol::run::RunId;
 
 use crate::commands::run;
@@ -85,17 +82,7 @@ pub(super) fn token(args: &TokenArgs, format: Format) -> miette::Result<ExitCode
 pub(super) fn list(format: Format) -> miette::Result<ExitCode> {
     let sandboxes = match Client::from_env()? {
         Some(client) => block_on(client.sandboxes())??,
-        None => {
-            let Caller { name, groups } = stockade_runner::local::caller();
-            let you = Requester {
-                name,
-                groups,
-                via: None,
-            };
-            block_on(listing::list(&you))?
-                .into_diagnostic()
-                .wrap_err("cannot list this host's sockets")?
-        }
+        None => block_on(crate::host::sandboxes())??,
     };
     format.list(
         &sandboxes,

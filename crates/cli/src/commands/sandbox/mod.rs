@@ -13,7 +13,6 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use miette::{Context, IntoDiagnostic};
-use stockade_agents::holder;
 use stockade_policy::TimeSpan;
 use stockade_protocol::open::{Entry, EntryKind, Operation};
 use stockade_protocol::run::{RunId, RunInput, RunRequest};
@@ -25,6 +24,7 @@ use self::place::Sandbox;
 use super::run::{self, Ended};
 use super::setup::Setup;
 use crate::flags::parse;
+use crate::host::holder;
 use crate::print;
 use crate::remote::{Format, block_on};
 

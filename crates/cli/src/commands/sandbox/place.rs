@@ -1,13 +1,13 @@
 //! An open sandbox, on the fleet that the environment names or else on this host.
 
 use miette::IntoDiagnostic;
-use stockade_agents::holder;
 use stockade_client::{Backend, Client};
 use stockade_protocol::open::{Operation, SandboxStatus};
 use stockade_protocol::run::{RunEvent, RunId, RunInput, RunResult};
 use tokio::sync::mpsc;
 
 use crate::commands::run;
+use crate::host::holder;
 
 pub(super) struct Sandbox {
     id: RunId,
