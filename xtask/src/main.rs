@@ -9,6 +9,7 @@ mod e2b;
 mod needs;
 mod oidc;
 mod oracle;
+mod portable;
 mod power_cut;
 mod programs;
 mod python;
@@ -30,6 +31,7 @@ usage: cargo xtask test [FILTER]          install what the tests need, and run t
        cargo xtask upgrade [CHECK]...     check that the latest release's promises are kept
        cargo xtask bench [NAME]...        measure an optimised build against its peers
        cargo xtask oracle [SETS [SEED]]   compare the prover with Cedar's symbolic compiler
+       cargo xtask portable [SYSTEM]...   check that the command compiles for macOS and Windows
        cargo xtask lint-python            run ruff and mypy
        cargo xtask dist                   build a Debian package in target/dist";
 
@@ -47,6 +49,7 @@ fn main() -> ExitCode {
         ["upgrade", names @ ..] => upgrade::main(names),
         ["bench", names @ ..] => bench::main(names),
         ["oracle", rest @ ..] => oracle::main(rest),
+        ["portable", names @ ..] => portable::main(names),
         ["lint-python"] => python::lint(),
         ["dist"] => dist::main(),
         _ => Err(USAGE.into()),
