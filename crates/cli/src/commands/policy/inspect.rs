@@ -7,7 +7,6 @@ use serde_json::json;
 use stockade_policy::{
     Action, Caller, Decider, ImageName, Invalid, Node, Question, Source, Summary,
 };
-use stockade_runner::local;
 use stockade_scan::printable;
 
 use super::folder::compile;
@@ -92,7 +91,7 @@ impl Grant {
                 ["for several, give --group or --label once for each"],
             );
         }
-        let you = local::caller();
+        let you = crate::host::caller();
         let caller = match (&self.caller, self.groups.is_empty()) {
             (None, true) => you,
             (name, _) => Caller {
@@ -218,16 +217,11 @@ impl Explain {
                 .filter(|_| action == Action::Run)
                 .or(task),
         )?;
-        let resource = match (self.resource, action) {
+        let is_on_image = action.is_on_image() && action != Action::Expose;
+        let image = decider.task().image.as_ref().filter(|_| is_on_image);
+        let resource = match (self.resource.or(image.map(ToString::to_string)), action) {
             (_, Action::Run) => decider.task().name.clone(),
             (Some(resource), _) => resource,
-            (None, _)
-                if action.is_on_image()
-                    && action != Action::Expose
-                    && let Some(image) = &decider.task().image =>
-            {
-                image.to_string()
-            }
             (None, Action::BeRoot | Action::Snapshot | Action::Restore) => {
                 ImageName::host().to_string()
             }
