@@ -43,6 +43,9 @@ pub(crate) struct Args {
     /// End all tasks after this long without any replica
     #[arg(long, value_name = "TIME", default_value = "1h", value_parser = duration)]
     offline_limit: Duration,
+    /// When told to stop, take no more tasks and let the running ones finish, for up to this long [default: end them at once]
+    #[arg(long, value_name = "TIME", env = "STOCKADE_DRAIN_TIME", value_parser = duration)]
+    drain_time: Option<Duration>,
     /// The time between passes of the adversarial suite, give or take a fifth
     #[arg(long, value_name = "TIME", default_value = "15m", value_parser = duration)]
     suite_interval: Duration,
@@ -87,9 +90,21 @@ pub(crate) fn main(mut args: Args) -> miette::Result<ExitCode> {
     };
     let daemon = Daemon::start_with(config, memory)?;
     args.service.run(Service::Node, async |stop| {
-        daemon.serve(|id| drop(print::text(id)), stop).await?;
+        let enrolled = |id: &str| drop(print::text(id));
+        daemon
+            .serve_and_drain(enrolled, stop, patience(args.drain_time))
+            .await?;
         Ok(ExitCode::SUCCESS)
     })
+}
+
+/// Ends after the time of a drain, or at another order to stop.
+async fn patience(drain_time: Option<Duration>) {
+    let Some(time) = drain_time else { return };
+    match service::termination() {
+        Ok(again) => drop(tokio::time::timeout(time, again).await),
+        Err(_) => tokio::time::sleep(time).await,
+    }
 }
 
 /// Not left to the argument parser, which would print the token in its error.

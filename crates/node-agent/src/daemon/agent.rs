@@ -42,8 +42,6 @@ pub(super) struct Agent {
     pub(super) images: watch::Sender<BTreeSet<String>>,
     /// The number of replicas that are in contact.
     pub(super) contacts: watch::Sender<usize>,
-    /// Fires when the node takes no more runs.
-    pub(super) stopping: CancellationToken,
     /// Fires when the links are to close.
     pub(super) stopped: CancellationToken,
 }
@@ -58,6 +56,19 @@ pub(super) struct Link {
 }
 
 impl Agent {
+    /// Takes no more runs, and waits until a replica has the result of each, or for `patience`.
+    pub(super) async fn drain(&self, patience: impl Future<Output = ()>) {
+        self.runs.stop_admitting();
+        tokio::select! {
+            biased;
+            () = patience => {}
+            () = async {
+                tracing::info!("taking no more tasks, and stopping once the last has ended");
+                self.runs.all_recorded().await;
+            } => {}
+        }
+    }
+
     /// A node that cannot hear of a block or a revision must not run its tasks for ever.
     pub(super) async fn limit_time_offline(&self, limit: Duration) -> std::convert::Infallible {
         let mut contacts = self.contacts.subscribe();

@@ -201,7 +201,7 @@ fn job(
     assignment: &Assignment,
     revisions: &mut watch::Receiver<Option<ActivePolicy>>,
 ) -> Result<Job, &'static str> {
-    if agent.stopping.is_cancelled() {
+    if agent.runs.is_stopping() {
         return Err("the node is stopping");
     }
     if *agent.spool.full().borrow() {

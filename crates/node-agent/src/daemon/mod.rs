@@ -153,6 +153,17 @@ impl Daemon {
         enrolled: impl FnOnce(&str),
         stop: impl Future<Output = ()>,
     ) -> Result<(), Error> {
+        self.serve_and_drain(enrolled, stop, async {}).await
+    }
+
+    /// Like [`Daemon::serve`], but after `stop` the running tasks may finish, until `patience` ends.
+    /// That is not polled before `stop`.
+    pub async fn serve_and_drain(
+        self,
+        enrolled: impl FnOnce(&str),
+        stop: impl Future<Output = ()>,
+        patience: impl Future<Output = ()>,
+    ) -> Result<(), Error> {
         let Self {
             config,
             runner,
@@ -194,7 +205,6 @@ impl Daemon {
             images: watch::Sender::default(),
             approvals: Approvals::start(contacts.subscribe()),
             contacts,
-            stopping: CancellationToken::new(),
             stopped: CancellationToken::new(),
             runner: runner.keeping_suspect_files(kept.clone()),
             kept,
@@ -205,31 +215,45 @@ impl Daemon {
             witness,
         });
         enrolled(&agent.id);
-        let mut links: JoinSet<_> = servers
-            .into_iter()
-            .map(|server| link::maintain(Arc::clone(&agent), server))
-            .collect();
-        let outcome = tokio::select! {
-            Some(ended) = links.join_next() => ended.context("a link failed").flatten(),
-            failure = agent.store.failed() => Err(failure),
-            failure = agent.spool.failed() => Err(Code::Unavailable.problem(failure).hint("free space on its disk, then start the node again")),
-            failure = agent.readiness.keep_checking(agent.runner.isolation(), &agent.runs) => Err(failure),
-            never = agent.limit_time_offline(config.offline_limit) => match never {},
-            never = snapshots::keep_expiring(&agent.runner) => match never {},
-            never = agent.runs.expire_kept_output() => match never {},
-            never = images::keep_listing(&agent) => match never {},
-            never = attest::keep_watch(&agent) => match never {},
-            Err(failure) = health::monitor(&agent, config.suite_interval) => Err(failure),
-            () = stop => Ok(()),
+        let drained = async {
+            stop.await;
+            agent.drain(patience).await;
         };
-        wind_down(&agent, links, &outcome).await;
-        Ok(outcome?)
+        Ok(work(&agent, &config, servers, drained).await?)
     }
+}
+
+/// Keeps the links and the node's chores going, until `end` or a failure.
+async fn work(
+    agent: &Arc<Agent>,
+    config: &NodeConfig,
+    servers: Vec<String>,
+    end: impl Future<Output = ()>,
+) -> Result<()> {
+    let mut links: JoinSet<_> = servers
+        .into_iter()
+        .map(|server| link::maintain(Arc::clone(agent), server))
+        .collect();
+    let outcome = tokio::select! {
+        Some(ended) = links.join_next() => ended.context("a link failed").flatten(),
+        failure = agent.store.failed() => Err(failure),
+        failure = agent.spool.failed() => Err(Code::Unavailable.problem(failure).hint("free space on its disk, then start the node again")),
+        failure = agent.readiness.keep_checking(agent.runner.isolation(), &agent.runs) => Err(failure),
+        never = agent.limit_time_offline(config.offline_limit) => match never {},
+        never = snapshots::keep_expiring(&agent.runner) => match never {},
+        never = agent.runs.expire_kept_output() => match never {},
+        never = images::keep_listing(agent) => match never {},
+        never = attest::keep_watch(agent) => match never {},
+        Err(failure) = health::monitor(agent, config.suite_interval) => Err(failure),
+        () = end => Ok(()),
+    };
+    wind_down(agent, links, &outcome).await;
+    outcome
 }
 
 /// Ends every task, gives their results and audit events a moment to be delivered, and closes the links.
 async fn wind_down(agent: &Agent, links: JoinSet<Result<()>>, outcome: &Result<()>) {
-    agent.stopping.cancel();
+    agent.runs.stop_admitting();
     agent.runs.end_all(
         &outcome
             .as_ref()

@@ -65,6 +65,8 @@ pub(super) struct Table {
     /// Finished runs whose output may yet be asked for, oldest first.
     kept: VecDeque<(Instant, Arc<Run>)>,
     kept_bytes: usize,
+    /// Kept under the same lock as `open`, so that no run enters after a drain has seen that empty.
+    stopping: bool,
 }
 
 impl Runs {
@@ -79,14 +81,24 @@ impl Runs {
         self.table.subscribe()
     }
 
-    /// Enters a run, if the node has room.
+    pub(super) fn stop_admitting(&self) {
+        self.table.send_modify(|table| table.stopping = true);
+    }
+
+    pub(super) fn is_stopping(&self) -> bool {
+        self.table.borrow().stopping
+    }
+
+    /// Enters a run, if the node has room and is not stopping.
     pub(super) fn admit(&self, run: &Arc<Run>, link: u64) -> bool {
         self.table.send_if_modified(|table| {
             let running = table
                 .open
                 .values()
                 .filter(|(run, _)| !run.transcript.is_finished());
-            let admitted = running.count() < self.capacity && !table.open.contains_key(&run.id);
+            let admitted = !table.stopping
+                && running.count() < self.capacity
+                && !table.open.contains_key(&run.id);
             if admitted {
                 table.open.insert(run.id, (Arc::clone(run), Some(link)));
             }
@@ -197,6 +209,14 @@ impl Runs {
     pub(super) async fn all_over(&self) {
         self.watch()
             .wait_for(|table| table.open.is_empty())
+            .await
+            .ok();
+    }
+
+    /// Waits until all runs are over, and no result is known only to this process.
+    pub(super) async fn all_recorded(&self) {
+        self.watch()
+            .wait_for(|table| table.open.is_empty() && table.unrecorded.is_empty())
             .await
             .ok();
     }

@@ -10,6 +10,7 @@ pub mod confirmations;
 pub mod database;
 mod database_faults;
 mod declined;
+mod draining;
 mod durability;
 mod enrolment;
 mod evidence;
