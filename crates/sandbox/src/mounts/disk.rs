@@ -94,7 +94,11 @@ fn attach(file: &OwnedFd) -> io::Result<(File, String)> {
     let open = |path: &str| File::options().read(true).write(true).open(path);
     let control = open("/dev/loop-control")?;
     for _ in 0..ATTACH_ATTEMPTS {
-        let name = format!("/dev/loop{}", sys::free_loop_device(control.as_fd())?);
+        let number = sys::free_loop_device(control.as_fd())?;
+        let name = format!("/dev/loop{number}");
+        if !Path::new(&name).exists() {
+            make_device_file(&name, &format!("/sys/block/loop{number}/dev"))?;
+        }
         let device = open(&name)?;
         match sys::attach_loop_device(device.as_fd(), file.as_fd(), BLOCK_BYTES) {
             Err(error) if error.kind() == ErrorKind::ResourceBusy => {}
@@ -102,6 +106,20 @@ fn attach(file: &OwnedFd) -> io::Result<(File, String)> {
         }
     }
     Err(ErrorKind::ResourceBusy.into())
+}
+
+/// A container's `/dev` has only the devices that existed when it started. The file `numbers` holds
+/// the device's `MAJOR:MINOR`.
+fn make_device_file(name: &str, numbers: &str) -> io::Result<()> {
+    let numbers = std::fs::read_to_string(numbers)?;
+    let parsed = (numbers.trim().split_once(':'))
+        .and_then(|(major, minor)| Some(fs::makedev(major.parse().ok()?, minor.parse().ok()?)));
+    let device = parsed.ok_or(ErrorKind::InvalidData)?;
+    let mode = Mode::RUSR | Mode::WUSR;
+    match fs::mknodat(CWD, name, fs::FileType::BlockDevice, mode, device) {
+        Err(rustix::io::Errno::EXIST) => Ok(()),
+        made => Ok(made?),
+    }
 }
 
 /// No journal and no spare superblocks. A discard would give the allocated space back to the host.
