@@ -18,3 +18,18 @@ app.kubernetes.io/component: {{ last . }}
 {{- define "stockade.beganWithSafeLists" -}}
 {{- if or .Release.IsInstall (lookup "v1" "ConfigMap" .Release.Namespace (printf "%s-safe-lists" .Release.Name)) }}true{{ end }}
 {{- end }}
+
+{{/* The names under which pods reach the server's Services, as a JSON list. */}}
+{{- define "stockade.namesInCluster" -}}
+{{- $services := list .Release.Name }}
+{{- range until (int .Values.server.replicas) }}
+{{- $services = append $services (printf "%s-server-%d" $.Release.Name .) }}
+{{- end }}
+{{- $names := list }}
+{{- range $services }}
+{{- $scoped := printf "%s.%s" . $.Release.Namespace }}
+{{- $full := printf "%s.svc.%s" $scoped ($.Values.clusterDomain | default "cluster.local") }}
+{{- $names = concat $names (list . $scoped (printf "%s.svc" $scoped) $full) }}
+{{- end }}
+{{- toJson $names }}
+{{- end }}

@@ -1,4 +1,6 @@
 {{- $node := .Values.node }}
+{{- /* `helm upgrade --reuse-values` brings no default for a value that the installed chart lacks. */}}
+{{- $drainSeconds := int (dig "drainSeconds" 600 $node) }}
 {{- if $node.joinSecret }}
 apiVersion: apps/v1
 kind: DaemonSet
@@ -8,7 +10,10 @@ metadata:
 spec:
   updateStrategy:
     type: RollingUpdate
-    rollingUpdate: { maxUnavailable: 1 }
+    # No surge: two pods on one host would share one data folder.
+    rollingUpdate: { maxSurge: 0, maxUnavailable: {{ toJson ($node.maxUnavailable | default 1) }} }
+  # A node that cannot start exits within this time, and so holds the upgrade up.
+  minReadySeconds: 30
   selector:
     matchLabels: {{- include "stockade.selector" (list $ "node") | nindent 6 }}
   template:
@@ -17,6 +22,8 @@ spec:
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
+      # After the drain, the node ends the tasks that are left and reports them.
+      terminationGracePeriodSeconds: {{ add $drainSeconds 30 }}
       imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
       nodeSelector: {{ toJson $node.nodeSelector }}
       tolerations: {{ toJson $node.tolerations }}
@@ -38,6 +45,10 @@ spec:
                 secretKeyRef: { name: {{ quote $node.joinSecret }}, key: token }
             {{- if ternary $node.safeLists (include "stockade.beganWithSafeLists" .) (kindIs "bool" $node.safeLists) }}
             - { name: STOCKADE_SAFE_LISTS, value: "true" }
+            {{- end }}
+            {{- if $drainSeconds }}
+            # Not a flag, which the image of an earlier version would refuse.
+            - { name: STOCKADE_DRAIN_TIME, value: "{{ $drainSeconds }}s" }
             {{- end }}
             {{- range $node.env }}
             - {{ toJson . }}

@@ -4,6 +4,11 @@
 {{- end }}
 {{- $api := printf "%s.%s.svc:7420" .Release.Name .Release.Namespace }}
 {{- $inside := prepend (include "stockade.replicas" . | fromJsonArray) $api }}
+{{- $names := concat (include "stockade.namesInCluster" . | fromJsonArray) ($server.certificateNames | default list) }}
+{{- $hasClaim := false }}
+{{- range $server.volumes }}
+{{- $hasClaim = or $hasClaim (hasKey . "persistentVolumeClaim") }}
+{{- end }}
 {{- /* A node connects to every replica, so each is a Deployment with an address of its own. */}}
 {{- range $replica := until (int $server.replicas) }}
 ---
@@ -15,8 +20,17 @@ metadata:
 spec:
   replicas: 1
   strategy:
+    {{- if not $server.databaseSecret }}
     # The embedded store allows one process.
-    type: {{ if $server.databaseSecret }}RollingUpdate{{ else }}Recreate{{ end }}
+    type: Recreate
+    {{- else if and $hasClaim (eq (int $server.replicas) 1) }}
+    # A new pod on another host might wait for ever for the old one's volume.
+    type: RollingUpdate
+    rollingUpdate: { maxSurge: 0, maxUnavailable: 1 }
+    {{- else }}
+    type: RollingUpdate
+    rollingUpdate: { maxSurge: 1, maxUnavailable: 0 }
+    {{- end }}
   selector:
     matchLabels: {{- include "stockade.selector" (list $ "server") | nindent 6 }}
       stockade/replica: {{ quote $replica }}
@@ -50,7 +64,7 @@ spec:
           args:
             - server
             - --data=/var/lib/stockade
-            - --listen=0.0.0.0:7420
+            - {{ ternary "--listen=[::]:7420" "--listen=0.0.0.0:7420" (default false $server.ipv6) | quote }}
             {{- range $server.advertise | default $inside }}
             - {{ printf "--advertise=%s" . | quote }}
             {{- end }}
@@ -62,6 +76,11 @@ spec:
             - {{ quote . }}
             {{- end }}
           env:
+            # Not flags, which the image of an earlier version would refuse.
+            - { name: STOCKADE_CERTIFICATE_NAMES, value: {{ join "," $names | quote }} }
+            {{- with $server.trustedProxies }}
+            - { name: STOCKADE_TRUSTED_PROXIES, value: {{ join "," . | quote }} }
+            {{- end }}
             {{- with $server.databaseSecret }}
             - name: STOCKADE_DATABASE_URL
               valueFrom:
@@ -76,6 +95,7 @@ spec:
           startupProbe:
             httpGet: { path: /healthz, port: api, scheme: HTTPS }
             periodSeconds: 2
+            timeoutSeconds: 5
             failureThreshold: 150
           livenessProbe:
             httpGet: { path: /healthz, port: api, scheme: HTTPS }
