@@ -29,7 +29,11 @@ app.kubernetes.io/component: {{ last . }}
 {{- range $services }}
 {{- $scoped := printf "%s.%s" . $.Release.Namespace }}
 {{- $full := printf "%s.svc.%s" $scoped ($.Values.clusterDomain | default "cluster.local") }}
-{{- $names = concat $names (list . $scoped (printf "%s.svc" $scoped) $full) }}
+{{- $names = concat $names (list . (printf "%s.svc" $scoped) $full) }}
+{{- /* What ends in a number is taken for an address, and refused. */}}
+{{- if not (regexMatch "^([0-9]+|0x[0-9a-f]*)$" $.Release.Namespace) }}
+{{- $names = append $names $scoped }}
+{{- end }}
 {{- end }}
 {{- toJson $names }}
 {{- end }}

@@ -143,6 +143,7 @@ fn the_certificate_has_more_names_than_a_join_token(cluster: &Cluster) {
         "outside.test",
         "ingress.test",
         "stockade",
+        "stockade.fleet",
         "stockade.fleet.svc",
         "stockade.fleet.svc.inside.test",
         "stockade-server-0.fleet.svc",
