@@ -2,7 +2,7 @@
 
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
-use stockade_policy::{ImageName, PolicyFolder};
+use stockade_policy::{HostName, ImageName, PolicyFolder};
 use stockade_protocol::snapshot::Quota;
 
 use crate::{proxies::TrustedProxy, store::Location};
@@ -61,6 +61,8 @@ pub struct ServerOptions {
     pub wrapping_keys: Vec<PathBuf>,
     /// The proxies whose `X-Forwarded-For` gives the audit log a caller's address.
     pub trusted_proxies: Vec<TrustedProxy>,
+    /// Names for the API's certificate, besides the advertised ones. No join token holds them.
+    pub certificate_names: Vec<HostName>,
 }
 
 /// Where a replica posts events.

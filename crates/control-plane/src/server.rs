@@ -70,6 +70,12 @@ impl Server {
             .advertise
             .iter()
             .map(|address| host_of(address))
+            .chain(
+                options
+                    .certificate_names
+                    .iter()
+                    .map(|name| Ok(name.as_str().into())),
+            )
             .collect::<Result<_>>()?;
         data_folder::create(&config.data)?;
         let plane =

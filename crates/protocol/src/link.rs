@@ -217,6 +217,9 @@ pub struct NodeStatus {
     pub health: Option<Health>,
     /// Whether its audit spool is full. Until that has drained, the node takes no tasks.
     pub spool_full: bool,
+    /// Whether it has been told to stop, and only finishes its tasks.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub stopping: bool,
     /// The images that it has used last, each by its digest and by its tags. It is only a hint.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub images: BTreeSet<String>,

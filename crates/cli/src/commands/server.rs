@@ -6,7 +6,7 @@ use stockade_control_plane::{
     Server, ServerConfig, ServerLimits, ServerOptions, SnapshotSettings, TrustedProxy,
     WebhookSettings,
 };
-use stockade_policy::{ByteSize, ImageName, PolicyFolder, TimeSpan};
+use stockade_policy::{ByteSize, HostName, ImageName, PolicyFolder, TimeSpan};
 use stockade_protocol::snapshot::Quota;
 use stockade_telemetry::Service;
 
@@ -43,6 +43,9 @@ pub(crate) struct Args {
         value_delimiter = ','
     )]
     advertise: Vec<String>,
+    /// Another name for the API's certificate, which nodes do not dial; repeat it for several
+    #[arg(long = "certificate-name", value_name = "HOST", env = "STOCKADE_CERTIFICATE_NAMES", value_delimiter = ',', value_parser = parse::<HostName>)]
+    certificate_names: Vec<HostName>,
     /// The API's certificate chain, in place of one from the fleet's own CA
     #[arg(long, value_name = "PEM", requires = "tls_key")]
     tls_cert: Option<PathBuf>,
@@ -187,6 +190,7 @@ pub(crate) fn main(args: Args) -> miette::Result<ExitCode> {
     let mut options = ServerOptions::default();
     (options.snapshots, options.push_approvers) = (args.snapshots.into(), args.push_approvers);
     options.trusted_proxies = args.trusted_proxies;
+    options.certificate_names = args.certificate_names;
     options.wrapping_keys = args.wrapping_keys;
     let webhook = args.webhook.zip(args.webhook_secret);
     options.webhook = webhook.map(|(url, secret_file)| WebhookSettings { url, secret_file });

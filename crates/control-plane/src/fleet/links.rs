@@ -324,7 +324,7 @@ impl Link {
             NodeState::Stalled
         } else if status.spool_full {
             NodeState::Backlogged
-        } else if state.drained.contains(id) {
+        } else if status.stopping || state.drained.contains(id) {
             NodeState::Drained
         } else if status.edition < work.labelled || status.seal.as_ref() != Some(state.target(id)) {
             NodeState::Syncing

@@ -222,6 +222,7 @@ async fn report(
             verdict,
             health,
             spool_full: *spool_full.borrow_and_update(),
+            stopping: agent.runs.is_stopping(),
             images: images.borrow_and_update().clone(),
             process: Some(agent.process.clone()),
         };
