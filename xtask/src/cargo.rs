@@ -1,5 +1,6 @@
 //! Building with Cargo, and finding what it built.
 
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -14,7 +15,12 @@ pub const DIST: &str = "--profile=dist";
 /// Cargo, at the top of the repository, without the variables that it set for this program:
 /// build scripts watch some of them, and would run again.
 pub fn cargo() -> Command {
-    let mut command = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
+    cargo_at(std::env::var_os("CARGO").unwrap_or("cargo".into()))
+}
+
+/// The same for another toolchain's Cargo.
+pub fn cargo_at(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(program);
     for (name, _) in std::env::vars() {
         if name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_") {
             command.env_remove(name);
@@ -44,7 +50,10 @@ pub fn build(args: &[&str]) -> Result<Built> {
 }
 
 pub fn build_in(checkout: &Path, args: &[&str]) -> Result<Built> {
-    let mut command = cargo_in(checkout);
+    build_with(cargo_in(checkout), args)
+}
+
+pub fn build_with(mut command: Command, args: &[&str]) -> Result<Built> {
     command.args(args);
     command.args(["--locked", "--message-format=json-render-diagnostics"]);
     let mut artifacts = Vec::new();

@@ -48,7 +48,7 @@ fn main() -> ExitCode {
         ["bench", names @ ..] => bench::main(names),
         ["oracle", rest @ ..] => oracle::main(rest),
         ["lint-python"] => python::lint(),
-        ["dist"] => dist::main(),
+        ["dist", rest @ ..] => dist::main(rest),
         _ => Err(USAGE.into()),
     };
     if let Err(error) = &outcome {

@@ -1,5 +1,7 @@
 //! `cargo xtask dist`: a Debian package of the binary, its units and its manual.
 
+pub mod toolchain;
+
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -34,7 +36,14 @@ const COMPLETIONS: [(&str, &str); 3] = [
     ("zsh", "usr/share/zsh/vendor-completions/_stockade"),
 ];
 
-pub fn main() -> Result {
+pub fn main(args: &[&str]) -> Result {
+    if let ["binary", name] = args {
+        let architecture = toolchain::Architecture::named(name)?;
+        let args = ["build", DIST, "--package=stockade"];
+        let built = toolchain::Toolchain::install()?.build(architecture, &args)?;
+        println!("{}", built.program("stockade")?.display());
+        return Ok(());
+    }
     let binary = build(&["build", DIST, "--package=stockade"])?.program("stockade")?;
     let folder = repository().join("target/dist");
     fs::create_dir_all(&folder)?;
