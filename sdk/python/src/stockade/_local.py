@@ -10,7 +10,7 @@ import socket
 import struct
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 
-from . import _frames
+from . import _binary, _frames
 from ._errors import SandboxClosedError, StockadeError, TransportError
 from ._frames import Progress
 from ._options import ENVIRONMENT, Local
@@ -129,15 +129,15 @@ class LocalBackend:
     async def _execute(
         self, arguments: list[str], env: Mapping[str, str] | None = None
     ) -> asyncio.subprocess.Process:
-        local, pipe = self._local, asyncio.subprocess.PIPE
-        command = [os.fspath(local.binary), *arguments]
+        binary, pipe = _binary.locate(self._local.binary), asyncio.subprocess.PIPE
+        command = [binary, *arguments]
         try:
             return await asyncio.create_subprocess_exec(
                 *command, stdin=pipe, stdout=pipe, stderr=pipe, env=env, start_new_session=True
             )
         except OSError as error:
             raise TransportError(
-                f"cannot start {os.fspath(local.binary)!r}: {error.strerror}",
+                f"cannot start {binary!r}: {error.strerror}",
                 hint="put stockade on your PATH, or set STOCKADE_SERVER and STOCKADE_TOKEN",
             ) from error
 

@@ -8,6 +8,7 @@ from collections.abc import AsyncGenerator
 
 import httpx
 
+from . import _binary
 from ._errors import StockadeError
 from ._options import Fleet
 
@@ -43,7 +44,7 @@ class Login(httpx.Auth):
             "STOCKADE_TOKEN": "",
             "STOCKADE_CA": os.fspath(fleet.ca or ""),
         }
-        command = ["stockade", "token", "print", "--json"]
+        command = [_binary.locate(), "token", "print", "--json"]
         try:
             process = await asyncio.create_subprocess_exec(
                 *command, stdin=asyncio.subprocess.DEVNULL, stdout=pipe, stderr=pipe, env=env

@@ -43,6 +43,7 @@ class Local:
     flags: Sequence[str] = ()
     """More flags of `stockade run`, such as `["--allow-host", "example.com"]`."""
     binary: str | os.PathLike[str] = "stockade"
+    """By default, the one that came with this package, or else the one on `PATH`."""
 
 
 class Limits(TypedDict, total=False):

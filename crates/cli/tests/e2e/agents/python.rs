@@ -78,7 +78,12 @@ pub fn pytest_with(place: &Place, files: &[&str], env: &[(&str, &str)]) {
 fn the_sdk_works_locally() {
     pytest(
         &place(),
-        &["test_sdk.py", "test_examples.py", "test_lost_contact.py"],
+        &[
+            "test_sdk.py",
+            "test_examples.py",
+            "test_lost_contact.py",
+            "test_binary.py",
+        ],
     );
 }
 
