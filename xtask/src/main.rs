@@ -51,7 +51,7 @@ fn main() -> ExitCode {
         ["oracle", rest @ ..] => oracle::main(rest),
         ["portable", names @ ..] => portable::main(names),
         ["lint-python"] => python::lint(),
-        ["dist"] => dist::main(),
+        ["dist", rest @ ..] => dist::main(rest),
         _ => Err(USAGE.into()),
     };
     if let Err(error) = &outcome {
