@@ -37,9 +37,11 @@ impl Allowance {
     /// The same, leaving at least `reserve`.
     fn take_above(&self, reserve: u64, wanted: u64) -> u64 {
         let taken = |left: u64| wanted.min(left.saturating_sub(reserve));
-        taken(self.0.update(Ordering::Relaxed, Ordering::Relaxed, |left| {
-            left - taken(left)
-        }))
+        let reduce = |left| Some(left - taken(left));
+        let before = self
+            .0
+            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, reduce);
+        before.map_or(0, taken)
     }
 }
 
