@@ -5,6 +5,7 @@ mod bench;
 mod cargo;
 mod conda;
 mod dist;
+mod dist_check;
 mod e2b;
 mod needs;
 mod oidc;
@@ -31,7 +32,10 @@ usage: cargo xtask test [FILTER]          install what the tests need, and run t
        cargo xtask bench [NAME]...        measure an optimised build against its peers
        cargo xtask oracle [SETS [SEED]]   compare the prover with Cedar's symbolic compiler
        cargo xtask lint-python            run ruff and mypy
-       cargo xtask dist                   build a Debian package in target/dist";
+       cargo xtask dist [x86-64|arm64]    build an archive, a .deb, an .rpm and a wheel
+       cargo xtask dist binary ARCH       only build the binary
+       cargo xtask dist pack BINARY...    only make the artefacts
+       cargo xtask dist-check [CHECK]...  install the x86-64 artefacts in clean roots";
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
@@ -49,6 +53,7 @@ fn main() -> ExitCode {
         ["oracle", rest @ ..] => oracle::main(rest),
         ["lint-python"] => python::lint(),
         ["dist", rest @ ..] => dist::main(rest),
+        ["dist-check", names @ ..] => dist_check::main(names),
         _ => Err(USAGE.into()),
     };
     if let Err(error) = &outcome {

@@ -1,118 +1,121 @@
-//! `cargo xtask dist`: a Debian package of the binary, its units and its manual.
+//! `cargo xtask dist`: an archive, a .deb, an .rpm and a wheel for each architecture.
 
+mod archive;
+mod binary;
+mod deb;
+mod licences;
+mod payload;
+mod rpm;
 pub mod toolchain;
+mod wheel;
 
-use std::fs::{self, Permissions};
-use std::os::unix::fs::PermissionsExt;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::Result;
+use self::binary::Binary;
+use self::payload::{Payload, VERSION};
+use self::toolchain::{ARCHITECTURES, Architecture, Toolchain};
 use crate::cargo::{DIST, build};
-use crate::shell::{Scratch, output, repository, run};
+use crate::shell::{output, repository};
+use crate::{Result, apt};
 
-/// Files of the repository, their places in the package, and their modes.
-#[rustfmt::skip]
-const FILES: &[(&str, &str, u32)] = &[
-    ("deploy/systemd/stockade-server.service", "lib/systemd/system/stockade-server.service", 0o644),
-    ("deploy/systemd/stockade-node.service", "lib/systemd/system/stockade-node.service", 0o644),
-    ("deploy/systemd/sysusers.conf", "usr/lib/sysusers.d/stockade.conf", 0o644),
-    ("deploy/systemd/tmpfiles.conf", "usr/lib/tmpfiles.d/stockade.conf", 0o644),
-    ("deploy/systemd/server.env", "etc/stockade/server.env", 0o600),
-    ("deploy/systemd/node.env", "etc/stockade/node.env", 0o600),
-    ("deploy/systemd/node-lists.env", "usr/share/stockade/node-lists.env", 0o644),
-    ("deploy/apparmor/stockade-server", "usr/share/stockade/apparmor/stockade-server", 0o644),
-    ("deploy/debian/conffiles", "DEBIAN/conffiles", 0o644),
-    ("deploy/debian/postinst", "DEBIAN/postinst", 0o755),
-    ("deploy/debian/prerm", "DEBIAN/prerm", 0o755),
-    ("deploy/debian/postrm", "DEBIAN/postrm", 0o755),
-    ("LICENSE", "usr/share/doc/stockade/copyright", 0o644),
-    ("crates/control-plane/src/console/vendor/licences.txt", "usr/share/doc/stockade/codemirror-licences.txt", 0o644),
-];
-
-const COMPLETIONS: [(&str, &str); 3] = [
-    ("bash", "usr/share/bash-completion/completions/stockade"),
-    ("fish", "usr/share/fish/vendor_completions.d/stockade.fish"),
-    ("zsh", "usr/share/zsh/vendor-completions/_stockade"),
-];
+pub const CHECKSUMS: &str = "SHA256SUMS";
 
 pub fn main(args: &[&str]) -> Result {
-    if let ["binary", name] = args {
-        let architecture = toolchain::Architecture::named(name)?;
-        let args = ["build", DIST, "--package=stockade"];
-        let built = toolchain::Toolchain::install()?.build(architecture, &args)?;
-        println!("{}", built.program("stockade")?.display());
-        return Ok(());
-    }
-    let binary = build(&["build", DIST, "--package=stockade"])?.program("stockade")?;
-    let folder = repository().join("target/dist");
-    fs::create_dir_all(&folder)?;
-    println!("{}", package(&binary, &folder, "xz")?.display());
-    Ok(())
-}
-
-/// Packages a binary that was built on this host, and returns the package's path in `folder`.
-/// `compression` is as for `dpkg-deb -Z`.
-pub fn package(binary: &Path, folder: &Path, compression: &str) -> Result<PathBuf> {
-    let root = Scratch::new("dist")?;
-    lay_out(&root.0, binary)?;
-    let architecture = first_word(Command::new("dpkg").arg("--print-architecture"))?;
-    let control = control(&root.0, &architecture)?;
-    place(&root.0, "DEBIAN/control", control, 0o644)?;
-    // Whatever the umask: dpkg gives the package's folders these modes on the host.
-    run(Command::new("find")
-        .arg(&root.0)
-        .args(["-type", "d", "-exec", "chmod", "0755", "{}", "+"]))?;
-    let version = env!("CARGO_PKG_VERSION");
-    let package = folder.join(format!("stockade_{version}_{architecture}.deb"));
-    output(
-        Command::new("dpkg-deb")
-            .args(["--root-owner-group", "-Z", compression, "--build"])
-            .args([&root.0, &package]),
-    )?;
-    Ok(package)
-}
-
-fn lay_out(root: &Path, binary: &Path) -> Result {
-    place(root, "usr/bin/stockade", fs::read(binary)?, 0o755)?;
-    for (source, target, mode) in FILES {
-        place(root, target, fs::read(repository().join(source))?, *mode)?;
-    }
-    for (shell, target) in COMPLETIONS {
-        let script = output(Command::new(binary).args(["completions", shell]))?;
-        place(root, target, script, 0o644)?;
-    }
-    for page in fs::read_dir(repository().join("docs"))? {
-        let page = page?;
-        if page.file_type()?.is_file() {
-            let target = format!("usr/share/doc/stockade/{}", page.file_name().display());
-            place(root, &target, fs::read(page.path())?, 0o644)?;
+    match args {
+        ["binary", name] => {
+            let binary = compile(Architecture::named(name)?)?;
+            println!("{}", binary.path.display());
+            Ok(())
+        }
+        ["pack", paths @ ..] if !paths.is_empty() => {
+            install_tools()?;
+            let binaries = paths.iter().map(|path| Binary::read(Path::new(path)));
+            pack(&binaries.collect::<Result<Vec<_>>>()?)
+        }
+        names => {
+            let named = names.iter().map(|name| Architecture::named(name));
+            let mut chosen = named.collect::<Result<Vec<_>>>()?;
+            if chosen.is_empty() {
+                chosen.extend(ARCHITECTURES);
+            }
+            install_tools()?;
+            pack(
+                &chosen
+                    .into_iter()
+                    .map(compile)
+                    .collect::<Result<Vec<_>>>()?,
+            )
         }
     }
-    Ok(())
 }
 
-fn control(root: &Path, architecture: &str) -> Result<String> {
-    // The binary may use any symbol of the C library that it was linked with.
-    let glibc = output(Command::new("getconf").arg("GNU_LIBC_VERSION"))?;
-    let size = first_word(Command::new("du").arg("-sk").arg(root))?;
-    Ok(
-        fs::read_to_string(repository().join("deploy/debian/control"))?
-            .replace("@VERSION@", env!("CARGO_PKG_VERSION"))
-            .replace("@ARCHITECTURE@", architecture)
-            .replace("@KIBIBYTES@", &size)
-            .replace("@GLIBC@", glibc.trim_start_matches("glibc").trim()),
-    )
+/// Makes the Debian package of a binary that runs on this host, and returns its path in `folder`.
+/// `compression` is as for `dpkg-deb -Z`.
+pub fn package(binary: &Path, folder: &Path, compression: &str) -> Result<PathBuf> {
+    let payload = Payload::new(Binary::read(binary)?, binary)?;
+    deb::build(&payload, folder, compression)
 }
 
-fn place(root: &Path, target: &str, contents: impl AsRef<[u8]>, mode: u32) -> Result {
-    let path = root.join(target);
-    fs::create_dir_all(path.parent().unwrap_or(root))?;
-    fs::write(&path, contents)?;
-    Ok(fs::set_permissions(path, Permissions::from_mode(mode))?)
+fn install_tools() -> Result {
+    apt::install(&["binutils", "python3-pip", "rpm"])
 }
 
-fn first_word(command: &mut Command) -> Result<String> {
-    let text = output(command)?;
-    Ok(text.split_whitespace().take(1).collect())
+/// Where the artefacts go.
+pub fn folder() -> Result<PathBuf> {
+    let target = std::env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into());
+    let folder = repository().join(target).join("dist");
+    fs::create_dir_all(&folder)?;
+    Ok(folder)
+}
+
+fn compile(architecture: Architecture) -> Result<Binary> {
+    let args = ["build", DIST, "--package=stockade"];
+    let built = Toolchain::install()?.build(architecture, &args)?;
+    let binary = Binary::read(&built.program("stockade")?)?;
+    binary.require_promised_glibc()?;
+    Ok(binary)
+}
+
+fn pack(binaries: &[Binary]) -> Result {
+    let folder = folder()?;
+    // Only a binary that runs here can print the completions, which are the same for all.
+    let is_native = |binary: &&Binary| binary.architecture.machine == std::env::consts::ARCH;
+    let native = match binaries.iter().find(is_native) {
+        Some(binary) => binary.path.clone(),
+        None => build(&["build", "--package=stockade"])?.program("stockade")?,
+    };
+    for binary in binaries {
+        let payload = Payload::new(binary.clone(), &native)?;
+        let licences = folder.join(format!("{}-licences.txt", payload.name()));
+        fs::write(&licences, &payload.licences)?;
+        for artefact in [
+            archive::build(&payload, &folder)?,
+            deb::build(&payload, &folder, "xz")?,
+            rpm::build(&payload, &folder)?,
+            wheel::build(&payload, &folder)?,
+            licences,
+        ] {
+            println!("{}", artefact.display());
+        }
+    }
+    write_checksums(&folder)
+}
+
+/// Covers this version's artefacts from earlier runs too, such as the other architecture's.
+fn write_checksums(folder: &Path) -> Result {
+    let mut names = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let name = entry?.file_name().to_string_lossy().into_owned();
+        let prefixes = ["-", "_"].map(|mark| format!("stockade{mark}{VERSION}{mark}"));
+        if prefixes.iter().any(|prefix| name.starts_with(prefix)) {
+            names.push(name);
+        }
+    }
+    names.sort();
+    let sums = output(Command::new("sha256sum").args(names).current_dir(folder))?;
+    let path = folder.join(CHECKSUMS);
+    println!("{}", path.display());
+    Ok(fs::write(path, sums)?)
 }

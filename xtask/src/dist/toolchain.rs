@@ -93,6 +93,16 @@ impl Toolchain {
         self.0.join(format!("bin/{triple}-{name}"))
     }
 
+    /// A root that holds the C library.
+    pub fn sysroot(&self, architecture: Architecture) -> PathBuf {
+        self.0.join(architecture.gnu_triple()).join("sysroot")
+    }
+
+    /// A `libgcc_s` for this host's architecture that works with that C library.
+    pub fn unwinder(&self) -> PathBuf {
+        self.0.join("lib/libgcc_s.so.1")
+    }
+
     fn cargo(&self) -> Command {
         let mut command = cargo_at(self.0.join("bin/cargo"));
         command.env("RUSTC", self.0.join("bin/rustc"));
