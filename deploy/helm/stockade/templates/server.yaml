@@ -100,6 +100,8 @@ spec:
           livenessProbe:
             httpGet: { path: /healthz, port: api, scheme: HTTPS }
             timeoutSeconds: 5
+            # A restart cuts every caller off, so a server that is only slow gets two minutes.
+            failureThreshold: 12
           readinessProbe:
             httpGet: { path: /readyz, port: api, scheme: HTTPS }
             timeoutSeconds: 5

@@ -55,6 +55,8 @@ spec:
   {{- else }}
   type: ClusterIP
   {{- end }}
+  # No other pod could take these connections, so a failed probe must not cut them.
+  publishNotReadyAddresses: true
   selector: {{- include "stockade.selector" (list $ "server") | nindent 4 }}
     stockade/replica: {{ quote $replica }}
   ports: {{ toJson $service.ports }}

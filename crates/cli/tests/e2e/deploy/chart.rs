@@ -30,6 +30,7 @@ fn an_api_server_accepts_the_chart() {
 fn installs_one_replica_on_a_volume(cluster: &Cluster) {
     let installed = cluster.install(&json!({"server": {"image": "server:1"}}));
     assert!(installed.ok().contains("stockade fleet invite"));
+    a_failed_invitation_makes_no_secret(installed.ok());
     assert_eq!(
         names(&cluster.list("apis/apps/v1", "deployments")),
         ["stockade-server-0"]
@@ -39,6 +40,18 @@ fn installs_one_replica_on_a_volume(cluster: &Cluster) {
         ["stockade-server"]
     );
     assert!(cluster.list("apis/apps/v1", "daemonsets").is_empty());
+}
+
+/// Runs the command in the chart's notes, with a `kubectl` that prints what it would store.
+fn a_failed_invitation_makes_no_secret(notes: &str) {
+    let command = Vec::from_iter(notes.lines().filter(|line| line.starts_with("  "))).join("\n");
+    for (invite, stored) in [("echo token", "secret:token\n"), ("false", "")] {
+        let kubectl =
+            format!("kubectl() {{ case $3 in exec) {invite} ;; *) echo secret:$(cat) ;; esac; }}");
+        let script = format!("{kubectl}\n{command}");
+        let ran = Command::new("sh").args(["-c", &script]).finish();
+        assert_eq!(ran.stdout, stored);
+    }
 }
 
 /// Returns the templates of a server's pod and a node's.
@@ -66,6 +79,8 @@ fn grows_to_two_replicas_and_nodes(cluster: &Cluster) -> [Value; 2] {
         variable(server, "STOCKADE_TRUSTED_PROXIES"),
         Some("192.0.2.0/24,2001:db8::/32")
     );
+    let liveness = &server["spec"]["containers"][0]["livenessProbe"];
+    assert_eq!(liveness["failureThreshold"], 12);
     assert!(arguments(server).contains(&"--listen=[::]:7420"));
     let node = cluster.list("apis/apps/v1", "daemonsets")[0]["spec"]["template"].clone();
     let args = node["spec"]["containers"][0]["args"].as_array().unwrap();
@@ -180,6 +195,7 @@ fn each_protocol_can_have_a_load_balancer(cluster: &Cluster) {
         let mut services = cluster.list("api/v1", "services");
         let callers = services.remove(0);
         assert_eq!(callers["spec"]["type"], "NodePort");
+        assert_eq!(callers["spec"]["publishNotReadyAddresses"], Value::Null);
         assert_eq!(callers["metadata"]["annotations"]["for"], "callers");
         assert_eq!(services.len(), 2 * expected.len());
         assert_eq!(
@@ -189,6 +205,7 @@ fn each_protocol_can_have_a_load_balancer(cluster: &Cluster) {
 
         for (index, service) in services.iter().enumerate() {
             let (spec, annotations) = (&service["spec"], &service["metadata"]["annotations"]);
+            assert_eq!(spec["publishNotReadyAddresses"], true);
             let replica = index / expected.len();
             assert_eq!(spec["selector"]["stockade/replica"], replica.to_string());
             let found = json!([
