@@ -6,6 +6,7 @@ mod cargo;
 mod conda;
 mod dist;
 mod e2b;
+mod kubelet;
 mod needs;
 mod oidc;
 mod oracle;
@@ -25,6 +26,8 @@ usage: cargo xtask test [FILTER]          install what the tests need, and run t
        cargo xtask programs [FILTER]      the same for large programs and real registries
        cargo xtask vm [GUEST [FILTER]]    run the sandbox tests on other kernels
        cargo xtask vm-image               only build the guests' image
+       cargo xtask images [BINARY]        build the container images in target/images
+       cargo xtask kubelet [BINARY]       run the Helm chart's pods under a kubelet in a guest
        cargo xtask power-cut [SUBJECT [CUTS [SEED]]]
                                           check that a power cut loses nothing acknowledged
        cargo xtask upgrade [CHECK]...     check that the latest release's promises are kept
@@ -43,6 +46,8 @@ fn main() -> ExitCode {
         ["programs", filters @ ..] => programs::main(filters),
         ["vm", rest @ ..] => vm::main(rest),
         ["vm-image"] => vm::prepare().map(drop),
+        ["images", rest @ ..] => kubelet::images(rest),
+        ["kubelet", rest @ ..] => kubelet::main(rest),
         ["power-cut", rest @ ..] => power_cut::main(rest),
         ["upgrade", names @ ..] => upgrade::main(names),
         ["bench", names @ ..] => bench::main(names),
