@@ -31,7 +31,7 @@ const ON_THE_OLDER_KERNEL: &str = "sandbox:: adversarial::verdicts::every_probe 
     --skip=sandbox::freezing::a_frozen_run \
     --skip=sandbox::streams --skip=sandbox::up --skip=sandbox::stopped --skip=sandbox::shared_memory";
 const ON_THE_NEWER_KERNEL: &str = "adversarial::verdicts sandbox::files sandbox::inputs \
-    sandbox::image sandbox::root_inside adversarial::environments::all_together \
+    sandbox::hosts sandbox::image sandbox::root_inside adversarial::environments::all_together \
     sandbox::isolation sandbox::leftovers sandbox::limits sandbox::open sandbox::recording sandbox::freezing::a_frozen_task \
     sandbox::streams sandbox::up sandbox::stopped sandbox::shared_memory";
 /// What differs most between root and a user on one kernel.

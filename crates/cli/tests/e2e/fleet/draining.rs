@@ -70,5 +70,6 @@ fn a_stopping_node_waits_to_report_a_task_that_ended_while_the_server_was_away()
     assert!(!node.has_ended());
     fleet.restart(Signal::SIGTERM);
     ends_well(&mut node);
-    assert_eq!(fleet.admin.json(&["runs", "list"])[0]["status"], "exited");
+    let runs = fleet.admin.json(&["runs", "list"]);
+    assert_eq!(runs[0]["result"]["status"], "exited");
 }
