@@ -40,6 +40,10 @@ if [ -d /run/systemd/system ]; then
 fi
 
 %preun
+if [ "$1" = 0 ] && [ -e /etc/stockade/node-lists.env ] &&
+  [ "$(cat /etc/stockade/node-lists.env)" != "$(cat /usr/share/stockade/node-lists.env)" ]; then
+  cp -p /etc/stockade/node-lists.env /etc/stockade/node-lists.env.rpmsave
+fi
 if [ "$1" = 0 ] && [ -d /run/systemd/system ]; then
   systemctl disable --now stockade-node.service stockade-server.service
 fi

@@ -277,8 +277,8 @@ fn joined(labels: &BTreeMap<String, String>) -> String {
 }
 
 const NODE_HEADINGS: [&str; 11] = [
-    "ID", "HOST", "STATE", "SUITE", "REVISION", "LOAD", "VERSION", "KERNEL", "GUARDS", "LINK",
-    "LABELS",
+    "ID", "HOST", "STATE", "SUITE", "REVISION", "LOAD", "VERSION", "KERNEL", "GUARDS", "LABELS",
+    "LINK",
 ];
 
 fn node_row(node: &NodeSummary) -> [String; 11] {
@@ -316,7 +316,7 @@ fn node_row(node: &NodeSummary) -> [String; 11] {
                 guards.landlock_abi, guards.cgroups
             )
         }),
-        reported(&|report| report.transport.clone().unwrap_or_default()),
         joined(&node.labels),
+        reported(&|report| report.transport.clone().unwrap_or_default()),
     ]
 }

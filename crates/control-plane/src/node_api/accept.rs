@@ -22,7 +22,8 @@ use crate::{
     error::Context,
 };
 
-/// Bounds the memory of peers that have proved nothing yet.
+/// Bounds the memory of peers that have proved nothing yet. UDP and TCP have this many each, so that
+/// whoever reaches only the API's port cannot keep out the nodes that use UDP.
 const MAX_STRANGERS: usize = 1024;
 
 /// Where nodes come in.
@@ -37,7 +38,7 @@ pub(crate) struct Entrances {
 /// Serves nodes until the endpoint closes or the future is dropped.
 pub(crate) async fn serve(api: NodeApi, mut entrances: Entrances) {
     let api = Arc::new(api);
-    let strangers = Arc::new(Semaphore::new(MAX_STRANGERS));
+    let [over_udp, over_tcp] = [MAX_STRANGERS; 2].map(|most| Arc::new(Semaphore::new(most)));
     let mut sessions = JoinSet::new();
     // Declared after the sessions, so that it is dropped before they are.
     let _serving = api.fleet.links.serving();
@@ -47,7 +48,7 @@ pub(crate) async fn serve(api: NodeApi, mut entrances: Entrances) {
             incoming = entrances.udp.accept() => match incoming {
                 None => return,
                 // Under load, a peer first shows that it can receive at the address it claims.
-                Some(incoming) if is_crowded(&strangers) && incoming.may_retry() => {
+                Some(incoming) if is_crowded(&over_udp) && incoming.may_retry() => {
                     incoming.retry().ok();
                     continue;
                 }
@@ -62,7 +63,11 @@ pub(crate) async fn serve(api: NodeApi, mut entrances: Entrances) {
             }
         };
         while sessions.try_join_next().is_some() {}
-        if let Ok(stranger) = Arc::clone(&strangers).try_acquire_owned() {
+        let strangers = match peer {
+            (_, Transport::Udp) => &over_udp,
+            (_, Transport::Tcp) => &over_tcp,
+        };
+        if let Ok(stranger) = Arc::clone(strangers).try_acquire_owned() {
             let session = connect(Arc::clone(&api), peer, handshake, stranger);
             sessions.spawn(session.map(|()| drop(attending)));
         }
