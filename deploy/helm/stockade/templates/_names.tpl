@@ -37,3 +37,12 @@ app.kubernetes.io/component: {{ last . }}
 {{- end }}
 {{- toJson $names }}
 {{- end }}
+
+{{/* Not empty if a replica's new pod starts beside its old one. On another host, it might wait for ever for the old one's volume. */}}
+{{- define "stockade.surges" -}}
+{{- $hasClaim := false }}
+{{- range .Values.server.volumes }}
+{{- $hasClaim = or $hasClaim (hasKey . "persistentVolumeClaim") }}
+{{- end }}
+{{- if and .Values.server.databaseSecret (not (and $hasClaim (eq (int .Values.server.replicas) 1))) }}true{{ end }}
+{{- end }}

@@ -5,10 +5,6 @@
 {{- $api := printf "%s.%s.svc:7420" .Release.Name .Release.Namespace }}
 {{- $inside := prepend (include "stockade.replicas" . | fromJsonArray) $api }}
 {{- $names := concat (include "stockade.namesInCluster" . | fromJsonArray) ($server.certificateNames | default list) }}
-{{- $hasClaim := false }}
-{{- range $server.volumes }}
-{{- $hasClaim = or $hasClaim (hasKey . "persistentVolumeClaim") }}
-{{- end }}
 {{- /* A node connects to every replica, so each is a Deployment with an address of its own. */}}
 {{- range $replica := until (int $server.replicas) }}
 ---
@@ -23,8 +19,7 @@ spec:
     {{- if not $server.databaseSecret }}
     # The embedded store allows one process.
     type: Recreate
-    {{- else if and $hasClaim (eq (int $server.replicas) 1) }}
-    # A new pod on another host might wait for ever for the old one's volume.
+    {{- else if not (include "stockade.surges" $) }}
     type: RollingUpdate
     rollingUpdate: { maxSurge: 0, maxUnavailable: 1 }
     {{- else }}

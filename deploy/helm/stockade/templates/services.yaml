@@ -55,8 +55,10 @@ spec:
   {{- else }}
   type: ClusterIP
   {{- end }}
+  {{- if not (include "stockade.surges" $) }}
   # No other pod could take these connections, so a failed probe must not cut them.
   publishNotReadyAddresses: true
+  {{- end }}
   selector: {{- include "stockade.selector" (list $ "server") | nindent 4 }}
     stockade/replica: {{ quote $replica }}
   ports: {{ toJson $service.ports }}

@@ -195,7 +195,6 @@ fn each_protocol_can_have_a_load_balancer(cluster: &Cluster) {
         let mut services = cluster.list("api/v1", "services");
         let callers = services.remove(0);
         assert_eq!(callers["spec"]["type"], "NodePort");
-        assert_eq!(callers["spec"]["publishNotReadyAddresses"], Value::Null);
         assert_eq!(callers["metadata"]["annotations"]["for"], "callers");
         assert_eq!(services.len(), 2 * expected.len());
         assert_eq!(
@@ -205,7 +204,6 @@ fn each_protocol_can_have_a_load_balancer(cluster: &Cluster) {
 
         for (index, service) in services.iter().enumerate() {
             let (spec, annotations) = (&service["spec"], &service["metadata"]["annotations"]);
-            assert_eq!(spec["publishNotReadyAddresses"], true);
             let replica = index / expected.len();
             assert_eq!(spec["selector"]["stockade/replica"], replica.to_string());
             let found = json!([
@@ -236,7 +234,16 @@ fn summary(service: &Value) -> String {
 fn a_volume_is_free_before_the_next_pod_needs_it(cluster: &Cluster) {
     let strategy = |server: Value| {
         cluster.install(&json!({"server": server})).ok();
-        cluster.list("apis/apps/v1", "deployments")[0]["spec"]["strategy"].clone()
+        let strategy = cluster.list("apis/apps/v1", "deployments")[0]["spec"]["strategy"].clone();
+        // Only a pod that is its Service's only one gets connections while it is not ready.
+        let services = cluster.list("api/v1", "services");
+        let unready = |service: &Value| service["spec"]["publishNotReadyAddresses"] == true;
+        let is_alone = strategy["rollingUpdate"]["maxSurge"] != 1;
+        assert_eq!(
+            Vec::from_iter(services.iter().map(unready)),
+            [false, is_alone]
+        );
+        strategy
     };
     let surge = |server| strategy(server)["rollingUpdate"]["maxSurge"].clone();
     let volumes = json!([{"name": "a", "persistentVolumeClaim": {"claimName": "a"}}]);
