@@ -4,6 +4,7 @@ use std::{
     io::ErrorKind,
     net::{Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket},
     path::{Path, PathBuf},
+    pin::pin,
     sync::Arc,
     time::Duration,
 };
@@ -124,10 +125,20 @@ impl Server {
             settings,
         };
         let serving = async {
+            let plane = Arc::clone(&self.plane);
+            let callers = pin!(api::serve(
+                plane,
+                self.listener,
+                self.tls.acceptor(),
+                to_tunnels
+            ));
+            let nodes = pin!(node_api::serve(self.plane.node_api(), entrances));
+            // Declared after both, so that it is dropped before any connection is.
+            let _serving = self.plane.fleet.links.serving();
             tokio::select! {
                 failure = upkeep::run(&self.plane) => Err(failure),
-                () = api::serve(Arc::clone(&self.plane), self.listener, self.tls.acceptor(), to_tunnels) => Ok(()),
-                () = node_api::serve(self.plane.node_api(), entrances) => Ok(()),
+                () = callers => Ok(()),
+                () = nodes => Ok(()),
                 () = stop => Ok(()),
             }
         };

@@ -44,7 +44,7 @@ pub(crate) struct Links {
     stopping: AtomicBool,
 }
 
-/// Lasts for as long as this replica serves nodes.
+/// Lasts for as long as this replica serves callers and nodes.
 pub(crate) struct Serving<'a>(&'a Links);
 
 impl Drop for Serving<'_> {
@@ -67,7 +67,7 @@ impl Links {
         Serving(self)
     }
 
-    /// Whether the connections are ending because this replica is, which says nothing of the nodes.
+    /// Whether the connections are ending because this replica is, which says nothing of their peers.
     pub(crate) fn is_stopping(&self) -> bool {
         self.stopping.load(Ordering::SeqCst)
     }

@@ -40,8 +40,6 @@ pub(crate) async fn serve(api: NodeApi, mut entrances: Entrances) {
     let api = Arc::new(api);
     let [over_udp, over_tcp] = [MAX_STRANGERS; 2].map(|most| Arc::new(Semaphore::new(most)));
     let mut sessions = JoinSet::new();
-    // Declared after the sessions, so that it is dropped before they are.
-    let _serving = api.fleet.links.serving();
     loop {
         let (attending, done) = oneshot::channel::<()>();
         let (peer, handshake) = tokio::select! {

@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     error::{Error, Result},
-    fleet::{Kind, Link, Slot},
+    fleet::{Kind, Link, Links, Slot},
     store::persist,
     wire::Run,
 };
@@ -48,7 +48,7 @@ impl Attachment {
         let (caller, stream) = RunStream::new(id);
         drop(answer.send(Ok(stream)));
         let mut caller = Some(caller);
-        let reported = self.pass_events(&mut caller).await;
+        let reported = self.pass_events(&runs.fleet.links, &mut caller).await;
         // A replica that stops leaves its runs going, and the next to hear their node takes over.
         let goes_on = reported.is_none() && runs.fleet.links.is_stopping();
         let result = reported.unwrap_or_else(|| self.record.lost());
@@ -97,6 +97,7 @@ impl Attachment {
 
     async fn pass_events(
         &mut self,
+        links: &Links,
         caller: &mut Option<mpsc::Sender<RunFrame>>,
     ) -> Option<RunResult> {
         let (id, reader) = (self.record.run.id, &mut self.channel.as_mut()?.reader);
@@ -109,7 +110,8 @@ impl Attachment {
                 };
                 if !present {
                     *caller = None;
-                    if !self.outlives_caller {
+                    // A replica that stops drops its callers, who have not left.
+                    if !self.outlives_caller && !links.is_stopping() {
                         let link = Arc::clone(&self.slot.link);
                         tokio::spawn(async move {
                             send_cancel(&link, id, "the caller went away".into()).await
