@@ -34,25 +34,37 @@ pub(super) struct Browser {
     home: Decoys,
 }
 
+fn start_driver(home: &Decoys) -> Option<(Child, String)> {
+    let mut driver = Command::new("chromedriver");
+    driver
+        .arg("--port=0")
+        .env("HOME", home.path(""))
+        .env("TMPDIR", home.path(""));
+    let mut driver = driver.stdout(Stdio::piped()).spawn().unwrap();
+    let port = BufReader::new(driver.stdout.as_mut().unwrap())
+        .lines()
+        .find_map(|line| {
+            let (_, port) = line.as_ref().unwrap().split_once("successfully on port ")?;
+            Some(port.trim_end_matches('.').to_owned())
+        });
+    match port {
+        Some(port) => Some((driver, port)),
+        None => {
+            driver.wait().unwrap();
+            None
+        }
+    }
+}
+
 impl Browser {
     pub(super) fn start() -> Self {
         let home = Decoys::new();
-        let mut driver = Command::new("chromedriver");
-        driver
-            .arg("--port=0")
-            .env("HOME", home.path(""))
-            .env("TMPDIR", home.path(""));
-        let mut driver = driver.stdout(Stdio::piped()).spawn().unwrap();
-        let port = BufReader::new(driver.stdout.as_mut().unwrap())
-            .lines()
-            .find_map(|line| {
-                let (_, port) = line.as_ref().unwrap().split_once("successfully on port ")?;
-                Some(port.trim_end_matches('.').to_owned())
-            });
+        // It takes a free port of IPv6, and gives up if the same port of IPv4 is in use.
+        let (driver, port) = (0..10).find_map(|_| start_driver(&home)).unwrap();
         let mut browser = Self {
             driver,
             client: http_client(),
-            session: format!("http://127.0.0.1:{}/session", port.unwrap()),
+            session: format!("http://127.0.0.1:{port}/session"),
             home,
         };
         let mut flags = FLAGS.map(String::from).to_vec();
