@@ -56,6 +56,7 @@ rpm)
   rpm --install --nodeps stockade-*.rpm
   is '' "$(rpm --verify --nodeps stockade)" 'the files are as packaged'
   package_works "rpm --reinstall --nodeps $(echo stockade-*.rpm)" 'rpm --erase stockade'
+  is $lists.rpmsave "$(ls $lists.rpmsave)" 'removal saves edited lists'
   ;;
 wheel)
   add python3-venv
