@@ -8,10 +8,11 @@ use std::fmt::Display;
 use std::io::{self, BufWriter, ErrorKind, Read, Write};
 use std::os::fd::AsFd;
 use std::path::PathBuf;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use bytes::Bytes;
 use jiff::Timestamp;
+use rustix::time::Timespec;
 use stockade_policy::{Grant, Source};
 use stockade_protocol::audit::clipped;
 use stockade_protocol::frame::Reader;
@@ -38,15 +39,13 @@ const LIMITS: Limits = Limits {
     cpu_time: Duration::from_secs(600),
     disk_bytes: 4096,
 };
-/// The times of files come from a clock that may lag by this much.
-const CLOCK_TICK_MS: i64 = 20;
 
 /// One archive that is to be made.
 pub(crate) struct Keeping<'a> {
     pub(crate) sandbox: &'a Sandbox,
     pub(crate) grant: &'a Grant,
     /// What has not changed in the image since then is left out.
-    pub(crate) begun: SystemTime,
+    pub(crate) begun: Timespec,
     pub(crate) facts: RunFacts<'a>,
     pub(crate) by: String,
     pub(crate) is_frozen: bool,
@@ -61,10 +60,9 @@ impl Keeping<'_> {
         let Some((inspection, root)) = inspecting.map_err(failed)? else {
             return Ok(None);
         };
-        let begun = Timestamp::try_from(self.begun).map_err(failed)?;
         let orders = Orders {
             regions: choices(self.grant),
-            begun_ms: begun.as_millisecond() - CLOCK_TICK_MS,
+            begun_ms: self.begun.tv_sec * 1000 + self.begun.tv_nsec / 1_000_000,
             room,
         };
         let orders = serde_json::to_string(&orders).map_err(failed)?;

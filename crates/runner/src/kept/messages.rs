@@ -16,7 +16,7 @@ pub(super) const BLOCK_BYTES: u64 = 512;
 pub(super) struct Orders {
     /// Each path at which the choice changes.
     pub(super) regions: BTreeMap<PathBuf, Choice>,
-    /// When the sandbox was made, in milliseconds since 1970.
+    /// When the sandbox was ready, in milliseconds since 1970.
     pub(super) begun_ms: i64,
     pub(super) room: Room,
 }

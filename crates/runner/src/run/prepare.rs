@@ -1,7 +1,6 @@
 //! The second step of a run: builds the sandbox and the network that its grant describes.
 
-use std::time::SystemTime;
-
+use rustix::time::{ClockId, Timespec, clock_gettime};
 use stockade_policy::Grant;
 
 use super::network::Network;
@@ -19,8 +18,8 @@ pub(super) struct Prepared {
     pub(super) network: Network,
     /// Whether policy made its grant, and so may take it away. The suite makes its own.
     pub(super) was_decided: bool,
-    /// A time before its sandbox had any file.
-    pub(super) begun: SystemTime,
+    /// When its sandbox was ready, by the coarse clock that dates files.
+    pub(super) begun: Timespec,
     /// Where its files go if an administrator keeps them.
     pub(super) kept: Option<KeptStore>,
 }
@@ -34,7 +33,6 @@ impl Prepared {
         more_regions: &[Region],
     ) -> Result<Self, Error> {
         let building = job.observer.step("sandbox");
-        let begun = SystemTime::now();
         let mut network = Network::prepare(job, &grant)?;
         let mut spec = network.add_to_spec(spec::for_grant(&grant, job));
         spec.starting_files = network.home_files(job, &grant);
@@ -50,7 +48,7 @@ impl Prepared {
             sandbox,
             network,
             was_decided: true,
-            begun,
+            begun: clock_gettime(ClockId::RealtimeCoarse),
             kept: None,
         })
     }

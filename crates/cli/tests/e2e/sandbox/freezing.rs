@@ -212,6 +212,10 @@ fn a_frozen_sandbox_outlasts_its_time(admin: &Caller) {
 
 fn only_the_changes_to_an_image_are_kept(admin: &Caller, files: &Decoys) {
     let (reference, _) = image(files, "tiny");
+    // Files that were unpacked in the clock tick in which a task starts count as changed.
+    admin
+        .call(&["run", "--image", &reference, "--", "/bin/cat", "/which"])
+        .ok();
     let script = "echo changed >/which; echo started; read -r line";
     let mut run = admin.command(&["run", "--image", &reference, "--", "/bin/sh", "-c", script]);
     let (mut task, _) = run.stdin(std::process::Stdio::piped()).start();
