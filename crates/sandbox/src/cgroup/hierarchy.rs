@@ -1,6 +1,8 @@
 //! Finds where this process may create cgroups, and removes those that a killed keeper left.
 
 use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::delegation;
@@ -190,7 +192,7 @@ fn remove_abandoned_in(parent: &Path) {
         let is = |prefix: &str| name.as_encoded_bytes().starts_with(prefix.as_bytes());
         if (is(GROUP_PREFIX) || is(POOL_PREFIX))
             && let Ok(folder) = File::open(entry.path())
-            && folder.try_lock().is_ok()
+            && is_abandoned(&folder, &entry.path())
         {
             if is(POOL_PREFIX) {
                 remove_abandoned_in(&entry.path());
@@ -202,6 +204,13 @@ fn remove_abandoned_in(parent: &Path) {
             }
         }
     }
+}
+
+/// Locks `folder`, which was opened at `path`. Meanwhile another Stockade may have removed it before
+/// its keeper could lock it, and that keeper may have made it again.
+fn is_abandoned(folder: &File, path: &Path) -> bool {
+    let inode = |facts: io::Result<fs::Metadata>| facts.ok().map(|facts| facts.ino());
+    folder.try_lock().is_ok() && inode(folder.metadata()) == inode(path.metadata())
 }
 
 /// This process's cgroup for a v1 controller, or with `None`, in the v2 hierarchy.
@@ -227,6 +236,18 @@ fn own_folder(membership: &str, mounts: &MountTable, controller: Option<&str>) -
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_group_that_was_made_again_is_not_taken_for_the_abandoned_one() {
+        let path = std::env::temp_dir().join(super::super::group::unique_name("stockade-test-"));
+        let make = || fs::create_dir(&path).and_then(|()| File::open(&path));
+        let first = make().unwrap();
+        assert!(is_abandoned(&first, &path));
+        fs::remove_dir(&path).unwrap();
+        let _second = make().unwrap();
+        assert!(!is_abandoned(&first, &path));
+        fs::remove_dir(&path).unwrap();
+    }
 
     #[test]
     fn a_pool_holds_the_controllers_that_share_the_memory_hierarchy() {
