@@ -42,6 +42,17 @@ archive)
   uname -r
   runs_a_task /opt/stockade-*/stockade
   ;;
+units)
+  # After `archive`, in a guest with systemd.
+  (steps=$PWD/steps.sh && cd /opt/stockade-* && . "$steps")
+  systemctl start stockade-server
+  until [ -e /var/lib/stockade-server/env ]; do sleep 1; done
+  . /var/lib/stockade-server/env
+  echo "STOCKADE_JOIN=$(stockade fleet invite)" >>/etc/stockade/node.env
+  systemctl start stockade-node
+  until stockade fleet list | grep -qw 'ready\|quarantined'; do sleep 5; done
+  is 42 "$(stockade run -- sh -c 'echo $((6 * 7))')" "a task runs on a fleet from the archive's units"
+  ;;
 old-glibc)
   tar -xzf stockade-*.tar.gz
   is "glibc $2" "$(./stockade-*/stockade run -- getconf GNU_LIBC_VERSION)" "a task runs with glibc $2"

@@ -1,4 +1,4 @@
-//! `cargo xtask dist-check`: installs each x86-64 artefact as a user would, and runs a task with it.
+//! `cargo xtask dist-check`: installs each artefact as a user would, and runs a task with it.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -11,17 +11,21 @@ use crate::{Result, apt, dist, vm};
 
 const ARCHIVE: &str = "-x86_64.tar.gz";
 
+/// This check runs only if it is named, or if that architecture was built.
+const ARM64: &str = "arm64";
+
 /// Takes the artefact's path.
 type Check = fn(&Path) -> Result;
 
 /// Each check's name, and how the name of its artefact ends.
-const CHECKS: [(&str, &str, Check); 6] = [
+const CHECKS: [(&str, &str, Check); 7] = [
     ("archive", ARCHIVE, |file| debian(file)?.check(&["archive"])),
     ("deb", "_amd64.deb", |file| debian(file)?.check(&["deb"])),
     ("rpm", ".x86_64.rpm", |file| debian(file)?.check(&["rpm"])),
     ("wheel", "_x86_64.whl", wheel),
     ("old-glibc", ARCHIVE, old_glibc),
     ("guest", ARCHIVE, guest),
+    (ARM64, "-aarch64.tar.gz", arm64_guest),
 ];
 
 /// Their first Python examples must print 42. The second is the wheel's own description.
@@ -43,8 +47,9 @@ pub fn main(wanted: &[&str]) -> Result {
         .current_dir(&folder))?;
     let mut stages = Stages::default();
     for (name, ending, check) in CHECKS {
-        if wanted.is_empty() || wanted.contains(&name) {
-            let file = sums.split_whitespace().find(|file| file.ends_with(ending));
+        let file = sums.split_whitespace().find(|file| file.ends_with(ending));
+        let is_default = wanted.is_empty() && (name != ARM64 || file.is_some());
+        if is_default || wanted.contains(&name) {
             stages.run(name, || {
                 check(&folder.join(file.ok_or(format!("no artefact ends in {ending}"))?))
             });
@@ -87,15 +92,41 @@ fn old_glibc(archive: &Path) -> Result {
     root.check(&["old-glibc", GLIBC])
 }
 
-/// On the oldest kernel that the VM rig has.
+/// On the oldest kernel that the VM rig has, and then under systemd by the manual's own steps.
 fn guest(archive: &Path) -> Result {
-    let (rig, job) = (vm::prepare()?, Scratch::new("dist-guest")?);
-    copy_into(&job.0, archive)?;
-    fs::write(job.0.join("job.sh"), "sh ./checks.sh archive")?;
+    let manual = fs::read_to_string(repository().join("docs/install.md"))?;
+    let mut blocks = manual
+        .split("```")
+        .filter_map(|part| part.strip_prefix("sh\n"));
+    let steps = blocks.find(|block| block.contains("systemd-sysusers"));
+    let job = Scratch::new("dist-guest")?;
+    fs::write(
+        job.0.join("steps.sh"),
+        steps.ok_or("docs/install.md has no steps for systemd")?,
+    )?;
+    fs::write(
+        job.0.join("job.sh"),
+        "sh ./checks.sh archive && sh ./checks.sh units",
+    )?;
+    boot(&vm::prepare()?, ["6.1", "systemd"], &job.0, archive)
+}
+
+fn arm64_guest(archive: &Path) -> Result {
+    let job = Scratch::new("dist-arm64")?;
+    fs::write(
+        job.0.join("job.sh"),
+        "sh ./checks.sh archive && /opt/stockade-*/stockade verify",
+    )?;
+    boot(&vm::prepare_arm64()?, ["6.12", "v2"], &job.0, archive)
+}
+
+fn boot(rig: &Path, kernel_and_init: [&str; 2], job: &Path, archive: &Path) -> Result {
+    copy_into(job, archive)?;
     run(Command::new(repository().join("xtask/vm/run"))
         .arg(rig)
-        .args(["6.1", "v2"])
-        .arg(&job.0))
+        .args(kernel_and_init)
+        .arg(job)
+        .env("RIG_TIMEOUT", "900"))
 }
 
 /// A throw-away root with an artefact in root's home.

@@ -40,7 +40,7 @@ usage: cargo xtask test [FILTER]          install what the tests need, and run t
        cargo xtask dist [x86-64|arm64]    build an archive, a .deb, an .rpm and a wheel
        cargo xtask dist binary ARCH       only build the binary
        cargo xtask dist pack BINARY...    only make the artefacts
-       cargo xtask dist-check [CHECK]...  install the x86-64 artefacts in clean roots";
+       cargo xtask dist-check [CHECK]...  install the artefacts in clean roots and guests";
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 

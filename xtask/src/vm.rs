@@ -133,6 +133,12 @@ pub fn prepare() -> Result<PathBuf> {
     prepare_with("prepare", "STOCKADE_VM_RIG", &[])
 }
 
+/// The same for arm64.
+pub fn prepare_arm64() -> Result<PathBuf> {
+    let tools = ["cpio", "e2fsprogs", "mmdebstrap", "python3", "xz-utils"];
+    prepare_with("prepare-arm64", "STOCKADE_ARM64_RIG", &tools)
+}
+
 /// `variable` may name another place for the rig than the cache.
 fn prepare_with(script: &str, variable: &str, packages: &[&str]) -> Result<PathBuf> {
     let script = repository().join("xtask/vm").join(script);
@@ -165,13 +171,16 @@ fn test(rig: &Path, guest: &Guest, binaries: &Path, filter: Option<&str>) -> Res
         dist::package(&binaries.join("stockade"), &job.0, "none")?;
         let script = repository().join("xtask/vm/package.sh");
         fs::copy(script, job.0.join("package.sh"))?;
+        apt::install(&["apparmor"])?;
+        run(Command::new("cp")
+            .args(["-r", "/usr/sbin/apparmor_parser", "/etc/apparmor.d"])
+            .arg(&job.0))?;
     }
     boot(rig, guest, &job.0, 1800).map(drop)
 }
 
 fn test_arm64(filter: &str) -> Result {
-    let tools = ["cpio", "e2fsprogs", "mmdebstrap", "python3", "xz-utils"];
-    let rig = prepare_with("prepare-arm64", "STOCKADE_ARM64_RIG", &tools)?;
+    let rig = prepare_arm64()?;
     let toolchain = Toolchain::install()?;
     let built = toolchain.build(ARM64, &["test", "--workspace", "--test=e2e", "--no-run"])?;
     let job = job(&ARM64_GUEST, filter)?;

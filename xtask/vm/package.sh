@@ -81,6 +81,38 @@ is 'written decoy' "$(stockade run --task writer -- sh -c '
 is '' "$(stockade run --task other -- cat /var/lib/stockade-server/decoy 2>/dev/null)" \
   "a policy cannot expose the server's folder"
 
+pids() { systemctl show --value -p MainPID stockade-server stockade-node | xargs; }
+before=$(pids)
+dpkg --install stockade_*.deb >/dev/null
+is "$before still" "$(pids) $(stockade run -- echo still)" 'an upgrade restarts nothing, and the old processes go on working'
+
+# The server restarts into the new binary, with a key that only root can read, and under AppArmor.
+names='-subj /CN=decoy -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE'
+openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 $names \
+  -keyout /root/tls.key -out /etc/stockade/tls.pem 2>/dev/null
+sed -i 's|^OPTIONS=.*|& --tls-cert /etc/stockade/tls.pem --tls-key /run/credentials/stockade-server.service/tls.key|' \
+  /etc/stockade/server.env
+cp -r apparmor.d /etc/
+./apparmor_parser --replace --skip-cache --config-file /dev/null /usr/share/stockade/apparmor/stockade-server
+mkdir /etc/systemd/system/stockade-server.service.d
+printf '[Service]\nLoadCredential=tls.key:/root/tls.key\nAppArmorProfile=stockade-server\n' \
+  >/etc/systemd/system/stockade-server.service.d/more.conf
+systemctl daemon-reload
+systemctl restart stockade-server
+export STOCKADE_CA=/etc/stockade/tls.pem
+eventually stockade run -- true
+is "$enrolled" "$(node 'n["id"]')" 'the server takes its TLS key from a credential, and keeps its fleet'
+is 'stockade-server (enforce)' "$(cat "/proc/$(systemctl show --value -p MainPID stockade-server)/attr/apparmor/current")" \
+  'it runs under its AppArmor profile'
+is '' "$(dmesg | grep 'apparmor="DENIED"')" 'the profile denies it nothing'
+# confined FOLDER: whether the binary can read that policy folder under the profile.
+confined() {
+  sh -c 'echo exec stockade-server >/proc/self/attr/apparmor/exec && exec stockade policy check "$0"' "$1" </dev/null 2>&1 |
+    grep -c 'Permission denied' || true
+}
+cp -r /etc/stockade/policies /srv/policies
+is '0 1' "$(confined /etc/stockade/policies) $(confined /srv/policies)" 'the profile keeps it from other folders'
+
 dpkg --purge stockade >/dev/null 2>&1
 is 'inactive inactive' "$(systemctl is-active stockade-server stockade-node | xargs)" 'a purge stops both units'
 is decoy "$(cat /var/lib/stockade-server/decoy)" "a purge keeps the server's folder"
