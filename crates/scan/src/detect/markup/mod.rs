@@ -1,5 +1,12 @@
 //! Script in HTML, SVG and other XML.
 
+mod skip;
+mod states;
+#[cfg(test)]
+mod tests;
+
+use self::skip::{Starts, find_near};
+use self::states::{AFTER_NAME, BEFORE_NAME, DOUBLE_QUOTED, NAME, TAG_NAME};
 use super::office::{self, Office};
 use super::xml::{self, Attributes, is};
 use super::{Detector, Marks, Origin, Subject, Window, after_word, contains, first, split_run};
@@ -29,15 +36,21 @@ const NOT_EVENTS: [&str; 7] = [
 
 const URL_ATTRIBUTES: [&str; 7] = ["href", "src", "action", "formaction", "data", "to", "from"];
 
-// The states of a tokenizer within a tag, as bits.
-const TAG_NAME: u8 = 1;
-const BEFORE_NAME: u8 = 1 << 1;
-const NAME: u8 = 1 << 2;
-const AFTER_NAME: u8 = 1 << 3;
-const BEFORE_VALUE: u8 = 1 << 4;
-const DOUBLE_QUOTED: u8 = 1 << 5;
-const SINGLE_QUOTED: u8 = 1 << 6;
-const UNQUOTED: u8 = 1 << 7;
+/// How the names start that [`Markup::element`] can report outside an Office document.
+const ELEMENT_STARTS: Starts = Starts::of(&[
+    "script",
+    "meta",
+    "object",
+    "frame",
+    "portal",
+    "iframe",
+    "embed",
+    "applet",
+    "fencedframe",
+]);
+
+/// The same for [`Markup::attribute`].
+const ATTRIBUTE_STARTS: Starts = Starts::of(&URL_ATTRIBUTES).and(&["on", "values"]);
 
 /// Follows every tag that any parser could see.
 ///
@@ -67,14 +80,56 @@ impl Markup {
         })
     }
 
-    /// The next offset from `at` whose byte can change a state.
-    fn next_of_interest(&self, window: &Window<'_>, at: usize) -> Option<usize> {
-        let skipped = match self.states {
-            0 => memchr::memchr(b'<', window.from(at))?,
-            DOUBLE_QUOTED => memchr::memchr2(b'<', b'"', window.from(at))?,
-            _ => 0,
+    /// Follows the tags from `at` up to the next fresh byte at which [`Self::step`] could find
+    /// something, and returns its offset.
+    fn next_of_interest(&mut self, window: &Window<'_>, mut at: usize) -> Option<usize> {
+        let (elements, attributes) = match self.office {
+            Some(_) => (&Starts::ANY, &Starts::ANY),
+            None => (&ELEMENT_STARTS, &ATTRIBUTE_STARTS),
         };
-        Some(at + skipped).filter(|at| window.fresh.contains(at))
+        let fresh = window.before(window.fresh.end);
+        loop {
+            let before = self.states;
+            if before == 0 {
+                at += find_near(b'<', b'<', fresh.get(at..)?)?;
+                match window.from(at + 1) {
+                    [b'/', ..] => {
+                        at += 2;
+                        continue;
+                    }
+                    name if starts_name(name) && !elements.admit(name) => {
+                        self.states = TAG_NAME;
+                        at += 1 + states::word_length(fresh.get(at + 1..)?);
+                        continue;
+                    }
+                    _ => return Some(at),
+                }
+            } else if before == DOUBLE_QUOTED {
+                at += find_near(b'<', b'"', fresh.get(at..)?)?;
+            }
+            let byte = *fresh.get(at)?;
+            let mut after = states::next(before, byte);
+            let is_of_interest = match byte {
+                b'<' => match window.from(at + 1) {
+                    name if starts_name(name) => {
+                        after |= TAG_NAME;
+                        elements.admit(name)
+                    }
+                    rest => matches!(rest, [b'!' | b'?', ..]),
+                },
+                b':' => before & (TAG_NAME | NAME) != 0,
+                _ => {
+                    before & (BEFORE_NAME | AFTER_NAME) != 0
+                        && byte.is_ascii_alphabetic()
+                        && attributes.admit(window.from(at))
+                }
+            };
+            if is_of_interest {
+                return Some(at);
+            }
+            self.states = after;
+            at += states::word_length(fresh.get(at..)?).max(1);
+        }
     }
 
     fn step(&mut self, window: &Window<'_>, at: usize, marks: &mut Marks) {
@@ -82,11 +137,8 @@ impl Markup {
             return;
         };
         let before = self.states;
-        self.states = successors(before, byte);
-        let opens = byte == b'<'
-            && rest
-                .first()
-                .is_some_and(|&next| next.is_ascii_alphabetic() || next == b'_' || next >= 0x80);
+        self.states = states::next(before, byte);
+        let opens = byte == b'<' && starts_name(rest);
         if opens || (byte == b':' && before & TAG_NAME != 0) {
             self.states |= TAG_NAME;
             self.element(window, at + 1, marks);
@@ -178,45 +230,10 @@ pub(crate) fn script_offsets(text: &[u8], lookahead: usize) -> Vec<usize> {
     offsets
 }
 
-/// The states that `byte` leads to, after the tokenizer of the HTML standard.
-fn successors(states: u8, byte: u8) -> u8 {
-    let go = |from: u8, to: u8| if states & from == 0 { 0 } else { to };
-    let quoted = states & (DOUBLE_QUOTED | SINGLE_QUOTED);
-    let in_word = (states & (TAG_NAME | UNQUOTED)) | go(BEFORE_NAME | NAME | AFTER_NAME, NAME);
-    match byte {
-        b'>' => quoted,
-        b' ' | b'\t' | b'\n' | b'\r' | b'\x0c' => {
-            quoted
-                | (states & BEFORE_VALUE)
-                | go(TAG_NAME | BEFORE_NAME | UNQUOTED, BEFORE_NAME)
-                | go(NAME | AFTER_NAME, AFTER_NAME)
-        }
-        b'/' => {
-            quoted
-                | go(TAG_NAME | BEFORE_NAME | NAME | AFTER_NAME, BEFORE_NAME)
-                | go(BEFORE_VALUE | UNQUOTED, UNQUOTED)
-        }
-        b'=' => {
-            quoted
-                | (states & TAG_NAME)
-                | go(BEFORE_NAME, NAME)
-                | go(NAME | AFTER_NAME, BEFORE_VALUE)
-                | go(BEFORE_VALUE | UNQUOTED, UNQUOTED)
-        }
-        b'"' => {
-            in_word
-                | (states & SINGLE_QUOTED)
-                | go(BEFORE_VALUE, DOUBLE_QUOTED)
-                | go(DOUBLE_QUOTED, BEFORE_NAME)
-        }
-        b'\'' => {
-            in_word
-                | (states & DOUBLE_QUOTED)
-                | go(BEFORE_VALUE, SINGLE_QUOTED)
-                | go(SINGLE_QUOTED, BEFORE_NAME)
-        }
-        _ => in_word | quoted | go(BEFORE_VALUE, UNQUOTED),
-    }
+/// Whether a `<` before `text` opens a tag.
+fn starts_name(text: &[u8]) -> bool {
+    text.first()
+        .is_some_and(|&next| next.is_ascii_alphabetic() || next == b'_' || next >= 0x80)
 }
 
 /// Whether the element `name`, whose attributes start `rest`, loads a page or a plug-in.
