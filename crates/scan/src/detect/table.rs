@@ -27,21 +27,38 @@ pub(super) struct Table {
     named: bool,
     state: State,
     column: usize,
-    /// The bytes that matter inside a cell.
-    special: [bool; 256],
+    /// For each byte, the [`Move`] from each state, at the bit that is the state's number.
+    moves: [u64; 256],
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 enum State {
     /// Nothing but blanks so far in this cell.
-    Start,
-    Bare,
+    Start = 0,
+    Bare = 8,
     /// Nothing but blanks since the opening quote.
-    QuotedStart,
-    Quoted,
+    QuotedStart = 16,
+    Quoted = 24,
     /// After a quote that either closes the cell or is the first of two.
-    QuoteSeen,
+    QuoteSeen = 32,
 }
+
+/// The number of the next [`State`], perhaps with [`NEXT_COLUMN`] or [`NEXT_ROW`].
+type Move = u8;
+
+const NEXT_COLUMN: Move = 1 << 6;
+const NEXT_ROW: Move = 1 << 7;
+
+const STATES: [State; 5] = [
+    State::Start,
+    State::Bare,
+    State::QuotedStart,
+    State::Quoted,
+    State::QuoteSeen,
+];
+
+/// Set among the moves of a sign or a line break, which need more than a change of state.
+const RARE: u64 = 1 << 63;
 
 impl Table {
     pub(super) fn of(name: &Name, head: &[u8]) -> Option<Self> {
@@ -63,42 +80,79 @@ impl Table {
                 usual_separator(head, named).or((named || head.starts_with(b"=")).then_some(b','))?
             }
         };
-        let mut special = [false; 256];
-        for byte in b"=+-@\"\r\n".iter().chain([&separator]) {
-            *special.get_mut(usize::from(*byte))? = true;
+        Some(Self::new(separator, named))
+    }
+
+    fn new(separator: u8, named: bool) -> Self {
+        let mut moves = [0; 256];
+        for (byte, moves) in (0..=u8::MAX).zip(&mut moves) {
+            for state in STATES {
+                *moves |= u64::from(state.after(byte, separator)) << state as u8;
+            }
+            if is_sign(byte) || b"\r\n".contains(&byte) {
+                *moves |= RARE;
+            }
         }
-        Some(Self {
-            special,
+        Self {
             separator,
             named,
             state: State::Start,
             column: 1,
-        })
+            moves,
+        }
     }
 
-    fn advance(&mut self, byte: u8) {
-        self.state = match (self.state, byte) {
-            (State::Quoted | State::QuotedStart, b'"') => State::QuoteSeen,
-            (State::QuotedStart, b' ' | b'\t' | b'\r' | b'\n') => State::QuotedStart,
-            (State::Quoted | State::QuotedStart, _) | (State::QuoteSeen, b'"') => State::Quoted,
-            (_, b'\r' | b'\n') => {
-                self.column = 1;
-                State::Start
+    /// Follows the cells from `at` to the next sign that may start one, and returns its offset.
+    ///
+    /// Cells are short and their lengths vary, so this does not branch on where they end.
+    fn next_sign(&mut self, text: &[u8], mut at: usize) -> Option<usize> {
+        // A shift ignores all but the low six bits of `last`, which are the number of the state.
+        let (mut last, mut column) = (self.state as u64, self.column);
+        let found = loop {
+            let mut is_rare = |byte: &u8| {
+                let moves = self.moves.get(usize::from(*byte)).map_or(0, |moves| *moves);
+                if moves & RARE == 0 {
+                    last = moves.wrapping_shr(last as u32);
+                    column += usize::from(last as Move & NEXT_COLUMN != 0);
+                }
+                moves & RARE != 0
+            };
+            // Blocks of a fixed length let the compiler unroll the loop.
+            let (blocks, end) = text.get(at..).unwrap_or_default().as_chunks::<16>();
+            let in_blocks = blocks.iter().find_map(|block| {
+                let offset = block.iter().position(&mut is_rare);
+                at += offset.unwrap_or(block.len());
+                offset
+            });
+            if in_blocks.is_none() {
+                at += end.iter().position(is_rare).unwrap_or(end.len());
             }
-            _ if byte == self.separator => {
-                self.column += 1;
-                State::Start
+            let Some((before, [byte, ..])) = text.split_at_checked(at) else {
+                break None;
+            };
+            if is_sign(*byte) && may_start_cell(last as Move % NEXT_COLUMN, before) {
+                break Some(at);
             }
-            (State::Start, b'"') => State::QuotedStart,
-            (State::Start, b' ' | b'\t' | 0) => State::Start,
-            _ => State::Bare,
+            (last, column) = self.moved(last, column, *byte);
+            at += 1;
         };
+        (self.state, self.column) = (State::of(last as Move), column);
+        found
+    }
+
+    /// The move that `byte` makes after the `last` one, and the column that it leads to.
+    fn moved(&self, last: u64, column: usize, byte: u8) -> (u64, usize) {
+        let moves = self.moves.get(usize::from(byte)).map_or(0, |moves| *moves);
+        let next = moves.wrapping_shr(last as u32);
+        match next as Move & NEXT_ROW {
+            0 => (next, column + usize::from(next as Move & NEXT_COLUMN != 0)),
+            _ => (next, 1),
+        }
     }
 
     /// Judges the sign at `at`, and says what the cell does if it is a formula.
     fn judge(&self, window: &Window<'_>, at: usize) -> Option<String> {
         let starts_cell = matches!(self.state, State::Start | State::QuotedStart);
-        let is_separator = |byte: &u8| SEPARATORS.contains(byte) || b"\r\n".contains(byte);
         let (separator, quoted) = match window.before(at) {
             _ if starts_cell => (self.separator, self.state == State::QuotedStart),
             [.., separator] if is_separator(separator) => (*separator, false),
@@ -152,35 +206,58 @@ impl Detector for Table {
         if fresh.start == 0 && window.text.starts_with("\u{feff}".as_bytes()) {
             fresh.start = 3;
         }
-        let mut found = false;
-        let mut at = fresh.start;
-        loop {
-            if matches!(self.state, State::Bare | State::Quoted) {
-                at += split_run(window.from(at), |byte| {
-                    self.special.get(usize::from(byte)) == Some(&false)
-                })
-                .0
-                .len();
-            }
-            let Some(&byte) = window.text.get(at).filter(|_| at < fresh.end) else {
-                return;
-            };
-            if matches!(byte, b'=' | b'+' | b'-' | b'@')
-                && !found
-                && let Some(detail) = self.judge(window, at)
-            {
-                marks.add_within(
-                    Kind::Formula,
-                    at,
-                    detail,
-                    Some(format!("column {}", self.column)),
-                );
+        let text = window.before(fresh.end);
+        let (mut from, mut found) = (fresh.start, false);
+        while let Some(at) = self.next_sign(text, from)
+            && let Some(&sign) = text.get(at)
+        {
+            if !found && let Some(detail) = self.judge(window, at) {
+                let column = format!("column {}", self.column);
+                marks.add_within(Kind::Formula, at, detail, Some(column));
                 found = true;
             }
-            self.advance(byte);
-            at += 1;
+            let (next, column) = self.moved(self.state as u64, self.column, sign);
+            (self.state, self.column, from) = (State::of(next as Move), column, at + 1);
         }
     }
+}
+
+impl State {
+    fn of(last: Move) -> Self {
+        let state = STATES.get(usize::from(last % NEXT_COLUMN / 8));
+        state.map_or(Self::Start, |state| *state)
+    }
+
+    fn after(self, byte: u8, separator: u8) -> Move {
+        let next = match (self, byte) {
+            (Self::Quoted | Self::QuotedStart, b'"') => Self::QuoteSeen,
+            (Self::QuotedStart, b' ' | b'\t' | b'\r' | b'\n') => Self::QuotedStart,
+            (Self::Quoted | Self::QuotedStart, _) | (Self::QuoteSeen, b'"') => Self::Quoted,
+            (_, b'\r' | b'\n') => return Self::Start as Move | NEXT_ROW,
+            _ if byte == separator => return Self::Start as Move | NEXT_COLUMN,
+            (Self::Start, b'"') => Self::QuotedStart,
+            (Self::Start, b' ' | b'\t' | 0) => Self::Start,
+            _ => Self::Bare,
+        };
+        next as Move
+    }
+}
+
+/// False only if what follows `before` starts a cell under no separator, like a hyphen in a date.
+fn may_start_cell(state: Move, before: &[u8]) -> bool {
+    state == State::Start as Move
+        || state == State::QuotedStart as Move
+        || before
+            .last()
+            .is_some_and(|last| is_separator(last) || *last == b'"')
+}
+
+fn is_sign(byte: u8) -> bool {
+    matches!(byte, b'=' | b'+' | b'-' | b'@')
+}
+
+fn is_separator(byte: &u8) -> bool {
+    SEPARATORS.iter().chain(b"\r\n").any(|known| known == byte)
 }
 
 /// The text of the cell that `text` starts, without its quoting.
@@ -256,6 +333,59 @@ fn usual_separator(head: &[u8], named: bool) -> Option<u8> {
 fn count_unquoted(line: &[u8], separator: u8) -> usize {
     let outside_quotes = line.split(|&byte| byte == b'"').step_by(2);
     outside_quotes
-        .map(|part| memchr::memchr_iter(separator, part).count())
+        .map(|part| part.iter().filter(|&&byte| byte == separator).count())
         .sum()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::sample::{Index, select};
+
+    use super::*;
+    use crate::testing::seeded;
+
+    /// Judges every sign, and follows the cells without the table of moves.
+    fn first_formula(table: &mut Table, window: &Window<'_>) -> Option<(usize, String, String)> {
+        let mut found = None;
+        for at in window.fresh.clone() {
+            let byte = window.text[at];
+            if found.is_none() && b"=+-@".contains(&byte) {
+                let column = format!("column {}", table.column);
+                found = table.judge(window, at).map(|detail| (at, detail, column));
+            }
+            (table.state, table.column) = match table.state.after(byte, table.separator) {
+                NEXT_ROW => (State::Start, 1),
+                NEXT_COLUMN => (State::Start, table.column + 1),
+                next => (State::of(next), table.column),
+            };
+        }
+        found
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn skipping_misses_nothing(
+            text in r#"([,;|\t\r\n" \x00a1]{1,3}|"|[=+@-](1|A1|DDE\(|)){1,40}"#,
+            separator in select(&b",;\t|\"- a"[..]),
+            named: bool,
+            cuts: [Index; 4],
+        ) {
+            let (mut quick, mut plain) = (Table::new(separator, named), Table::new(separator, named));
+            let mut ends = cuts.map(|cut| cut.index(text.len() + 1));
+            ends.sort_unstable();
+            let mut start = 0;
+            for end in ends.into_iter().chain([text.len()]) {
+                let window = Window { text: text.as_bytes(), fresh: start..end };
+                let mut marks = Marks::default();
+                quick.inspect(&window, &mut marks);
+                let found = marks.into_iter().next().map(|mark| (mark.at, mark.detail, mark.within.unwrap()));
+                prop_assert_eq!(found, first_formula(&mut plain, &window));
+                prop_assert_eq!((quick.state, quick.column), (plain.state, plain.column));
+                start = end;
+            }
+        }
+    }
 }
