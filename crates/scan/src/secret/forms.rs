@@ -58,6 +58,11 @@ pub(super) fn forms(value: &[u8]) -> BTreeSet<(Alphabet, Vec<u32>)> {
     forms
 }
 
+/// No form of `value` has fewer symbols than this.
+pub(super) fn fewest_symbols(value: &[u8]) -> usize {
+    str::from_utf8(value).map_or(value.len(), |text| text.chars().count())
+}
+
 fn in_digits(text: &[u8]) -> impl Iterator<Item = (Alphabet, Vec<u8>)> {
     let base64 = (0..3).map(|shift| (Alphabet::Base64, base64_core(text, shift)));
     base64.chain([(Alphabet::Hex, hex::encode(text).into_bytes())])

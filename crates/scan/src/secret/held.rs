@@ -1,27 +1,36 @@
 //! The values that Stockade holds, compiled for searching.
 
 use std::fmt;
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::{Arc, OnceLock, PoisonError, RwLock};
 
-use super::escape::{Escape, Reader};
+use super::escape::Reader;
+use super::forms::fewest_symbols;
+use super::sieve::Sieve;
 use super::spelling::{Case, Comparison, Spelling, folded};
 
 /// Secret values to look for: as they stand, in base64 at any alignment and in hex, with URL, JSON
 /// and HTML escapes, and with these inside one another. Cheap to clone.
 #[derive(Clone, Default)]
 pub struct Secrets {
-    compiled: Arc<Compiled>,
+    values: Arc<Values>,
     /// Shared by all clones.
-    replacement: Arc<RwLock<Option<Arc<Compiled>>>>,
+    replacement: Arc<RwLock<Option<Arc<Values>>>>,
 }
 
 #[derive(Default)]
+struct Values {
+    named: Vec<(Arc<str>, Vec<u8>)>,
+    /// No spelling takes fewer bytes.
+    shortest: usize,
+    /// Made when the first text comes that could hold a value.
+    compiled: OnceLock<Compiled>,
+}
+
 struct Compiled {
     /// The spellings with their secrets' names, listed under [`Spelling::initial`].
     by_initial: Vec<Vec<(Arc<str>, Spelling)>>,
     longest: usize,
-    /// Whether a spelling can start with each pair of bytes.
-    openings: Vec<bool>,
+    sieve: Sieve,
 }
 
 /// What a search found first.
@@ -56,37 +65,21 @@ struct Attempt<'a, 't> {
 }
 
 impl Secrets {
-    /// Compiles pairs of a name and a value. Empty values are left out.
+    /// Takes pairs of a name and a value. Empty values are left out.
     pub fn new<N: AsRef<str>, V: AsRef<[u8]>>(secrets: impl IntoIterator<Item = (N, V)>) -> Self {
-        let mut spellings = Vec::new();
-        for (name, value) in secrets {
-            let name = Arc::<str>::from(name.as_ref());
+        let named: Vec<(Arc<str>, Vec<u8>)> = secrets
+            .into_iter()
             // A value read from a file often ends in a line break that its users strip.
-            let value = value.as_ref().trim_ascii();
-            if !value.is_empty() {
-                spellings.extend(Spelling::all(value).map(|one| (name.clone(), one)));
-            }
-        }
-        if spellings.is_empty() {
-            return Self::default();
-        }
-        let mut compiled = Compiled {
-            by_initial: (0..=u8::MAX).map(|_| Vec::new()).collect(),
-            longest: 0,
-            openings: vec![false; 1 << 16],
-        };
-        for (name, spelling) in spellings {
-            mark_openings(&spelling, &mut compiled.openings);
-            compiled.longest = compiled.longest.max(spelling.longest());
-            if let Some(listed) = compiled.by_initial.get_mut(usize::from(spelling.initial())) {
-                listed.push((name, spelling));
-            }
-        }
-        for first in (0..=u8::MAX).filter(|&first| Escape::opened_by(first.into()).is_some()) {
-            (0..=u8::MAX).for_each(|second| mark([first, second], &mut compiled.openings));
-        }
+            .map(|(name, value)| (name.as_ref().into(), value.as_ref().trim_ascii().to_vec()))
+            .filter(|(_, value): &(_, Vec<u8>)| !value.is_empty())
+            .collect();
+        let shortest = named.iter().map(|(_, value)| fewest_symbols(value)).min();
         Self {
-            compiled: Arc::new(compiled),
+            values: Arc::new(Values {
+                named,
+                shortest: shortest.unwrap_or(0),
+                compiled: OnceLock::new(),
+            }),
             replacement: Arc::default(),
         }
     }
@@ -97,63 +90,61 @@ impl Secrets {
         &self,
         secrets: impl IntoIterator<Item = (N, V)>,
     ) {
-        let compiled = Self::new(secrets).compiled;
+        let values = Self::new(secrets).values;
         let replacement = self.replacement.write();
-        *replacement.unwrap_or_else(PoisonError::into_inner) = Some(compiled);
+        *replacement.unwrap_or_else(PoisonError::into_inner) = Some(values);
     }
 
     /// Takes up the values of the last [`Secrets::replace`].
     pub(crate) fn refresh(&mut self) {
         let replacement = self.replacement.read();
-        if let Some(compiled) = &*replacement.unwrap_or_else(PoisonError::into_inner) {
-            self.compiled = Arc::clone(compiled);
+        if let Some(values) = &*replacement.unwrap_or_else(PoisonError::into_inner) {
+            self.values = Arc::clone(values);
         }
     }
 
     /// Whether there is nothing to look for.
     pub fn is_empty(&self) -> bool {
-        self.compiled.by_initial.is_empty()
+        self.values.named.is_empty()
     }
 
     /// The bytes to allow for one occurrence.
     pub(crate) fn longest_spelling(&self) -> usize {
-        self.compiled.longest
+        self.compiled().longest
     }
 
     /// Whether a short and complete text holds a secret, whatever the case of its letters.
     pub(crate) fn occurs_in_any_case(&self, text: &[u8]) -> bool {
         let found = |start| self.compare_at(text, start, false, Case::Any);
-        (0..text.len()).any(|start| matches!(found(start), Search::Found(_)))
+        !self.is_empty() && (0..text.len()).any(|start| matches!(found(start), Search::Found(_)))
     }
 
     /// Searches `text` from offset `from`. With `more`, the text may go on.
     pub(crate) fn search(&self, text: &[u8], from: usize, more: bool) -> Search<'_> {
-        if self.is_empty() {
+        if self.is_empty() || (!more && text.len() < self.values.shortest) {
             return Search::Nothing;
         }
-        let mut start = from;
-        while start < text.len() {
-            start += self.next_opening(text.get(start..).unwrap_or_default());
+        let sieve = &self.compiled().sieve;
+        let mut from = from;
+        while let Some(start) = sieve.next(text, from) {
             match self.compare_at(text, start, more, Case::Exact) {
-                Search::Nothing => start += 1,
+                Search::Nothing => from = start + 1,
                 found => return found,
             }
         }
         Search::Nothing
     }
 
-    /// The offset of the first pair that can start a secret, or else of the last byte.
-    fn next_opening(&self, text: &[u8]) -> usize {
-        let openings = self.compiled.openings.as_slice();
-        let opens = |&pair: &[u8; 2]| openings.get(opening_index(pair)) == Some(&true);
-        text.array_windows()
-            .position(opens)
-            .unwrap_or(text.len().saturating_sub(1))
+    fn compiled(&self) -> &Compiled {
+        let Values {
+            named, compiled, ..
+        } = &*self.values;
+        compiled.get_or_init(|| Compiled::new(named))
     }
 
     fn compare_at(&self, text: &[u8], start: usize, more: bool, case: Case) -> Search<'_> {
         let mut attempt = Attempt {
-            compiled: &self.compiled,
+            compiled: self.compiled(),
             text: text.get(start..).unwrap_or_default(),
             start,
             more,
@@ -168,6 +159,25 @@ impl Secrets {
             return Search::Undecided { start, underway };
         }
         attempt.longest.map_or(Search::Nothing, Search::Found)
+    }
+}
+
+impl Compiled {
+    fn new(named: &[(Arc<str>, Vec<u8>)]) -> Self {
+        let mut by_initial: Vec<_> = (0..=u8::MAX).map(|_| Vec::new()).collect();
+        for (name, value) in named {
+            for spelling in Spelling::all(value) {
+                if let Some(listed) = by_initial.get_mut(usize::from(spelling.initial())) {
+                    listed.push((name.clone(), spelling));
+                }
+            }
+        }
+        let spellings = Vec::from_iter(by_initial.iter().flatten().map(|(_, spelling)| spelling));
+        Self {
+            longest: spellings.iter().map(|one| one.longest()).max().unwrap_or(0),
+            sieve: Sieve::new(&spellings),
+            by_initial,
+        }
     }
 }
 
@@ -217,22 +227,56 @@ impl fmt::Debug for Secrets {
     }
 }
 
-fn mark_openings(spelling: &Spelling, openings: &mut [bool]) {
-    let admitted = |index| (0..=u8::MAX).filter(move |&byte| spelling.admits(index, byte));
-    let seconds: Vec<_> = admitted(1).collect();
-    for first in admitted(0) {
-        for &second in &seconds {
-            mark([first, second], openings);
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::sample::Index;
+
+    use super::*;
+    use crate::secret::forms::forms;
+    use crate::testing::seeded;
+
+    /// The start of a form of `value`, with some symbols escaped, set apart or replaced.
+    fn written(value: &str, form: Index, changes: &[u8]) -> Vec<u8> {
+        let forms = Vec::from_iter(forms(value.as_bytes()));
+        let symbols = form.get(&forms).1.iter().zip(changes);
+        let write = |(&symbol, &change): (&u32, &u8)| match (change, symbol as u8) {
+            (0, byte) => format!("%{byte:02x}").into_bytes(),
+            (1, _) => format!("&#{symbol};").into_bytes(),
+            (2, _) => format!("\\u{symbol:04x}").into_bytes(),
+            (3..=6, byte) => vec![b" :\r\n"[usize::from(change - 3)], byte],
+            (7 | 8, byte) => vec![byte.to_ascii_uppercase()],
+            (9.., b' ') | (9, _) => vec![b'+'],
+            (10..20, b'+') => vec![b'-'],
+            (10..20, b'/') => vec![b'_'],
+            (_, byte) => vec![byte],
+        };
+        symbols.flat_map(write).collect()
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn the_sieve_passes_every_place_where_a_comparison_finds_something(
+            values in vec("[a?é~%][a-c ?>~\né%]{0,13}", 1..5),
+            pieces in vec((any::<[Index; 2]>(), vec(0..30u8, 1..12)), 1..40),
+            padding in proptest::sample::select(&[0, 5000][..]),
+        ) {
+            let secrets = Secrets::new(values.iter().map(|value| ("KEY", value)));
+            let mut spellings = secrets.compiled().by_initial.iter().flatten();
+            prop_assert!(spellings.all(|(_, spelling)| spelling.shortest() >= secrets.values.shortest));
+            let mut text = vec![0; padding];
+            for ([value, form], changes) in pieces {
+                let from = text.len().saturating_sub(12);
+                text.extend(written(value.get(&values).trim_ascii(), form, &changes));
+                let next = |&at: &usize| secrets.compiled().sieve.next(&text, at);
+                let passed = Vec::from_iter(std::iter::successors(next(&from), |at| next(&(at + 1))));
+                for at in (from..text.len()).filter(|at| !passed.contains(at)) {
+                    prop_assert!(matches!(secrets.compare_at(&text, at, true, Case::Exact), Search::Nothing));
+                }
+            }
         }
     }
-}
-
-fn mark(pair: [u8; 2], openings: &mut [bool]) {
-    if let Some(opens) = openings.get_mut(opening_index(pair)) {
-        *opens = true;
-    }
-}
-
-fn opening_index(pair: [u8; 2]) -> usize {
-    u16::from_le_bytes(pair).into()
 }

@@ -3,6 +3,7 @@
 mod escape;
 mod forms;
 mod held;
+mod sieve;
 mod spelling;
 #[cfg(test)]
 mod tests;

@@ -73,14 +73,25 @@ impl Spelling {
         self.symbols.first().map_or(0, |&symbol| folded(symbol))
     }
 
-    /// Whether this byte of a text can stand first (0) or second (1) in the spelling.
-    pub(super) fn admits(&self, index: usize, byte: u8) -> bool {
-        let symbol = byte.into();
-        let fits = |&wanted: &u32| {
-            self.meaning(symbol, wanted) == Some(wanted)
-                || (index > 0 && self.is_gap(symbol, wanted))
-        };
-        Escape::opened_by(symbol).is_some() || self.symbols.get(index).is_none_or(fits)
+    /// The bytes that can stand at `offset` in this spelling, if nothing up to there is escaped.
+    /// `None` if the spelling can have ended before that.
+    pub(super) fn bytes_at(&self, offset: usize) -> Option<impl Iterator<Item = u8>> {
+        let symbols = self.symbols.get(offset.min(1)..=offset)?;
+        let has_gaps = self.alphabet != Alphabet::Text || self.has_spacing;
+        // Each gap before `offset` puts an earlier symbol there.
+        let symbols = symbols
+            .iter()
+            .rev()
+            .take(if has_gaps { usize::MAX } else { 1 });
+        Some(symbols.flat_map(move |&wanted| {
+            let own = wanted as u8;
+            let stands_for = [own, own.to_ascii_uppercase(), b'+', b'-', b'_']
+                .into_iter()
+                .filter(move |&byte| self.meaning(byte.into(), wanted) == Some(wanted));
+            let gaps = b" :\r\n".iter().copied();
+            stands_for
+                .chain(gaps.filter(move |&byte| offset > 0 && self.is_gap(byte.into(), wanted)))
+        }))
     }
 
     /// Compares the start of `text` with this spelling.
