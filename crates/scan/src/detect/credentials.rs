@@ -3,7 +3,7 @@
 use std::ops::{Range, RangeInclusive};
 use std::sync::LazyLock;
 
-use aho_corasick::{AhoCorasick, MatchKind};
+use aho_corasick::packed::Searcher;
 
 use super::{Detector, Marks, Window, first, split_run};
 use crate::finding::Kind;
@@ -13,8 +13,12 @@ pub(crate) const LONGEST: usize = 4096;
 /// The prefixes that [`locate`] tries within one word, which bounds its work on a hostile text.
 const MOST_TRIES: usize = 8;
 
-/// Each format: the prefixes that announce it, what must follow, and what it is.
-static FORMATS: [(&[&str], Body, &str); 24] = [
+/// The prefixes that announce a format, what must follow, and what it is.
+type Format = (&'static [&'static str], Body, &'static str);
+
+type Prefix = (&'static str, &'static Format);
+
+static FORMATS: [Format; 24] = [
     (
         &["PRIVATE KEY-----", "PRIVATE KEY BLOCK-----"],
         Body::Pem,
@@ -100,13 +104,17 @@ static FORMATS: [(&[&str], Body, &str); 24] = [
 /// What documentation puts where a credential would be.
 const PLACEHOLDERS: [&str; 4] = ["EXAMPLE", "example", "XXXXXX", "xxxxxx"];
 
-static PREFIXES: LazyLock<Option<AhoCorasick>> = LazyLock::new(|| {
-    let prefixes = FORMATS.iter().flat_map(|(prefixes, ..)| *prefixes);
-    AhoCorasick::builder()
-        .match_kind(MatchKind::LeftmostFirst)
-        .build(prefixes)
-        .ok()
+/// A text shorter than this is searched sooner than [`SEARCHER`] is built.
+const SHORT_TEXT: usize = 256;
+
+/// Finds the prefixes with vector instructions, if the processor has them.
+static SEARCHER: LazyLock<Option<(Searcher, Vec<Prefix>)>> = LazyLock::new(|| {
+    let searcher = Searcher::new(all_prefixes().map(|(prefix, _)| prefix))?;
+    Some((searcher, all_prefixes().collect()))
 });
+
+/// For each first byte of a prefix, a bit for each second byte, modulo 64.
+static OPENINGS: [u64; 128] = openings(&FORMATS);
 
 /// Looks for all formats in one pass.
 pub(crate) struct CredentialFormats;
@@ -125,23 +133,15 @@ enum Body {
 
 impl Detector for CredentialFormats {
     fn inspect(&mut self, window: &Window<'_>, marks: &mut Marks) {
-        let Some(prefixes) = &*PREFIXES else {
-            return marks.add(
-                Kind::Opaque,
-                0,
-                "the search for credentials could not be set up",
-            );
-        };
-        for found in prefixes.find_iter(window.from(window.fresh.start)) {
-            let at = window.fresh.start + found.start();
+        for (found, (_, body, detail)) in prefixes_in(window.from(window.fresh.start)) {
+            let at = window.fresh.start + found.start;
             if window.fresh.contains(&at)
-                && let Some((body, detail)) = format_of(&found)
                 && body.matches(
                     window.before(at),
                     first(window.from(at + found.len()), LONGEST),
                 )
             {
-                return marks.add(Kind::Secret, at, detail);
+                return marks.add(Kind::Secret, at, *detail);
             }
         }
     }
@@ -150,20 +150,18 @@ impl Detector for CredentialFormats {
 /// Where `text` holds credentials, and what each is.
 pub(crate) fn locate(text: &[u8]) -> impl Iterator<Item = (Range<usize>, &'static str)> {
     let (mut word_end, mut tries) = (0, 0);
-    let prefixes = PREFIXES.iter().flat_map(move |all| all.find_iter(text));
-    prefixes.filter_map(move |found| {
-        let (before, after) = (text.get(..found.start())?, text.get(found.end()..)?);
-        if found.end() >= word_end {
-            (word_end, tries) = (found.end() + split_run(after, is_in_word).0.len(), 0);
+    prefixes_in(text).filter_map(move |(found, (_, body, detail))| {
+        let (before, after) = (text.get(..found.start)?, text.get(found.end..)?);
+        if found.end >= word_end {
+            (word_end, tries) = (found.end + split_run(after, is_in_word).0.len(), 0);
         }
         tries += 1;
-        let (body, detail) = (tries <= MOST_TRIES).then(|| format_of(&found))??;
-        if !body.matches(before, first(after, LONGEST)) {
+        if tries > MOST_TRIES || !body.matches(before, first(after, LONGEST)) {
             return None;
         }
         let (skipped, length) = body.extent(first(after, 4 * LONGEST));
-        let start = skipped.map_or(found.start(), |skipped| found.end() + skipped);
-        Some((start..found.end() + skipped.unwrap_or(0) + length, detail))
+        let start = skipped.map_or(found.start, |skipped| found.end + skipped);
+        Some((start..found.end + skipped.unwrap_or(0) + length, *detail))
     })
 }
 
@@ -172,12 +170,60 @@ pub(crate) fn is_in_word(byte: u8) -> bool {
     is_url_safe(byte) || b"+/.%!~".contains(&byte)
 }
 
-fn format_of(prefix: &aho_corasick::Match) -> Option<(&'static Body, &'static str)> {
-    let mut formats = FORMATS
+/// Each prefix in `text` with its format. They do not overlap.
+fn prefixes_in(text: &[u8]) -> impl Iterator<Item = (Range<usize>, &'static Format)> {
+    let searcher = (text.len() >= SHORT_TEXT)
+        .then(|| SEARCHER.as_ref())
+        .flatten();
+    let mut from = 0;
+    std::iter::from_fn(move || {
+        let rest = text.get(from..)?;
+        let (offset, (prefix, format)) = match searcher {
+            Some((searcher, prefixes)) => {
+                let found = searcher.find(rest)?;
+                (found.start(), *prefixes.get(found.pattern().as_usize())?)
+            }
+            None => first_prefix(rest)?,
+        };
+        from += offset + prefix.len();
+        Some((from - prefix.len()..from, format))
+    })
+}
+
+/// What [`SEARCHER`] finds, without building it.
+fn first_prefix(text: &[u8]) -> Option<(usize, Prefix)> {
+    text.array_windows()
+        .enumerate()
+        .find_map(|(at, &[first, second])| {
+            let seconds = OPENINGS.get(usize::from(first))?;
+            if seconds >> (second % 64) & 1 == 0 {
+                return None;
+            }
+            let rest = text.get(at..)?;
+            let starts = |(prefix, _): &(&str, _)| rest.starts_with(prefix.as_bytes());
+            Some((at, all_prefixes().find(starts)?))
+        })
+}
+
+fn all_prefixes() -> impl Iterator<Item = Prefix> {
+    FORMATS
         .iter()
-        .flat_map(|format| format.0.iter().map(move |_| format));
-    let (_, body, detail) = formats.nth(prefix.pattern().as_usize())?;
-    Some((body, detail))
+        .flat_map(|format| format.0.iter().map(move |prefix| (*prefix, format)))
+}
+
+#[expect(clippy::indexing_slicing, reason = "runs at compile time")]
+const fn openings(mut formats: &[Format]) -> [u64; 128] {
+    let mut seconds = [0; 128];
+    while let [format, rest @ ..] = formats {
+        let mut prefixes = format.0;
+        while let [prefix, rest @ ..] = prefixes {
+            let prefix = prefix.as_bytes();
+            seconds[prefix[0] as usize] |= 1 << (prefix[1] % 64);
+            prefixes = rest;
+        }
+        formats = rest;
+    }
+    seconds
 }
 
 impl Body {
@@ -299,4 +345,40 @@ fn is_base64(byte: u8) -> bool {
 
 fn is_url_safe(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_')
+}
+
+#[cfg(test)]
+mod tests {
+    use aho_corasick::{AhoCorasick, MatchKind};
+    use proptest::prelude::*;
+    use proptest::sample::select;
+
+    use super::*;
+    use crate::testing::seeded;
+
+    fn prefixes() -> Vec<&'static str> {
+        all_prefixes().map(|(prefix, _)| prefix).collect()
+    }
+
+    static AUTOMATON: LazyLock<AhoCorasick> = LazyLock::new(|| {
+        let mut builder = AhoCorasick::builder();
+        builder
+            .match_kind(MatchKind::LeftmostFirst)
+            .prefilter(false);
+        builder.build(prefixes()).unwrap()
+    });
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn short_and_long_texts_are_searched_alike(
+            pieces in proptest::collection::vec((select(prefixes()), 1..30usize, ".?"), 0..80),
+        ) {
+            let text: String = pieces.iter().flat_map(|(prefix, kept, gap)| [prefix.get(..*kept).unwrap_or(prefix), gap]).collect();
+            let found: Vec<_> = prefixes_in(text.as_bytes()).collect();
+            prop_assert!(found.iter().all(|(place, format)| format.0.contains(&&text[place.clone()])));
+            prop_assert!(found.into_iter().map(|(place, _)| place).eq(AUTOMATON.find_iter(&text).map(|found| found.range())));
+        }
+    }
 }
