@@ -21,6 +21,8 @@ pub(crate) struct Inspected<'a, R> {
     source: R,
     raw: Reading<'a>,
     decoded: Option<(Utf16, Reading<'a>)>,
+    /// How much [`Self::drain`] reads at a time. A small file is not worth zeroing a large buffer.
+    read_size: usize,
 }
 
 /// The file in one encoding.
@@ -46,12 +48,13 @@ impl<'a, R: Read> Inspected<'a, R> {
             source,
             raw: Reading::new(subject, secrets),
             decoded,
+            read_size: head.len().clamp(256, 32 * 1024),
         }
     }
 
     /// Reads whatever is left.
     pub(crate) fn drain(&mut self) -> io::Result<()> {
-        let mut buffer = [0; 32 * 1024];
+        let mut buffer = vec![0; self.read_size];
         while self.read(&mut buffer)? > 0 {}
         Ok(())
     }
@@ -103,6 +106,10 @@ impl<'a> Reading<'a> {
 
     fn push(&mut self, bytes: &[u8]) {
         self.buffer.extend_from_slice(bytes);
+        if self.buffer.len() < STRIDE {
+            // Asking for the longest spelling compiles the secrets, which a tiny file never needs.
+            return;
+        }
         let lookahead = LOOKAHEAD.max(self.secrets.longest_spelling());
         if self.buffer.len() >= STRIDE + lookahead {
             let end = self.buffer.len() - lookahead;

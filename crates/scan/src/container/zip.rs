@@ -28,6 +28,9 @@ pub(crate) enum ZipEnd {
 
 impl ZipEnd {
     pub(crate) fn of(tail: &[u8]) -> Self {
+        if tail.len() < END_RECORD_BYTES {
+            return Self::Absent;
+        }
         let (_, near) = tail.split_at(
             tail.len()
                 .saturating_sub(END_RECORD_BYTES + usize::from(u16::MAX)),

@@ -94,7 +94,8 @@ pub(crate) fn choose(
 
 /// Whether a file that starts with `head` is text in an encoding that extends ASCII.
 pub(crate) fn is_text(head: &[u8]) -> bool {
-    memchr::memchr(0, first(head, 8192)).is_none()
+    // The first use of `memchr` asks for the processor's features, which is slow in a virtual machine.
+    !first(head, 8192).contains(&0)
 }
 
 /// At most `length` bytes from the start of `bytes`.
