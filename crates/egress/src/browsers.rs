@@ -8,10 +8,8 @@ use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 use rustls::pki_types::CertificateDer;
 use serde_json::json;
 
-use crate::setup::TaskSetup;
-
 /// Chromium and Chrome read every file in these folders.
-const CHROMIUM_POLICIES: [&str; 2] = [
+pub(crate) const CHROMIUM_POLICIES: [&str; 2] = [
     "/etc/chromium/policies/managed/stockade.json",
     "/etc/opt/chrome/policies/managed/stockade.json",
 ];
@@ -31,19 +29,18 @@ const NSS_ATTRIBUTES: [RangeInclusive<u32>; 25] = [
 
 const SQLITE_PAGE_BYTES: usize = 2048;
 
-/// `others` are the operator's own CAs.
-pub(crate) fn trust(
-    setup: &mut TaskSetup,
-    authority: &CertificateDer<'_>,
-    others: &[CertificateDer<'_>],
-) {
+/// The text of each of [`CHROMIUM_POLICIES`]. `others` are the operator's own CAs.
+pub(crate) fn policy(authority: &CertificateDer<'_>, others: &[CertificateDer<'_>]) -> Vec<u8> {
     let encoded = [authority].into_iter().chain(others);
     let encoded: Vec<_> = encoded.map(|der| STANDARD.encode(der)).collect();
-    let chromium = json!({ "CACertificates": encoded }).to_string();
-    let files = CHROMIUM_POLICIES.map(|path| (path, chromium.clone().into_bytes()));
-    setup.files.extend(files);
-    let database = nss_database(authority).map(|bytes| (NSS_DATABASE, bytes));
-    setup.home_files.extend(database);
+    json!({ "CACertificates": encoded })
+        .to_string()
+        .into_bytes()
+}
+
+/// NSS's database, with its path in the task's home folder.
+pub(crate) fn database(authority: &CertificateDer<'_>) -> Option<(&'static str, Vec<u8>)> {
+    nss_database(authority).map(|bytes| (NSS_DATABASE, bytes))
 }
 
 /// NSS's store with two objects: the certificate, and the trust in it for servers. A column is named

@@ -7,13 +7,19 @@ use crate::dns::DNS;
 use crate::error::Error;
 use crate::listen::PROXY;
 use crate::proxy::Proxy;
-use crate::setup::{BUNDLE, TaskSetup};
-use crate::{browsers, on_demand, stand_ins, trust};
+use crate::setup::{BUNDLE, TaskSetup, Trust};
+use crate::{browsers, on_demand, stand_ins};
 
 /// What `hostname` prints in every sandbox.
 const HOST_NAME: &str = "stockade";
 
 const JAVA_STORE: &str = "/etc/stockade/ca.jks";
+
+/// The read-only files that hold the task's own CA.
+const TRUST_FILES: [&str; 4] = {
+    let [chromium, chrome] = browsers::CHROMIUM_POLICIES;
+    [BUNDLE, JAVA_STORE, chromium, chrome]
+};
 
 const PROXY_VARIABLES: [&str; 4] = ["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"];
 const BUNDLE_VARIABLES: [&str; 10] = [
@@ -29,13 +35,14 @@ const BUNDLE_VARIABLES: [&str; 10] = [
     "SSL_CERT_FILE", // OpenSSL, Go, Python's ssl and httpx, uv
 ];
 
-pub(crate) fn setup(proxy: &Proxy) -> Result<TaskSetup, Error> {
+/// All but the contents of the files that hold the task's CA.
+pub(crate) fn setup(proxy: &Proxy) -> TaskSetup {
     let mut setup = TaskSetup::default();
     for placeholder in proxy.placeholders.all() {
         setup.set(&placeholder.name, &placeholder.text);
     }
     if !proxy.task.gate.preview().has_network() {
-        return Ok(setup);
+        return setup;
     }
     for name in PROXY_VARIABLES {
         setup.set(name, format!("http://{PROXY}"));
@@ -50,19 +57,9 @@ pub(crate) fn setup(proxy: &Proxy) -> Result<TaskSetup, Error> {
         "JAVA_TOOL_OPTIONS",
         format!("-Djavax.net.ssl.trustStore={JAVA_STORE}"),
     );
-    // The host's authorities are for tunnels, where the task verifies the real server itself.
-    let (authority, roots) = (proxy.authority()?.certificate(), &proxy.task.outside.roots);
-    let mut trusted = vec![authority];
-    trusted.extend(roots.all());
-    setup.files = vec![
-        (
-            "/etc/resolv.conf",
-            format!("nameserver {}\n", DNS.ip()).into_bytes(),
-        ),
-        (BUNDLE, trust::pem_bundle(&trusted)),
-        (JAVA_STORE, trust::java_store(&trusted)),
-    ];
-    browsers::trust(&mut setup, authority, roots.extra());
+    let name_server = format!("nameserver {}\n", DNS.ip());
+    setup.files = vec![("/etc/resolv.conf", name_server.into_bytes())];
+    setup.trust_files = TRUST_FILES.into();
     let addresses = on_demand::approved_addresses(proxy);
     let localhost = on_demand::holds_localhost(proxy).then_some(Ipv4Addr::LOCALHOST);
     let held = addresses.iter().copied().chain(localhost);
@@ -71,7 +68,25 @@ pub(crate) fn setup(proxy: &Proxy) -> Result<TaskSetup, Error> {
     setup.addresses = addresses;
     setup.addresses.retain(|address| !address.is_loopback());
     proxy.gateway.configure(&mut setup);
-    Ok(setup)
+    setup
+}
+
+pub(crate) fn trust(proxy: &Proxy) -> Result<Trust, Error> {
+    if !proxy.task.gate.preview().has_network() {
+        return Ok(Trust::default());
+    }
+    // The host's authorities are for tunnels, where the task verifies the real server itself.
+    let (authority, roots) = (proxy.authority()?.certificate(), &proxy.task.outside.roots);
+    let (stores, chromium) = (roots.stores(), browsers::policy(authority, roots.extra()));
+    Ok(Trust {
+        contents: vec![
+            stores.pem_with(authority),
+            stores.java_with(authority),
+            chromium.clone(),
+            chromium,
+        ],
+        home_files: Vec::from_iter(browsers::database(authority)),
+    })
 }
 
 /// The names under which a task finds its own servers. One that the policy opens on the host at

@@ -45,6 +45,7 @@ mod task;
 mod tests;
 mod traffic;
 mod trust;
+mod trust_stores;
 mod tunnel;
 mod visit;
 mod websocket;
@@ -66,7 +67,7 @@ pub use crate::outside::{Dialer, Outside, Resolver};
 pub use crate::package_cache::PackageCache;
 use crate::proxy::Proxy;
 pub use crate::secrets::{Loan, SecretName, SecretValue, Secrets};
-pub use crate::setup::TaskSetup;
+pub use crate::setup::{TaskSetup, Trust};
 use crate::task::Task;
 pub use crate::trust::Roots;
 pub use crate::visit::{Visit, VisitError};
@@ -90,7 +91,20 @@ impl Egress {
 
     /// The variables and files that lead the task's programs here. Empty without a network permit.
     pub fn setup(&self) -> Result<TaskSetup, Error> {
+        let mut setup = self.setup_without_trust();
+        let trust = setup.trust_files.drain(..).zip(self.trust()?.contents);
+        setup.files.extend(trust);
+        Ok(setup)
+    }
+
+    /// The quick part of [`Egress::setup`]. Its files are the same for every run of a task.
+    pub fn setup_without_trust(&self) -> TaskSetup {
         environment::setup(&self.0)
+    }
+
+    /// The rest: makes the task's CA, and reads the host's.
+    pub fn trust(&self) -> Result<Trust, Error> {
+        environment::trust(&self.0)
     }
 
     /// Starts listening in the task's network namespace, on the current tokio runtime.

@@ -19,6 +19,15 @@ pub struct TaskSetup {
     pub addresses: BTreeSet<Ipv4Addr>,
     /// Networks, each with the length of its prefix, in which a connection must wait for the proxy.
     pub held_networks: Vec<(Ipv4Addr, u8)>,
+    /// More read-only files, whose contents are in a [`Trust`].
+    pub trust_files: Vec<&'static str>,
+}
+
+/// What makes a task's programs trust its proxy. No two tasks have the same.
+#[derive(Debug, Default)]
+pub struct Trust {
+    /// The contents of [`TaskSetup::trust_files`], in their order.
+    pub contents: Vec<Vec<u8>>,
     /// Files to put in the task's home folder as its own, by relative path.
     pub home_files: Vec<(&'static str, Vec<u8>)>,
 }

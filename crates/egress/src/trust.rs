@@ -1,29 +1,28 @@
 //! The certificate authorities that this host trusts, read when first needed.
 
+use std::collections::HashSet;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::{env, fs};
 
-use pem::{EncodeConfig, LineEnding, Pem};
-use ring::digest;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
 
 use crate::error::Error;
+use crate::trust_stores::TrustStores;
 
 /// Names a PEM file of authorities to trust as well as the system's.
 const EXTRA_VARIABLE: &str = "STOCKADE_EXTRA_CA_CERTS";
-
-/// The password that Java expects of a trust store. It guards nothing: the store is public.
-const JAVA_STORE_PASSWORD: &str = "changeit";
 
 /// The authorities by which upstream servers are verified.
 pub struct Roots {
     system: bool,
     extra: Vec<CertificateDer<'static>>,
     all: OnceLock<Vec<CertificateDer<'static>>>,
+    stores: OnceLock<TrustStores>,
     client: OnceLock<Arc<ClientConfig>>,
 }
 
@@ -58,6 +57,7 @@ impl Roots {
             system,
             extra,
             all: OnceLock::new(),
+            stores: OnceLock::new(),
             client: OnceLock::new(),
         }
     }
@@ -67,7 +67,12 @@ impl Roots {
         &self.extra
     }
 
-    pub(crate) fn all(&self) -> &[CertificateDer<'static>] {
+    /// All of them, in the formats that a task's programs read.
+    pub(crate) fn stores(&self) -> &TrustStores {
+        self.stores.get_or_init(|| TrustStores::new(self.all()))
+    }
+
+    fn all(&self) -> &[CertificateDer<'static>] {
         self.all.get_or_init(|| {
             let files = if self.system {
                 system_files()
@@ -126,52 +131,16 @@ fn system_files() -> Vec<PathBuf> {
         .iter()
         .filter_map(|folder| fs::read_dir(folder).ok())
         .flatten();
-    entries
-        .flatten()
-        .map(|entry| entry.path())
-        .chain(found.cert_file)
-        .collect()
+    let paths = entries.flatten().map(|entry| entry.path());
+    // Such a folder has several links to each file.
+    let mut seen = HashSet::new();
+    let is_new = |path: &PathBuf| {
+        path.metadata()
+            .is_ok_and(|it| seen.insert((it.dev(), it.ino())))
+    };
+    paths.chain(found.cert_file).filter(is_new).collect()
 }
 
 fn certificates(pem: &[u8]) -> Vec<CertificateDer<'static>> {
     CertificateDer::pem_slice_iter(pem).flatten().collect()
-}
-
-/// The certificates as one PEM file.
-pub(crate) fn pem_bundle(certificates: &[&CertificateDer<'_>]) -> Vec<u8> {
-    let config = EncodeConfig::new().set_line_ending(LineEnding::LF);
-    let blocks = certificates
-        .iter()
-        .map(|der| pem::encode_config(&Pem::new("CERTIFICATE", der.to_vec()), config));
-    blocks.collect::<String>().into_bytes()
-}
-
-/// The certificates as a JKS trust store, which every Java version reads without a password.
-pub(crate) fn java_store(certificates: &[&CertificateDer<'_>]) -> Vec<u8> {
-    const MAGIC_AND_VERSION: [u8; 8] = [0xfe, 0xed, 0xfe, 0xed, 0, 0, 0, 2];
-    const TRUSTED_CERTIFICATE: u32 = 2;
-
-    fn push_text(store: &mut Vec<u8>, text: &str) {
-        store.extend((text.len() as u16).to_be_bytes());
-        store.extend(text.as_bytes());
-    }
-
-    let mut store = MAGIC_AND_VERSION.to_vec();
-    store.extend((certificates.len() as u32).to_be_bytes());
-    for (index, certificate) in certificates.iter().enumerate() {
-        store.extend(TRUSTED_CERTIFICATE.to_be_bytes());
-        push_text(&mut store, &format!("ca{index}"));
-        store.extend(0_u64.to_be_bytes()); // the time it was added
-        push_text(&mut store, "X.509");
-        store.extend((certificate.len() as u32).to_be_bytes());
-        store.extend_from_slice(certificate);
-    }
-    let mut checksum = digest::Context::new(&digest::SHA1_FOR_LEGACY_USE_ONLY);
-    for unit in JAVA_STORE_PASSWORD.encode_utf16() {
-        checksum.update(&unit.to_be_bytes());
-    }
-    checksum.update(b"Mighty Aphrodite"); // a constant of the format
-    checksum.update(&store);
-    store.extend(checksum.finish().as_ref());
-    store
 }

@@ -82,7 +82,7 @@ fn rights(kind: &Kind, access: Access) -> BitFlags<AccessFs> {
     match kind {
         Kind::Proc => read | overwrite,
         Kind::Dev => read | overwrite | AccessFs::IoctlDev,
-        Kind::Sys | Kind::Generated(_) => read,
+        Kind::Sys | Kind::Generated(_) | Kind::Blank(_) => read,
         Kind::Host | Kind::Scratch | Kind::Kept(_) => {
             let mut rights = read;
             if access.write {

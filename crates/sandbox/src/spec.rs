@@ -96,8 +96,9 @@ pub struct Spec {
     /// Networks of that interface, each with the length of its prefix, in which a TCP connection that
     /// finds no listener waits. See [`Network::connection_attempts`](crate::Network::connection_attempts).
     pub held_networks: Vec<(Ipv4Addr, u8)>,
-    /// Files of the task's own to start with. They are written with its rights, where it has them.
-    pub starting_files: Vec<GeneratedFile>,
+    /// Up to four more read-only files, which start empty. The caller writes them with
+    /// [`Sandbox::fill_blanks`](crate::Sandbox::fill_blanks), so the set-up need not wait for their contents.
+    pub blanks: Vec<PathBuf>,
 }
 
 impl Spec {
@@ -120,7 +121,7 @@ impl Spec {
             covers: Vec::new(),
             addresses: Vec::new(),
             held_networks: Vec::new(),
-            starting_files: Vec::new(),
+            blanks: Vec::new(),
         }
     }
 }

@@ -97,7 +97,7 @@ pub(super) struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        let roots = Roots::only(&trust::pem_bundle(&[AUTHORITY.certificate()]));
+        let roots = Roots::only(crate::trust_stores::pem_block(AUTHORITY.certificate()).as_bytes());
         Self {
             settings: String::new(),
             network_bytes: 1 << 30,

@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use stockade_policy::{PolicySet, program_data};
 use stockade_protocol::run::Enforcement;
-use stockade_sandbox::{Access, Config, Error, Launcher, Memory, Source, Spec};
+use stockade_sandbox::{Access, Config, Error, Launcher, Limits, Memory, Source, Spec};
 
 use super::range::Range;
 use super::sandbox::{Pending, Sandbox};
-use super::standby::Standby;
+use super::standby::{Order, Standby};
 use super::wait::readable;
 
 /// Makes sandboxes, through a launcher process that keeps the privileges for it.
@@ -86,19 +86,22 @@ impl Isolation {
         spec
     }
 
-    /// The same for a task. It may have been prepared ahead, under the same `policies`.
-    pub(crate) async fn create_for_task(
+    /// Begins a task's sandbox, and with `inspection` the one in which to read its files. They may
+    /// have been prepared ahead, under the same `policies`.
+    pub(crate) fn begin_for_task(
         &self,
         spec: Spec,
+        inspection: Option<Limits>,
         policies: &Arc<PolicySet>,
-    ) -> Result<Sandbox, Error> {
+    ) -> Result<Pending, Error> {
+        let order = Order {
+            launcher: self.launcher.clone(),
+            spec: self.narrowed(spec),
+            inspection,
+        };
         match &self.standby {
-            Some(standby) => {
-                Pending(standby.take(&self.launcher, self.narrowed(spec), policies)?)
-                    .ready()
-                    .await
-            }
-            None => self.create(spec).await,
+            Some(standby) => standby.take(order, policies).map(Pending),
+            None => order.place().map(Pending),
         }
     }
 

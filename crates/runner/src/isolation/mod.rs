@@ -6,6 +6,7 @@
 //! a sandbox needs, is re-exported as it is.
 
 mod endpoint;
+mod forbidden;
 mod host;
 mod inquest;
 mod range;

@@ -7,7 +7,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use stockade_egress::TaskNetwork;
-use stockade_sandbox::{Command, Error, Exit, Folders, Limits, News, Report, Starting, Streams};
+use stockade_sandbox::{
+    Command, Error, Exit, Folders, GeneratedFile, Limits, News, Report, Starting, Streams,
+};
 
 use super::stillness::Stillness;
 use super::wait::readable;
@@ -30,6 +32,16 @@ impl Pending {
 }
 
 impl Sandbox {
+    /// Writes the files that its spec left blank.
+    pub(crate) fn fill_blanks(&mut self, contents: &[Vec<u8>]) -> Result<(), Error> {
+        self.0.fill_blanks(contents)
+    }
+
+    /// Gives the task a file of its own, if it may have one there.
+    pub(crate) fn give(&self, file: GeneratedFile) -> Result<(), Error> {
+        self.0.give(file)
+    }
+
     /// Starts a command, and passes it `descriptors`.
     pub(crate) async fn spawn(
         &self,

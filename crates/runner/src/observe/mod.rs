@@ -94,6 +94,14 @@ impl Observer {
         }
     }
 
+    /// Starts on what [`Observer::on_record`] will wait for, so that the disk works meanwhile.
+    pub(crate) fn begin_recording(&self) {
+        if self.is_audited() {
+            let this = self.clone();
+            tokio::spawn(async move { this.on_record().await.ok() });
+        }
+    }
+
     /// Waits until the audit log is sure to hear of the run. No command may start before.
     pub(crate) async fn on_record(&self) -> Result<(), Error> {
         let Some((_, journal)) = self.journal() else {

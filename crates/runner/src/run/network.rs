@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use stockade_egress::{
-    AddressClass, Egress, Outside, PackageCache, Roots, TaskSetup, Visit, VisitError,
+    AddressClass, Egress, Outside, PackageCache, Roots, TaskSetup, Trust, Visit, VisitError,
 };
 use stockade_policy::{Denial, Grant, Region, Source};
 use stockade_protocol::audit::Traffic;
@@ -63,7 +63,7 @@ impl Network {
             egress.set_witness(witness);
         }
         Ok(Self {
-            setup: egress.setup().map_err(failed)?,
+            setup: egress.setup_without_trust(),
             egress,
             permitted,
             uses,
@@ -78,27 +78,14 @@ impl Network {
                 path: path.into(),
                 contents,
             }));
+        (spec.blanks).extend(self.setup.trust_files.iter().map(Into::into));
         spec.addresses.extend(&self.setup.addresses);
         spec.held_networks.extend(&self.setup.held_networks);
         spec
     }
 
-    /// The files for the task's home folder. They go neither to the host nor among the task's results.
-    pub(super) fn home_files(&mut self, job: &Job, grant: &Grant) -> Vec<GeneratedFile> {
-        let in_home = |(name, contents)| {
-            let path = Path::new(spec::command(grant, job).env.get("HOME")?).join(name);
-            let region = grant.region(&path.as_path().try_into().ok()?)?;
-            let is_result = [WORKSPACE, OUTPUT]
-                .iter()
-                .any(|folder| path.starts_with(folder));
-            (region.source != Source::Host && !is_result)
-                .then_some(GeneratedFile { path, contents })
-        };
-        self.setup
-            .home_files
-            .drain(..)
-            .filter_map(in_home)
-            .collect()
+    pub(super) fn trust(&self) -> Result<Trust, Error> {
+        self.egress.trust().map_err(failed)
     }
 
     pub(super) fn add_to_command(&self, mut command: Command) -> Command {
@@ -214,6 +201,28 @@ impl Drop for Network {
         self.egress.close();
         self.observer.note(Activity::Traffic(self.traffic()));
     }
+}
+
+/// Writes the task's CA into its sandbox. What is for its home folder goes neither to the host nor
+/// among the task's results.
+pub(super) fn install(
+    trust: Trust,
+    sandbox: &mut Sandbox,
+    job: &Job,
+    grant: &Grant,
+) -> Result<(), Error> {
+    let in_home = |(name, contents)| {
+        let path = Path::new(spec::command(grant, job).env.get("HOME")?).join(name);
+        let region = grant.region(&path.as_path().try_into().ok()?)?;
+        let is_result = [WORKSPACE, OUTPUT]
+            .iter()
+            .any(|folder| path.starts_with(folder));
+        (region.source != Source::Host && !is_result).then_some(GeneratedFile { path, contents })
+    };
+    for file in trust.home_files.into_iter().filter_map(in_home) {
+        sandbox.give(file)?;
+    }
+    sandbox.fill_blanks(&trust.contents)
 }
 
 /// Each proxied connection takes two descriptors, and the usual soft limit is 1,024.

@@ -54,7 +54,9 @@ impl Runner {
             .map(|_| self.open_sandboxes.register(job.id));
 
         let outcome: Result<RunResult, Error> = async {
-            let mut prepared = Prepared::new(&self.isolation, job, grant, &concealed).await?;
+            let scanner = self.forecast.scanner_for(job, &grant);
+            let mut prepared =
+                Prepared::new(&self.isolation, job, grant, &concealed, scanner).await?;
             prepared.kept.clone_from(&self.kept);
             drop(claim);
             let (prepared, executed) = match &mut inbox {
@@ -82,6 +84,7 @@ impl Runner {
             upload.remove().await;
         }
         let result = outcome.unwrap_or_else(|error| outcome::not_started(job, &error));
+        self.forecast.learn(&result);
         if let Some(inbox) = inbox {
             inbox.finish(&result);
         }

@@ -3,10 +3,10 @@
 use rustix::time::{ClockId, Timespec, clock_gettime};
 use stockade_policy::Grant;
 
-use super::network::Network;
+use super::network::{self, Network};
 use super::spec;
 use crate::files::parameters;
-use crate::isolation::{Error, Isolation, Region, Sandbox};
+use crate::isolation::{Error, Isolation, Limits, Region, Sandbox};
 use crate::job::Job;
 use crate::kept::KeptStore;
 
@@ -25,19 +25,24 @@ pub(super) struct Prepared {
 }
 
 impl Prepared {
-    /// The task sees `more_regions` besides those of its grant.
+    /// The task sees `more_regions` besides those of its grant. With a `scanner`'s limits, that
+    /// sandbox is set up too.
     pub(super) async fn new(
         isolation: &Isolation,
         job: &Job,
         grant: Grant,
         more_regions: &[Region],
+        scanner: Option<Limits>,
     ) -> Result<Self, Error> {
         let building = job.observer.step("sandbox");
+        job.observer.begin_recording();
         let mut network = Network::prepare(job, &grant)?;
         let mut spec = network.add_to_spec(spec::for_grant(&grant, job));
-        spec.starting_files = network.home_files(job, &grant);
         spec::add_regions(&mut spec, more_regions);
-        let sandbox = isolation.create_for_task(spec, &job.policies).await?;
+        let pending = isolation.begin_for_task(spec, scanner, &job.policies)?;
+        let trust = network.trust()?;
+        let mut sandbox = pending.ready().await?;
+        network::install(trust, &mut sandbox, job, &grant)?;
         parameters::check(&sandbox, &grant, job.request.cwd.as_deref()).await?;
         network.listen(&sandbox)?;
         job.observer.on_record().await?;

@@ -6,6 +6,7 @@ use stockade_protocol::run::Enforcement;
 use stockade_protocol::transfer::Digests;
 
 use super::{network, open};
+use crate::files::release::Forecast;
 use crate::files::uploaded::Uploaded;
 use crate::files::{Quarantine, collector, operations, parameters};
 use crate::images::{ImageFolder, Images, unpacker};
@@ -64,6 +65,7 @@ pub struct Runner {
     pub(super) uploaded: Option<Uploaded>,
     pub(super) quarantine: Option<Quarantine>,
     pub(super) kept: Option<KeptStore>,
+    pub(super) forecast: Forecast,
     pub(super) images: Images,
     pub(super) open_sandboxes: open::OpenSandboxes,
     data_folder: Option<PathBuf>,
@@ -107,6 +109,7 @@ impl Runner {
             uploads,
             uploaded: None,
             kept: None,
+            forecast: Forecast::default(),
             quarantine,
             images: Images::new(images),
             open_sandboxes: open::OpenSandboxes::default(),
@@ -157,7 +160,11 @@ impl Runner {
 
     /// Starts on the sandbox of the only run that this runner will have. That must not be an open one.
     pub fn for_one_run(self) -> Result<Self, Error> {
-        self.isolation.expect_one().map(|()| self)
+        self.isolation.expect_one()?;
+        Ok(Self {
+            forecast: Forecast::AsAsked,
+            ..self
+        })
     }
 
     /// A runner that makes its sandboxes in `range`, and discards the files that it withholds.

@@ -84,7 +84,7 @@ impl Runner {
     ) -> Result<Prepared, Error> {
         Ok(Prepared {
             was_decided: false,
-            ..Prepared::new(&self.isolation, job, grant, &staging.regions).await?
+            ..Prepared::new(&self.isolation, job, grant, &staging.regions, None).await?
         })
     }
 }

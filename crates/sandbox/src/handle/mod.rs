@@ -5,7 +5,8 @@ mod decoy_network;
 mod inquest;
 mod open;
 
-use std::io;
+use std::fs::File;
+use std::io::{self, Write};
 use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, UdpSocket};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -23,7 +24,7 @@ use crate::folders::Folders;
 use crate::network::Protocol;
 use crate::process::launcher;
 use crate::process::messages::{FromKeeper, ToInit, ToKeeper, ToLauncher};
-use crate::spec::{Command, Config, Limits, Memory, News, Report, Spec};
+use crate::spec::{Command, Config, GeneratedFile, Limits, Memory, News, Report, Spec};
 use crate::{host, landlock_abi};
 
 /// The process that creates sandboxes. It keeps the privileges that the caller had at its start.
@@ -95,7 +96,18 @@ impl Launcher {
 
     /// Begins to set up a sandbox.
     pub fn create(&self, spec: Spec) -> Result<Pending> {
-        Pending::begin(self.keeper()?, &ToKeeper::Create(spec.into()), &[])
+        Pending::begin(self.keeper()?, &ToKeeper::Create(spec.into(), None), &[])
+    }
+
+    /// The same. It also sets up the sandbox for [`Sandbox::inspect`] with these limits, so that
+    /// this is ready when the first has ended.
+    pub fn create_with_inspection(&self, spec: Spec, limits: Limits) -> Result<Pending> {
+        let (init, far) = Channel::pair().step(Cause::Launcher, "make a channel")?;
+        let request = ToKeeper::Create(spec.into(), Some(limits));
+        Ok(Pending {
+            inspection: Some((limits, init)),
+            ..Pending::begin(self.keeper()?, &request, &[far.as_fd()])?
+        })
     }
 
     /// Makes a [`DecoyNetwork`] whose loopback interface also has these addresses, and whose
@@ -197,12 +209,16 @@ pub struct Pending {
     keeper: Keeper,
     init: Channel<ToInit, ()>,
     as_root: bool,
+    inspection: Option<Inspection>,
 }
 
+/// The limits of a sandbox that was set up to inspect another, and the way to its PID 1.
+type Inspection = (Limits, Channel<ToInit, ()>);
+
 impl Pending {
-    fn begin(keeper: Keeper, request: &ToKeeper, folders: &[BorrowedFd<'_>]) -> Result<Self> {
+    fn begin(keeper: Keeper, request: &ToKeeper, more: &[BorrowedFd<'_>]) -> Result<Self> {
         let (init, far) = Channel::pair().step(Cause::Launcher, "make a channel")?;
-        let descriptors = [&[far.as_fd()], folders].concat();
+        let descriptors = [&[far.as_fd()], more].concat();
         keeper
             .channel
             .send(request, &descriptors)
@@ -211,6 +227,7 @@ impl Pending {
             keeper,
             init,
             as_root: request.is_for_root(),
+            inspection: None,
         })
     }
 
@@ -227,26 +244,24 @@ impl Pending {
             .receive()
             .step(Cause::Launcher, "hear from the launcher")?
         {
-            (
-                FromKeeper::Ready {
-                    is_open,
-                    is_recorded,
-                },
-                descriptors,
-            ) => {
+            (FromKeeper::Ready(outline), descriptors) => {
                 let begin = self.keeper.channel.send(&ToKeeper::Begin, &[]);
                 begin.step(Cause::Launcher, "take the sandbox into use")?;
                 let mut descriptors = descriptors.into_iter();
                 Ok(Sandbox {
                     pid_one: descriptors.next().ok_or_else(out_of_turn)?,
-                    memory_events: is_open
+                    memory_events: outline
+                        .is_open
                         .then(|| descriptors.next())
                         .flatten()
                         .map(Into::into),
-                    programs: is_recorded
+                    programs: outline
+                        .is_recorded
                         .then(|| descriptors.next())
                         .flatten()
                         .map(|reports| Programs(reports.into())),
+                    blanks: descriptors.by_ref().take(outline.blanks).collect(),
+                    inspection: self.inspection,
                     keeper: self.keeper,
                     as_root: self.as_root,
                     init: Network(Arc::new(Mutex::new(self.init))),
@@ -270,13 +285,30 @@ pub struct Sandbox {
     /// A pidfd. It gives no right over the process.
     pid_one: OwnedFd,
     /// Only an open sandbox has them.
-    memory_events: Option<std::fs::File>,
+    memory_events: Option<File>,
     programs: Option<Programs>,
+    blanks: Vec<OwnedFd>,
+    inspection: Option<Inspection>,
     folders: Folders,
     as_root: bool,
 }
 
 impl Sandbox {
+    /// Writes the [`Spec::blanks`], in their order. After that nothing can change them.
+    pub fn fill_blanks(&mut self, contents: &[Vec<u8>]) -> Result<()> {
+        let mut files = std::mem::take(&mut self.blanks).into_iter().zip(contents);
+        files
+            .try_for_each(|(file, contents)| File::from(file).write_all(contents))
+            .step(Cause::Mounts, "write a generated file")
+    }
+
+    /// Gives the task a file of its own, before the next command starts. It is written with the
+    /// task's rights, and left out where those do not suffice.
+    pub fn give(&self, file: GeneratedFile) -> Result<()> {
+        let request = self.init.ask::<(), ()>(&ToInit::Write(file), &[]);
+        request.map(drop).step(Cause::Launcher, "send a file")
+    }
+
     /// Begins to start a process. A plain file does not receive `descriptors`.
     pub fn spawn(&self, command: Command, descriptors: &[BorrowedFd<'_>]) -> Result<Starting> {
         self.init.spawn(command, descriptors)
@@ -336,7 +368,7 @@ impl Sandbox {
             (FromKeeper::Expired(limit), _) => Ok(News::Expired(limit)),
             (FromKeeper::Ended(report), _) => Ok(News::Ended(report)),
             (FromKeeper::Failed(error), _) => Err(error),
-            (FromKeeper::Ready { .. }, _) => Err(out_of_turn()),
+            (FromKeeper::Ready(_), _) => Err(out_of_turn()),
         }
     }
 
@@ -351,8 +383,20 @@ impl Sandbox {
     /// After [`Sandbox::wait`]: begins a second, empty sandbox under the same user, in which a
     /// built-in may read the returned folders. Pass them to it when you spawn it.
     pub fn inspect(self, limits: Limits) -> Result<(Pending, Folders)> {
-        let request = ToKeeper::Inspect(limits, self.as_root);
-        let pending = Pending::begin(self.keeper, &request, &self.folders.descriptors())?;
+        let fits = |(given, init): &Inspection| *given == limits && !init.is_closed();
+        let Some((_, init)) = self.inspection.filter(fits) else {
+            let request = ToKeeper::Inspect(limits, self.as_root);
+            let pending = Pending::begin(self.keeper, &request, &self.folders.descriptors())?;
+            return Ok((pending, self.folders));
+        };
+        let sent = self.keeper.channel.send(&ToKeeper::InspectAsPrepared, &[]);
+        sent.step(Cause::Launcher, "send the request")?;
+        let pending = Pending {
+            keeper: self.keeper,
+            init,
+            as_root: self.as_root,
+            inspection: None,
+        };
         Ok((pending, self.folders))
     }
 

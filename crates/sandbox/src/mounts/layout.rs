@@ -39,6 +39,8 @@ pub(crate) enum Kind {
     /// The sandbox's own `/sys`.
     Sys,
     Generated(Vec<u8>),
+    /// The one at this index of [`Spec::blanks`].
+    Blank(usize),
 }
 
 impl Layout {
@@ -198,15 +200,18 @@ impl Node {
         dev.children.retain(|name, _| name == "shm");
 
         for file in system::generated_files().iter().chain(&spec.files) {
-            let outside_scratch = matches!(
-                self.nearest(&file.path).kind,
-                Kind::Host | Kind::Generated(_)
-            );
-            if !is_plain(&file.path) || file.path.parent().is_none() || !outside_scratch {
-                return Err(Cause::Grant.error(format_args!("cannot generate {:?}", file.path)));
-            }
-            *self.at(&file.path) = Self::leaf(Kind::Generated(file.contents.clone()), Access::READ);
+            self.add_file(&file.path, Kind::Generated(file.contents.clone()))?;
         }
+        let mut blanks = spec.blanks.iter().enumerate();
+        blanks.try_for_each(|(index, path)| self.add_file(path, Kind::Blank(index)))
+    }
+
+    fn add_file(&mut self, path: &Path, kind: Kind) -> Result<()> {
+        let outside_scratch = matches!(self.nearest(path).kind, Kind::Host | Kind::Generated(_));
+        if !is_plain(path) || path.parent().is_none() || !outside_scratch {
+            return Err(Cause::Grant.error(format_args!("cannot generate {path:?}")));
+        }
+        *self.at(path) = Self::leaf(kind, Access::READ);
         Ok(())
     }
 

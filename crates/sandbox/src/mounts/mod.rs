@@ -24,6 +24,7 @@ mod system;
 mod table;
 mod workspace;
 
+use std::os::fd::OwnedFd;
 use std::path::Path;
 
 use rustix::mount::{MountPropagationFlags, UnmountFlags, mount_change, unmount};
@@ -47,6 +48,8 @@ use crate::switches::{Guard, is_on};
 pub(crate) struct Root {
     pub(crate) layout: Layout,
     pub(crate) folders: Folders,
+    /// The spec's blanks, open for writing.
+    pub(crate) blanks: Vec<OwnedFd>,
 }
 
 /// Builds the task's root and moves into it. Call this in a new mount namespace.
@@ -89,6 +92,8 @@ pub(crate) fn enter_new_root(
         workspace::lay_repository(&scratch, &stage, repository, &table)?;
     }
     let folders = scratch.folders(&stage, views)?;
+    let blanks = (0..spec.blanks.len()).map(|index| stage.make_blank(index));
+    let blanks = blanks.collect::<Result<_>>()?;
 
     let builder = place::Builder {
         config,
@@ -124,5 +129,9 @@ pub(crate) fn enter_new_root(
         .and_then(|()| unmount(".", UnmountFlags::DETACH))
         .and_then(|()| chdir("/"))
         .step(Cause::Mounts, "enter the new root")?;
-    Ok(Root { layout, folders })
+    Ok(Root {
+        layout,
+        folders,
+        blanks,
+    })
 }

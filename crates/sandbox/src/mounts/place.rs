@@ -117,6 +117,7 @@ impl Builder<'_> {
                 self.refine(node, dev)
             }),
             Kind::Generated(contents) => system::place_file(slot, contents).map_err(failed(path)),
+            Kind::Blank(index) => slot.attach(self.stage.show_blank(*index), false).map(drop),
         }
     }
 

@@ -8,7 +8,7 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 
-use rustix::fs::{self, AtFlags, CWD, FileType, Mode};
+use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags};
 
 use super::entry::Entry;
 use super::mount::Mount;
@@ -78,6 +78,18 @@ impl Stage {
         Mount::bind(Entry::require(self, &name)?)?.restrict(Access::READ)
     }
 
+    /// Makes the empty file for one of the spec's blanks, and opens it for writing.
+    pub(super) fn make_blank(&self, index: usize) -> Result<OwnedFd> {
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        fs::openat(self, blank_name(index), flags, Mode::from_raw_mode(0o644))
+            .step(Cause::Mounts, "make an empty file")
+    }
+
+    /// A read-only mount of that file.
+    pub(super) fn show_blank(&self, index: usize) -> io::Result<Mount> {
+        Mount::bind(Entry::require(self, blank_name(index))?)?.restrict(Access::READ)
+    }
+
     /// Makes a new file or folder the task's.
     pub(super) fn give_to_task(&self, folder: impl AsFd, name: impl AsRef<Path>) -> io::Result<()> {
         if let Some((user, group)) = self.identity.owner() {
@@ -104,6 +116,10 @@ impl Stage {
     fn new_name(&self) -> String {
         self.next_name.replace(self.next_name.get() + 1).to_string()
     }
+}
+
+fn blank_name(index: usize) -> String {
+    format!("blank-{index}")
 }
 
 impl AsFd for Stage {

@@ -1,7 +1,6 @@
 //! PID 1, first half: puts every guard in place, in order.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
+use std::fs;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
 use nix::sched::{CloneFlags, unshare};
@@ -16,7 +15,7 @@ use crate::channel::Channel;
 use crate::error::{Cause, Result, Step};
 use crate::folders::Folders;
 use crate::identity::{Identity, with_namespace_hint};
-use crate::spec::{Config, GeneratedFile, Spec};
+use crate::spec::{Config, Spec};
 use crate::switches::{Guard, is_on};
 use crate::{cgroup, landlock, mounts, network, root_inside, seccomp, sys};
 
@@ -74,7 +73,7 @@ pub(super) fn main(
 }
 
 /// Runs in new namespaces, with privileges over them. `readable` holds folders of an earlier sandbox.
-/// Besides the folders, the keeper gets the task's `/`, and the listener of a recorder.
+/// Besides the folders, the keeper gets the task's `/`, the listener of a recorder, and the blanks.
 fn confine(
     orders: &Orders,
     config: &Config,
@@ -102,15 +101,11 @@ fn confine(
     let listener = spec.records_programs.then(recorder::listen).transpose()?;
     let top = rustix::fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
         .step(Cause::Mounts, "open the task's root")?;
-    for file in &spec.starting_files {
-        // The policy may forbid the place, or the limit leave no room. The task then does without.
-        let _ = write_as_the_task(file);
-    }
     // Last, because a change of user clears it.
     process::set_parent_process_death_signal(Some(Signal::KILL))
         .step(Cause::Launcher, "tie the sandbox to its keeper")?;
-    let for_keeper = [top].into_iter().chain(listener).collect();
-    Ok((root.folders, for_keeper, supervisors))
+    let for_keeper = [top].into_iter().chain(listener).chain(root.blanks);
+    Ok((root.folders, for_keeper.collect(), supervisors))
 }
 
 /// Makes the kernel kill this sandbox's processes before any daemon. A command may lower its own
@@ -170,13 +165,6 @@ fn hold_connections(spec: &Spec, entered: CloneFlags, caller: &Channel<(), ToIni
     caller
         .send(&(), socket.as_ref().map(AsFd::as_fd).as_slice())
         .step(Cause::Network, "pass a socket to the proxy")
-}
-
-/// Replaces what has that name, which may come from an image or a snapshot.
-fn write_as_the_task(file: &GeneratedFile) -> io::Result<()> {
-    file.path.parent().map_or(Ok(()), fs::create_dir_all)?;
-    let _ = fs::remove_file(&file.path);
-    File::create_new(&file.path)?.write_all(&file.contents)
 }
 
 /// Sets what every command inherits.

@@ -1,31 +1,39 @@
-//! The keeper: stays outside one sandbox, starts it, holds it to its limits, and cleans up.
+//! The keeper: stays outside a caller's sandboxes, and starts each that the caller asks for.
 
-use std::cell::OnceCell;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::time::{Duration, Instant};
+use std::os::fd::{AsFd, OwnedFd};
 
-use rustix::event::{PollFd, PollFlags};
-use rustix::process::{self, Pid, PidfdFlags, Signal, WaitOptions};
-
-use super::init;
-use super::messages::{Errand, Expire, FromKeeper, Orders, ToKeeper};
-use super::recorder::Recorder;
-use super::watch::Watch;
+use super::messages::{FromKeeper, Outline, ToKeeper};
+use super::shell::{Caller, Shell};
 use super::watchdog::Watchdog;
-use crate::cgroup::{Freezer, Group, Hierarchy};
-use crate::channel::{Channel, Received};
-use crate::error::{Cause, Error, Result, Step};
-use crate::folders::Folders;
-use crate::identity::{self, Identity};
-use crate::spec::{COLLECTION_TIME, Config, Limit, Limits, Report, Spec};
-use crate::{root_inside, sys};
+use crate::cgroup::Hierarchy;
+use crate::error::{Cause, Error, Result};
+use crate::identity::Identity;
+use crate::root_inside;
+use crate::spec::{Config, Limits, Report, Spec};
 
-/// Set-up may copy an input, or meet a network file system that has stalled.
-const LONGEST_SET_UP: Duration = Duration::from_secs(300);
-/// The time in which PID 1 must have killed the task when its sandbox expires.
-const LONGEST_EXPIRY: Duration = Duration::from_secs(2);
+struct Keeper<'a> {
+    caller: &'a Caller,
+    config: &'a Config,
+    hierarchy: &'a Hierarchy,
+    watchdog: &'a Watchdog,
+    own: Identity,
+    root_ids: root_inside::Ids,
+    /// Begun while the first request may still be in the making.
+    first: Option<Result<Shell>>,
+    /// The sandbox that was set up to inspect the last one.
+    inspection: Option<Result<(Shell, Outline)>>,
+}
 
-type Caller = Channel<FromKeeper, ToKeeper>;
+/// A request for a new sandbox.
+struct Request {
+    spec: Spec,
+    /// PID 1's end of the caller's channel, and then any folders to inspect.
+    passed: Vec<OwnedFd>,
+    /// Whether those folders are another keeper's.
+    is_beside: bool,
+    /// The limits of the sandbox that will inspect this one, and its PID 1's end of a channel.
+    inspection: Option<(Limits, OwnedFd)>,
+}
 
 /// Runs the sandboxes that one caller asks for, one after the other, under one identity.
 /// `idle` runs while a PID 1 sets up.
@@ -37,57 +45,42 @@ pub(super) fn serve(
     idle: impl Fn(),
 ) {
     let own = Identity::for_this_keeper();
-    let mut root_ids = root_inside::Ids::default();
-    let begin = |as_root| Shell::begin(config, hierarchy, own, as_root);
-    // The first request may still be in the making.
-    let mut first = Some(begin(false));
-    while let Ok((request, descriptors)) = watchdog.receive(caller) {
-        let as_root = request.is_for_root();
-        let writes_added = matches!(request, ToKeeper::AddBeside(..));
-        let empty = |limits| Spec {
-            as_root,
-            writes_added,
-            ..Spec::empty(limits)
+    let mut keeper = Keeper {
+        caller,
+        config,
+        hierarchy,
+        watchdog,
+        own,
+        root_ids: root_inside::Ids::default(),
+        first: Some(Shell::begin(config, hierarchy, own, false)),
+        inspection: None,
+    };
+    // Sandboxes whose processes are dead. Removing one takes a while, so no answer waits for that,
+    // and neither does an inspection that is ready.
+    let mut ended = Vec::new();
+    while let Ok((message, passed)) = watchdog.receive(caller) {
+        let mut shell = None;
+        let outcome = match message {
+            ToKeeper::Begin | ToKeeper::Extend(_) | ToKeeper::Expire => continue,
+            ToKeeper::Errand(_) | ToKeeper::Kill => continue,
+            ToKeeper::InspectAsPrepared => keeper.inspect_as_prepared(&mut shell),
+            message => match Request::new(message, passed) {
+                Some(request) => {
+                    ended.clear();
+                    keeper.run(request, &mut shell, &idle)
+                }
+                None => break,
+            },
         };
-        let (spec, beside) = match (request, descriptors.get(1)) {
-            (ToKeeper::Create(spec), None) => (*spec, None),
-            (ToKeeper::Inspect(limits, _), Some(_)) => (empty(limits), None),
-            (ToKeeper::InspectBeside(limits, _) | ToKeeper::AddBeside(limits, _), Some(folder)) => {
-                (empty(limits), Some(folder))
-            }
-            (ToKeeper::Begin | ToKeeper::Extend(_) | ToKeeper::Expire, _) => continue,
-            (ToKeeper::Errand(_) | ToKeeper::Kill, _) => continue,
-            _ => return,
-        };
-        let identity = match (beside, as_root) {
-            (None, false) => Ok(own),
-            (None, true) => root_ids.for_task(own),
-            (Some(folder), false) => own.of_owner(folder),
-            (Some(folder), true) => own.of_owner(folder).and_then(root_inside::beside),
-        };
-        // An ordinary user's PID 1 that was begun ahead is in a user namespace with a single id.
-        let fits = own.first_namespaces(as_root) == own.first_namespaces(false);
-        let mut shell = first.take().filter(|_| fits).unwrap_or_else(|| {
-            identity.clone()?;
-            begin(as_root)
-        });
-        let outcome = shell
-            .as_mut()
-            .map_err(|error| error.clone())
-            .and_then(|shell| {
-                let (limits, is_open) = (spec.limits, spec.is_open);
-                let is_recorded = spec.records_programs;
-                shell.group.limit(&limits, is_open, hierarchy)?;
-                shell.order(spec, identity?, descriptors)?;
-                idle();
-                let folders = shell.announce(caller, is_open, is_recorded, watchdog)?;
-                shell.keep(caller, limits, is_open, &folders, watchdog)
-            });
-        let _ = caller.send(
-            &outcome.map_or_else(FromKeeper::Failed, FromKeeper::Ended),
-            &[],
-        );
+        let answer = outcome.map_or_else(FromKeeper::Failed, FromKeeper::Ended);
+        let _ = caller.send(&answer, &[]);
+        ended.extend(shell);
+        if keeper.inspection.is_none() {
+            ended.clear();
+        }
     }
+    // Their identity stays reserved until they are gone.
+    drop((keeper.inspection.take(), ended));
 }
 
 /// Answers the caller's first request with `error`.
@@ -97,302 +90,98 @@ pub(super) fn refuse(caller: &Caller, error: Error) {
     }
 }
 
-/// A sandbox, from before its spec is known. Dropping it ends and removes all of it.
-struct Shell {
-    pid_one: PidOne,
-    /// PID 1 hangs up when it has no more to do.
-    line: Channel<Orders, Result<()>>,
-    /// The task's `/`, once it has one.
-    root: Option<OwnedFd>,
-    recorder: Option<Recorder>,
-    /// Made when the task is first frozen.
-    freezer: OnceCell<Freezer>,
-    group: Group,
-}
-
-impl Shell {
-    /// PID 1 makes its namespaces while the keeper makes the cgroups.
-    fn begin(
-        config: &Config,
-        hierarchy: &Hierarchy,
-        identity: Identity,
-        as_root: bool,
-    ) -> Result<Self> {
-        let (line, far) = Channel::pair().step(Cause::Launcher, "make a channel")?;
-        let pid = sys::fork(
-            identity.first_namespaces(as_root),
-            &[far.as_raw_fd()],
-            move || init::main(far, config, identity, as_root),
-        )
-        .step(Cause::Namespaces, "create the namespaces")
-        .map_err(identity::with_namespace_hint)?;
-        Ok(Self {
-            pid_one: PidOne(Some(pid)),
-            line,
-            root: None,
-            recorder: None,
-            freezer: OnceCell::new(),
-            group: Group::create(hierarchy)?,
+impl Request {
+    /// `None` if the wrong descriptors came with the message.
+    fn new(message: ToKeeper, mut passed: Vec<OwnedFd>) -> Option<Self> {
+        let (as_root, writes_added) = (
+            message.is_for_root(),
+            matches!(message, ToKeeper::AddBeside(..)),
+        );
+        let empty = |limits| Spec {
+            as_root,
+            writes_added,
+            ..Spec::empty(limits)
+        };
+        let (spec, is_beside, inspection) = match (message, passed.len()) {
+            (ToKeeper::Create(spec, None), 1) => (*spec, false, None),
+            (ToKeeper::Create(spec, limits @ Some(_)), 2) => {
+                (*spec, false, limits.zip(passed.pop()))
+            }
+            (ToKeeper::Inspect(limits, _), 2..) => (empty(limits), false, None),
+            (ToKeeper::InspectBeside(limits, _) | ToKeeper::AddBeside(limits, _), 2..) => {
+                (empty(limits), true, None)
+            }
+            _ => return None,
+        };
+        Some(Self {
+            spec,
+            passed,
+            is_beside,
+            inspection,
         })
     }
+}
 
-    /// `passed` is what came with the caller's request.
-    fn order(&self, spec: Spec, identity: Identity, passed: Vec<OwnedFd>) -> Result<()> {
-        let entrances = self.group.entrances();
-        let orders = Orders {
-            // Only an inspection comes with more than the caller's channel.
-            cgroups: (passed.len() == 1).then(|| self.group.view()),
-            spec,
-            identity,
-            entrances: entrances.len(),
-        };
-        let descriptors: Vec<_> = entrances.chain(passed.iter().map(AsFd::as_fd)).collect();
-        self.line.send(&orders, &descriptors).map_err(died)
-    }
-
-    /// Waits until every guard is in place. Returns what PID 1 then hands over.
-    fn await_guards(&self, caller: &Caller, watchdog: &Watchdog) -> Result<Vec<OwnedFd>> {
-        let mut events = [
-            PollFd::new(&self.line, PollFlags::IN),
-            PollFd::new(caller, PollFlags::RDHUP),
-        ];
-        watchdog
-            .wait(&mut events, LONGEST_SET_UP, || self.pid_one.resume())
-            .step(Cause::Launcher, "wait for the sandbox")?;
-        if events.first().is_some_and(|line| line.revents().is_empty()) {
-            return Err(Cause::Launcher
-                .error("setting the sandbox up took more than 5 minutes")
-                .hint("A granted or input folder may be on a file system that does not answer."));
-        }
-        let (outcome, descriptors) = self.line.receive().map_err(died)?;
-        outcome.map(|()| descriptors)
-    }
-
-    /// Tells the caller once the sandbox is ready.
-    fn announce(
+impl Keeper<'_> {
+    /// Returns once every process of the task is dead. Its sandbox is left in `slot`.
+    fn run(
         &mut self,
-        caller: &Caller,
-        is_open: bool,
-        is_recorded: bool,
-        watchdog: &Watchdog,
-    ) -> Result<Folders> {
-        let mut handed = self.await_guards(caller, watchdog)?.into_iter();
-        self.root = handed.next();
-        let listener = is_recorded.then(|| handed.next()).flatten();
-        let folders = Folders::from_descriptors(handed.collect())
-            .ok_or_else(|| Cause::Launcher.error("the sandbox's folders did not arrive"))?;
-        let (recorder, reports) = listener.map(Recorder::start).transpose()?.unzip();
-        self.recorder = recorder;
-        let pidfd = self.pid_one.pidfd()?;
-        let events = is_open.then(|| self.group.memory_events()).transpose()?;
-        let own = [pidfd.as_fd()]
-            .into_iter()
-            .chain(events.as_ref().map(AsFd::as_fd))
-            .chain(reports.as_ref().map(AsFd::as_fd));
-        let ready = FromKeeper::Ready {
-            is_open,
-            is_recorded,
-        };
-        caller
-            .send(&ready, &Vec::from_iter(own.chain(folders.descriptors())))
-            .step(Cause::Launcher, "answer")?;
-        Ok(folders)
-    }
-
-    /// Returns once every process of the task is dead.
-    fn keep(
-        &mut self,
-        caller: &Caller,
-        limits: Limits,
-        is_open: bool,
-        folders: &Folders,
-        watchdog: &Watchdog,
+        request: Request,
+        slot: &mut Option<Shell>,
+        idle: impl Fn(),
     ) -> Result<Report> {
-        // A sandbox that was prepared ahead waits here. Nothing runs in it yet.
-        let mut events = [PollFd::new(caller, PollFlags::IN)];
-        watchdog
-            .wait(&mut events, Duration::MAX, || self.pid_one.resume())
-            .step(Cause::Launcher, "wait for the caller")?;
-        if !matches!(caller.receive(), Ok((ToKeeper::Begin, _))) {
-            return Err(Cause::Launcher.error("the sandbox was never used"));
+        self.inspection = None;
+        let (outline, as_root) = (Outline::from(&request.spec), request.spec.as_root);
+        let (own, config, hierarchy) = (self.own, self.config, self.hierarchy);
+        let begin = || Shell::begin(config, hierarchy, own, as_root);
+        // An ordinary user's PID 1 that was begun ahead is in a user namespace with a single id.
+        let fits = own.first_namespaces(as_root) == own.first_namespaces(false);
+        let identity = self.identity_for(&request);
+        let (first, identity) = (self.first.take().filter(|_| fits), identity?);
+        let shell = slot.insert(first.unwrap_or_else(begin)?);
+        let passed = Vec::from_iter(request.passed.iter().map(AsFd::as_fd));
+        shell.limit(outline, hierarchy)?;
+        shell.order(request.spec, identity, &passed)?;
+        drop(request.passed);
+
+        // The keeper has nothing else to do while PID 1 sets up.
+        idle();
+        let second = request.inspection.map(|(limits, commands)| -> Result<_> {
+            let spec = Spec {
+                as_root,
+                ..Spec::empty(limits)
+            };
+            let second = begin()?;
+            second.limit(Outline::from(&spec), hierarchy)?;
+            Ok((second, spec, commands))
+        });
+        let folders = shell.announce(self.caller, outline, self.watchdog)?;
+        self.inspection = second.map(|second| {
+            let (second, spec, commands) = second?;
+            let outline = Outline::from(&spec);
+            let passed = [vec![commands.as_fd()], folders.descriptors()].concat();
+            second.order(spec, identity, &passed)?;
+            Ok((second, outline))
+        });
+        shell.keep(self.caller, outline, &folders, self.watchdog)
+    }
+
+    fn inspect_as_prepared(&mut self, slot: &mut Option<Shell>) -> Result<Report> {
+        let none =
+            || Err(Cause::Launcher.error("no sandbox was prepared to read the task's files"));
+        let (shell, outline) = self.inspection.take().unwrap_or_else(none)?;
+        let shell = slot.insert(shell);
+        let folders = shell.announce(self.caller, outline, self.watchdog)?;
+        shell.keep(self.caller, outline, &folders, self.watchdog)
+    }
+
+    fn identity_for(&mut self, request: &Request) -> Result<Identity> {
+        let beside = request.passed.get(1).filter(|_| request.is_beside);
+        match (beside, request.spec.as_root) {
+            (None, false) => Ok(self.own),
+            (None, true) => self.root_ids.for_task(self.own),
+            (Some(folder), false) => self.own.of_owner(folder),
+            (Some(folder), true) => self.own.of_owner(folder).and_then(root_inside::beside),
         }
-
-        let mut watch = Watch::new(limits, is_open, &self.group, folders.output.as_fd());
-        let watched = self.watch_until_over(&mut watch, caller, watchdog);
-        if is_open && matches!(watched, Ok(Over::Expired)) {
-            // Whatever fails here, the sandbox ends next.
-            let _ = self.await_collection(watch.stop(), caller, watchdog);
-        }
-        self.kill();
-        // PID 1 takes a while to die, since its mounts go with it. Alone, it need not be waited for.
-        if !self.group.processes().is_ok_and(|count| count <= 1) {
-            self.pid_one.wait();
-        }
-        watched.and_then(|_| watch.finish())
-    }
-
-    /// Returns at a limit, when PID 1 has hung up, or when the caller asks for the end or goes away.
-    fn watch_until_over(
-        &self,
-        watch: &mut Watch<'_>,
-        caller: &Caller,
-        watchdog: &Watchdog,
-    ) -> Result<Over> {
-        while let Some(pause) = watch.next_pause() {
-            let heard = self.hear(caller, watchdog, pause);
-            match heard.step(Cause::Launcher, "watch the sandbox")? {
-                None => {}
-                Some((ToKeeper::Extend(wall_time), _)) => watch.extend(wall_time),
-                Some((ToKeeper::Errand(errand), reply)) => {
-                    self.answer(errand, reply, Some(&mut *watch))
-                }
-                Some((ToKeeper::Expire, _)) => return Ok(Over::Expired),
-                Some(_) => return Ok(Over::Ended),
-            }
-            self.pid_one.resume();
-            self.recorder.iter().try_for_each(Recorder::check)?;
-            watch.check()?;
-        }
-        Ok(Over::Expired)
-    }
-
-    /// Has PID 1 kill the task, and then leaves it to serve built-ins for a while.
-    fn await_collection(
-        &self,
-        limit: Option<Limit>,
-        caller: &Caller,
-        watchdog: &Watchdog,
-    ) -> std::io::Result<()> {
-        let line = self.line.next_stage::<Expire, Expire>()?;
-        line.send(&Expire, &[])?;
-        let mut events = [PollFd::new(&line, PollFlags::IN)];
-        if !watchdog.wait(&mut events, LONGEST_EXPIRY, || self.pid_one.resume())? {
-            return Ok(());
-        }
-        line.receive()?;
-        caller.send(&FromKeeper::Expired(limit), &[])?;
-        let expired = Instant::now();
-        while let Some(left) = COLLECTION_TIME.checked_sub(expired.elapsed()) {
-            match self.hear(caller, watchdog, left)? {
-                None | Some((ToKeeper::Extend(_) | ToKeeper::Expire, _)) => {}
-                Some((ToKeeper::Errand(errand), reply)) => self.answer(errand, reply, None),
-                Some(_) => break,
-            }
-            self.pid_one.resume();
-        }
-        Ok(())
-    }
-
-    /// There is no `watch` once the task has expired, and so nothing to freeze.
-    fn answer(&self, errand: Errand, mut reply: Vec<OwnedFd>, watch: Option<&mut Watch<'_>>) {
-        let outcome = match (errand, watch) {
-            (Errand::ShowRoot, _) => Ok(()),
-            (Errand::Freeze, Some(watch)) => self.freeze().map(|()| watch.set_frozen(true)),
-            (Errand::Thaw, Some(watch)) => {
-                let thawed = self.freezer.get().map_or(Ok(()), Freezer::thaw);
-                thawed.map(|()| watch.set_frozen(false))
-            }
-            (Errand::Freeze | Errand::Thaw, None) => return,
-        };
-        let root = (self.root.as_ref()).filter(|_| matches!(errand, Errand::ShowRoot));
-        if let Some(reply) = reply.pop().map(Channel::<Result<()>, ()>::from) {
-            let _ = reply.send(&outcome, root.map(AsFd::as_fd).as_slice());
-        }
-    }
-
-    fn freeze(&self) -> Result<()> {
-        if let Some(freezer) = self.freezer.get() {
-            return freezer.freeze();
-        }
-        let freezer = self.group.freezer()?;
-        self.freezer.get_or_init(|| freezer).freeze()
-    }
-
-    /// From here on no process of the task runs its own code for long, and a frozen one not at all.
-    fn kill(&self) {
-        self.pid_one.kill();
-        self.freezer.get().inspect(|freezer| freezer.let_die());
-    }
-
-    /// The caller's next request, if one comes soon. If the caller or PID 1 has hung up, that is `Kill`.
-    fn hear(
-        &self,
-        caller: &Caller,
-        watchdog: &Watchdog,
-        timeout: Duration,
-    ) -> std::io::Result<Option<Received<ToKeeper>>> {
-        let mut events = [
-            PollFd::new(&self.line, PollFlags::IN),
-            PollFd::new(caller, PollFlags::IN),
-        ];
-        if !watchdog.poll(&mut events, timeout)? {
-            return Ok(None);
-        }
-        let [line, _] = events;
-        let request = line.revents().is_empty().then(|| caller.receive().ok());
-        Ok(Some(
-            request.flatten().unwrap_or((ToKeeper::Kill, Vec::new())),
-        ))
-    }
-}
-
-impl Drop for Shell {
-    fn drop(&mut self) {
-        self.kill();
-    }
-}
-
-/// Why the keeper has stopped watching a task.
-enum Over {
-    /// It has reached a limit, or was told to expire.
-    Expired,
-    /// PID 1 or the caller has ended it.
-    Ended,
-}
-
-fn died(_: std::io::Error) -> Error {
-    Cause::Launcher
-        .error("the sandbox died while it was being set up")
-        .hint("Its memory limit may be too low for any process.")
-}
-
-/// A sandbox's PID 1, until it is reaped. Dropping it returns once the whole sandbox is dead.
-struct PidOne(Option<Pid>);
-
-impl PidOne {
-    /// From here on it can start no process.
-    fn kill(&self) {
-        self.signal(Signal::KILL);
-    }
-
-    /// Does nothing unless it is stopped. Then it would start no command and report no exit.
-    fn resume(&self) {
-        self.signal(Signal::CONT);
-    }
-
-    fn signal(&self, signal: Signal) {
-        if let Some(pid) = self.0 {
-            let _ = process::kill_process(pid, signal);
-        }
-    }
-
-    /// Turns readable when it has died, which it does after every other process of the sandbox.
-    fn pidfd(&self) -> Result<OwnedFd> {
-        let pid = self.0.ok_or(rustix::io::Errno::SRCH);
-        pid.and_then(|pid| process::pidfd_open(pid, PidfdFlags::empty()))
-            .step(Cause::Launcher, "open a pidfd")
-    }
-
-    fn wait(&mut self) {
-        if let Some(pid) = self.0.take() {
-            let _ = rustix::io::retry_on_intr(|| process::waitpid(Some(pid), WaitOptions::empty()));
-        }
-    }
-}
-
-impl Drop for PidOne {
-    fn drop(&mut self) {
-        self.kill();
-        self.wait();
     }
 }

@@ -10,7 +10,7 @@ use crate::error::Error;
 use crate::identity::Identity;
 use crate::mounts::OwnCgroups;
 use crate::network::Protocol;
-use crate::spec::{Command, Exit, Limit, Limits, Report, Spec};
+use crate::spec::{Command, Exit, GeneratedFile, Limit, Limits, Report, Spec};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum ToLauncher {
@@ -31,8 +31,11 @@ pub(crate) enum ToLauncher {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum ToKeeper {
-    /// With PID 1's end of the caller's channel.
-    Create(Box<Spec>),
+    /// With PID 1's end of the caller's channel. With limits, the keeper also sets up the sandbox
+    /// that will inspect this one, and its PID 1's end comes second.
+    Create(Box<Spec>, Option<Limits>),
+    /// Asks for that second sandbox, once the first has ended.
+    InspectAsPrepared,
     /// With PID 1's end of the caller's channel, then the folders to read. The flag says whether
     /// they are those of root inside.
     Inspect(Limits, bool),
@@ -63,26 +66,43 @@ pub(crate) enum Errand {
 impl ToKeeper {
     pub(crate) fn is_for_root(&self) -> bool {
         match self {
-            Self::Create(spec) => spec.as_root,
+            Self::Create(spec, _) => spec.as_root,
             Self::Inspect(_, as_root)
             | Self::InspectBeside(_, as_root)
             | Self::AddBeside(_, as_root) => *as_root,
-            Self::Begin | Self::Extend(_) | Self::Expire | Self::Errand(_) | Self::Kill => false,
+            _ => false,
         }
     }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum FromKeeper {
-    /// With a pidfd of PID 1, the memory events of an open sandbox, the reports of a recorder, and
-    /// then the sandbox's folders.
-    Ready {
-        is_open: bool,
-        is_recorded: bool,
-    },
+    /// With a pidfd of PID 1, the memory events of an open sandbox, the reports of a recorder, the
+    /// blanks, and then the sandbox's folders.
+    Ready(Outline),
     Failed(Error),
     Expired(Option<Limit>),
     Ended(Report),
+}
+
+/// What the keeper and its caller still need of a spec once PID 1 has it.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Outline {
+    pub(crate) limits: Limits,
+    pub(crate) is_open: bool,
+    pub(crate) is_recorded: bool,
+    pub(crate) blanks: usize,
+}
+
+impl From<&Spec> for Outline {
+    fn from(spec: &Spec) -> Self {
+        Self {
+            limits: spec.limits,
+            is_open: spec.is_open,
+            is_recorded: spec.records_programs,
+            blanks: spec.blanks.len(),
+        }
+    }
 }
 
 /// From the keeper to PID 1. With the cgroups' entrances, then what came with the caller's request.
@@ -109,6 +129,8 @@ pub(crate) enum ToInit {
     Hold(Command),
     /// Answered with a socket, or with an `errno` alone.
     Bind(Protocol, SocketAddr),
+    /// Makes a file of the task's own. It has no answer.
+    Write(GeneratedFile),
     /// Kills every other process. It has no answer.
     KillAll,
 }

@@ -18,6 +18,7 @@ pub(crate) mod launcher;
 pub(crate) mod messages;
 mod reaper;
 mod recorder;
+mod shell;
 mod spare;
 mod supervisor;
 mod supervisors;

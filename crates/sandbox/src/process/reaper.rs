@@ -1,6 +1,7 @@
 //! PID 1, second half: fully confined, it starts commands, passes signals on, and reaps.
 
-use std::io;
+use std::fs::{self, File};
+use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
 
 use nix::sys::signal::{SigSet, Signal as NixSignal, kill};
@@ -12,7 +13,7 @@ use super::messages::{Expire, FromProcess, ToInit, ToProcess, ToSupervisor};
 use super::supervisors::Supervisors;
 use super::{deaths, poll};
 use crate::channel::Channel;
-use crate::spec::{Command, Config, Program};
+use crate::spec::{Command, Config, GeneratedFile, Program};
 use crate::{network, sys};
 
 /// What PID 1 of an open sandbox has besides.
@@ -115,6 +116,8 @@ impl Reaper<'_> {
                     Err(error) => caller.send(&error.raw_os_error().unwrap_or(libc::EIO), &[]),
                 });
             }
+            // The policy may forbid the place, or the limit leave no room. The task then does without.
+            ToInit::Write(file) => _ = write_as_the_task(&file),
             ToInit::KillAll => _ = signal_all(NixSignal::SIGKILL),
         }
     }
@@ -123,7 +126,11 @@ impl Reaper<'_> {
         let config = self.config;
         let fork = |caller, descriptors| {
             let streams = command::hand_over_streams(&command, caller)?;
-            command::fork(&command, streams, descriptors, caller, config)
+            let spawned = command::spawn_without_fork(&command, &streams);
+            spawned.map_or_else(
+                || command::fork(&command, streams, descriptors, caller, config),
+                Ok,
+            )
         };
         let forked = match (&mut self.open, &command.program) {
             (None, _) => fork(&caller, descriptors),
@@ -205,6 +212,13 @@ impl Reaper<'_> {
         }
         false
     }
+}
+
+/// Replaces what has that name, which may come from an image or a snapshot.
+fn write_as_the_task(file: &GeneratedFile) -> io::Result<()> {
+    file.path.parent().map_or(Ok(()), fs::create_dir_all)?;
+    let _ = fs::remove_file(&file.path);
+    File::create_new(&file.path)?.write_all(&file.contents)
 }
 
 /// Signals every other process of the sandbox, and says whether this process is one that can.

@@ -6,6 +6,7 @@ use std::process::{Command, Stdio};
 
 use nix::sys::signal::{Signal, kill};
 
+use crate::fleet::rig::release;
 use crate::harness::{Decoys, Finish, binary, processes_marked, stockade, wait_until};
 
 /// Runs Stockade apart from the other tests: in cgroups beneath the test's own, and with a home
@@ -148,6 +149,41 @@ const DAEMONS: &str = "for n in 1 2; do setsid bash -c 'sleep 300; :' $0 & done;
 fn when_the_command_ends_everything_ends() {
     let cell = Cell::new();
     assert_eq!(cell.bash(&[], DAEMONS).finish().ok(), "ready");
+    assert_eq!(cell.contents(), [""; 0]);
+}
+
+#[test]
+fn a_scanner_that_was_set_up_early_is_removed_if_unused_and_replaced_if_killed() {
+    let (cell, files) = (Cell::new(), Decoys::new());
+    let flags = ["--out", &files.path("out")];
+    cell.bash(&flags, "true").finish().ok();
+    assert_eq!(cell.contents(), [""; 0]);
+
+    let mut run = cell.bash(&flags, "echo 42 >/output/a.txt; echo ready; read -r; true");
+    let (stockade, _) = run.stdin(Stdio::piped()).start();
+    let first_processes = || {
+        let mut ours = processes_marked(&cell.mark());
+        ours.retain(|pid| {
+            let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+            let is_first = |line: &str| line.starts_with("NSpid:") && line.ends_with("\t1");
+            status.lines().any(is_first)
+        });
+        ours
+    };
+    let has_child = |pid: &_| {
+        let statuses = processes_marked(&cell.mark()).into_iter();
+        let mut statuses = statuses.map(|it| fs::read_to_string(format!("/proc/{it}/status")));
+        statuses.any(|status| status.unwrap().contains(&format!("PPid:\t{pid}\n")))
+    };
+    let idle = Vec::from_iter(first_processes().into_iter().filter(|it| !has_child(it)));
+    assert_eq!(idle.len(), 1);
+    kill(idle[0], Signal::SIGKILL).unwrap();
+    wait_until("it is dead", || {
+        let status = fs::read_to_string(format!("/proc/{}/status", idle[0]));
+        status.unwrap().contains("State:\tZ")
+    });
+    release(stockade);
+    assert_eq!(fs::read_to_string(files.path("out/a.txt")).unwrap(), "42\n");
     assert_eq!(cell.contents(), [""; 0]);
 }
 

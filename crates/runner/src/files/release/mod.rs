@@ -5,6 +5,7 @@
 //! the result either way (`listing`).
 
 mod approval;
+mod forecast;
 mod listing;
 mod scan;
 mod verdict;
@@ -19,6 +20,7 @@ use stockade_scan::{Kind, Redactor, Secrets, printable};
 use tokio::sync::mpsc;
 
 use self::approval::{Reviewer, Scanned};
+pub(crate) use self::forecast::Forecast;
 use self::listing::Listing;
 use self::scan::{Scan, failed};
 use self::verdict::Verdict;

@@ -65,8 +65,11 @@ impl Scan {
 /// Ends the collector's sandbox. If that reached a limit, the limit explains a failed `outcome`.
 pub(super) async fn end(inspection: &Sandbox, outcome: Result<(), Problem>) -> Result<(), Problem> {
     inspection.kill();
+    let Err(problem) = outcome else {
+        return Ok(());
+    };
     let report = inspection.report().await.map_err(failed)?;
-    outcome.map_err(|problem| match report.ended_by {
+    Err(match report.ended_by {
         Some(limit) => failed(format!("the scanner reached its own limit ({limit:?})")),
         None => problem,
     })
