@@ -4,9 +4,11 @@ mod audit;
 mod commands;
 mod e2b;
 mod fleet;
+mod floor;
 mod images;
 mod local;
 mod node;
+mod packages;
 mod peers;
 mod suite;
 mod teams;
@@ -39,6 +41,8 @@ const BENCHMARKS: &[Benchmark] = &[
     ("fleet", true, fleet::push_and_return),
     ("teams", true, teams::one_push),
     ("suite", true, suite::pass_and_neighbour),
+    ("floor", false, floor::empty_and_usual),
+    ("packages", false, packages::install),
     ("storage", false, node::storage),
     ("soak", false, node::soak),
     ("audit", false, audit::on_postgresql),

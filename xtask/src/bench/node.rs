@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::timing::{Contender, command, compare_busy_and_idle};
 use super::up::{Connection, TRUE, Up, eventually, mebibytes, succeeded};
-use super::{Bench, peers};
+use super::{Bench, peers, usual};
 use crate::Result;
 use crate::shell::{output, run};
 
@@ -24,10 +24,17 @@ pub fn latency(bench: &Bench) -> Result {
 }
 
 pub fn throughput(bench: &Bench) -> Result {
+    let empty = Up::start(bench, "throughput", 64, &[])?;
+    runs_a_second("Runs of /bin/true", empty, |it| it.run_true())?;
+    let flags = ["--policies", &usual::policies(bench)?];
+    let up = Up::start(bench, "usual-throughput", 64, &flags)?;
+    runs_a_second("Usual runs", up, usual::run)
+}
+
+fn runs_a_second(what: &str, up: Up, one: fn(&mut Connection<'_>) -> Result) -> Result {
     const RUNS: usize = 500;
     const TURNS: usize = 3;
-    let up = Up::start(bench, "throughput", 64, &[])?;
-    println!("\nRuns of /bin/true in a second, over {TURNS} turns of {RUNS} each");
+    println!("\n{what} in a second, over {TURNS} turns of {RUNS} each");
     for concurrency in [2, 32] {
         let (mut peer, mut ours) = (Duration::ZERO, Duration::ZERO);
         for _ in 0..TURNS {
@@ -41,7 +48,7 @@ pub fn throughput(bench: &Bench) -> Result {
                 concurrency,
                 RUNS,
                 || up.connect(),
-                |connection, _| connection.run_true(),
+                |connection, _| one(connection),
             )?;
         }
         let [peer, ours] = [peer, ours].map(|time| (RUNS * TURNS) as f64 / time.as_secs_f64());

@@ -3,7 +3,7 @@
 use std::fs;
 
 use super::timing::{Contender, command, compare_busy_and_idle};
-use super::up::Up;
+use super::up::{Connection, Up};
 use super::{Bench, peers};
 use crate::Result;
 use crate::shell::repository;
@@ -14,22 +14,35 @@ forbid (principal, action == Action::"read", resource in Path::"/usr/share/doc")
 permit (principal, action == Action::"connect", resource == Host::"api.example.com")
 when { context.port == 443 };
 "#;
-const SCRIPT: &str = "echo 42 >/output/answer.txt";
+pub const SCRIPT: &str = "echo 42 >/output/answer.txt";
 
-pub fn local_and_api(bench: &Bench) -> Result {
-    let [policies, out] = ["usual-policy", "usual-out"].map(|name| bench.scratch.0.join(name));
-    fs::create_dir(&policies)?;
+/// The policy folder.
+pub fn policies(bench: &Bench) -> Result<String> {
+    let policies = bench.scratch.0.join("usual-policy");
+    fs::create_dir_all(&policies)?;
     for file in fs::read_dir(repository().join("policies/builtin"))? {
         let file = file?;
         fs::copy(file.path(), policies.join(file.file_name()))?;
     }
     fs::write(policies.join("usual.cedar"), RULES)?;
-    let (policies, out_flag) = (policies.to_string_lossy(), out.to_string_lossy());
+    Ok(policies.to_string_lossy().into())
+}
 
+/// One such run, on a fleet that has [`policies`].
+pub fn run(connection: &mut Connection<'_>) -> Result {
+    match connection.run(&format!(r#"{{"argv": ["sh", "-c", "{SCRIPT}"]}}"#))? {
+        (200, result) if result.contains(r#""released":true"#) => Ok(()),
+        other => Err(format!("a run failed: {other:?}").into()),
+    }
+}
+
+pub fn local_and_api(bench: &Bench) -> Result {
+    let (policies, out) = (policies(bench)?, bench.scratch.0.join("usual-out"));
+    let out_flag = out.to_string_lossy();
     let flags = ["--policies", &policies, "--out", &out_flag];
-    let (_, mut run) = command("", bench.run(&flags, &["sh", "-c", SCRIPT]));
+    let (_, mut start) = command("", bench.run(&flags, &["sh", "-c", SCRIPT]));
     // Removing the file also shows that it was delivered.
-    let local = Box::new(|| run().and_then(|()| Ok(fs::remove_file(out.join("answer.txt"))?)));
+    let local = Box::new(|| start().and_then(|()| Ok(fs::remove_file(out.join("answer.txt"))?)));
     compare_busy_and_idle(
         "The usual run, whole process",
         &mut [
@@ -40,14 +53,7 @@ pub fn local_and_api(bench: &Bench) -> Result {
 
     let up = Up::start(bench, "usual", 64, &["--policies", &policies])?;
     let mut connection = up.connect()?;
-    let request = format!(r#"{{"argv": ["sh", "-c", "{SCRIPT}"]}}"#);
-    let api: Contender<'_> = (
-        "POST /v1/runs",
-        Box::new(|| match connection.run(&request)? {
-            (200, result) if result.contains(r#""released":true"#) => Ok(()),
-            other => Err(format!("a run failed: {other:?}").into()),
-        }),
-    );
+    let api: Contender<'_> = ("POST /v1/runs", Box::new(|| run(&mut connection)));
     compare_busy_and_idle(
         "The usual run, request to result",
         &mut [command("bubblewrap", peers::bubblewrap()), api],
