@@ -23,7 +23,7 @@ use crate::body::Body;
 use crate::dns::DNS;
 use crate::listen::PROXY;
 use crate::pool::{Duplex, HTTP_1};
-use crate::{Dialer, Egress, Outside, Resolver, Roots, Secrets, TaskNetwork, TaskSetup, trust};
+use crate::{Dialer, Egress, Outside, Resolver, Roots, Secrets, TaskNetwork, TaskSetup};
 
 /// What a name resolves to unless a test says otherwise. Nothing is sent there.
 pub(super) const PUBLIC: &str = "11.0.0.1";

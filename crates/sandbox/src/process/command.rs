@@ -119,7 +119,11 @@ pub(super) fn spawn_without_fork(command: &Command, streams: &[OwnedFd; 3]) -> O
     }
     let mut attributes = PosixSpawnAttr::init().ok()?;
     let flags = PosixSpawnFlags::POSIX_SPAWN_SETPGROUP | PosixSpawnFlags::POSIX_SPAWN_SETSIGMASK;
-    attributes.set_flags(flags).ok()?;
+    attributes
+        .set_flags(flags | PosixSpawnFlags::POSIX_SPAWN_SETSIGDEF)
+        .ok()?;
+    // Otherwise the program would start with the C library's own signals ignored.
+    attributes.set_sigdefault(&sys::every_signal()).ok()?;
     attributes.set_sigmask(&SigSet::empty()).ok()?;
     let program = args.first()?;
     process::chdir(&command.cwd).ok()?;

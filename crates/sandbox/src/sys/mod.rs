@@ -20,8 +20,8 @@ pub(crate) use loop_device::{attach_loop_device, free_loop_device};
 pub(crate) use notify::{listen_to_filter, resume_call, stopped_call};
 pub(crate) use probe::{create_decoy_segment, probe_syscall, trace};
 pub(crate) use process::{
-    close_all_but, erase_environment, fork, reap_children_automatically, reset_signals,
-    set_environment, signal_group, unblock_signals,
+    close_all_but, erase_environment, every_signal, fork, reap_children_automatically,
+    reset_signals, set_environment, signal_group, unblock_signals,
 };
 pub(crate) use reader::STOCKADE_READER;
 pub(crate) use timer::ContinueTimer;

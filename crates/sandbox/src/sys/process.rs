@@ -108,6 +108,16 @@ pub(crate) fn reset_signals() {
     unblock_signals();
 }
 
+/// Every signal, with the two that the C library reserves and leaves out of a full set.
+pub(crate) fn every_signal() -> SigSet {
+    let mut set = std::mem::MaybeUninit::<libc::sigset_t>::uninit();
+    // SAFETY: the set is an array of integers, and each of its bytes is written first.
+    unsafe {
+        set.as_mut_ptr().write_bytes(u8::MAX, 1);
+        SigSet::from_sigset_t_unchecked(set.assume_init())
+    }
+}
+
 pub(crate) fn unblock_signals() {
     // This fails only for an invalid argument.
     let _ = SigSet::empty().thread_set_mask();

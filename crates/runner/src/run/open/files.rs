@@ -30,7 +30,7 @@ use crate::run::outcome;
 /// What a scan looks at.
 enum Subject {
     /// The output folder of a sandbox whose processes are dead.
-    Copy(Sandbox),
+    Copy(Box<Sandbox>),
     /// The workspace, but for the paths that these patterns match.
     Changes(Vec<String>),
 }
@@ -142,7 +142,8 @@ impl OpenSandbox {
         let copy = self
             .copy_out(path, user, Verb::Read, Verb::Copy, &place)
             .await?;
-        self.release(Subject::Copy(copy), as_stdout, events).await
+        self.release(Subject::Copy(copy.into()), as_stdout, events)
+            .await
     }
 
     async fn download(
@@ -163,7 +164,7 @@ impl OpenSandbox {
                 .moved(|path| beneath(path, &name))
                 .map(RunEvent::Output)
         };
-        self.release(Subject::Copy(copy.await?), as_output, events)
+        self.release(Subject::Copy(copy.await?.into()), as_output, events)
             .await
     }
 
@@ -226,7 +227,7 @@ impl OpenSandbox {
             let (quarantine, room) = (self.quarantine.as_ref(), self.allowance.left());
             let mut release = OutputRelease::new(&job, &grant, &self.secrets, &pieces, quarantine);
             let outcome = match subject {
-                Subject::Copy(staging) => release.run(staging, room).await,
+                Subject::Copy(staging) => release.run(*staging, room).await,
                 Subject::Changes(exclude) => {
                     release.run_beside(&self.run.sandbox, room, exclude).await
                 }
