@@ -98,7 +98,7 @@ async fn start(
         id: job.id,
         task: job.request.task_name().to_owned(),
         requester: assignment.requester.clone(),
-        input,
+        input: Some(input).into(),
         window: StdinWindow::default(),
         custody: Custody::default(),
         transcript: Transcript::new(if assignment.keep_output {
@@ -302,8 +302,7 @@ impl Stream<'_> {
     fn lose(&mut self) {
         self.channel = None;
         self.agent.runs.orphan(self.run.id);
-        let input = self.run.input.clone();
-        tokio::spawn(async move { input.send(RunInput::StdinClosed).await });
+        self.run.give(RunInput::StdinClosed);
     }
 }
 
@@ -323,18 +322,22 @@ async fn follow(run: &Run, mut channel: Channel) -> Outcome {
 }
 
 async fn pass_input(run: &Run, mut channel: Channel) -> Outcome {
+    let over = RunFrame::Declined("the run is over".into());
+    let Some(queue) = run.input() else {
+        return channel.send(over).await;
+    };
     let pass = async {
         while let Some(input) = channel.reader.next().await? {
             let input = match input {
                 RunInput::Stdin(bytes) => run.window.admit(bytes).await,
                 other => other,
             };
-            run.input.send(input).await.ok();
+            queue.send(input).await.ok();
         }
         Ok(())
     };
     tokio::select! {
         passed = pass => passed,
-        () = run.input.closed() => channel.send(RunFrame::Declined("the run is over".into())).await,
+        () = queue.closed() => channel.send(over).await,
     }
 }

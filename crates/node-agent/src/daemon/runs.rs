@@ -7,6 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use parking_lot::Mutex;
 use stockade_protocol::{
     link::{Block, Requester},
     run::{RunId, RunInput, RunResult, StdinWindow},
@@ -16,7 +17,7 @@ use tokio::sync::{mpsc, watch};
 
 const KEEP_TIME: Duration = Duration::from_secs(3600);
 const KEEP_BYTES: usize = 32 << 20;
-/// What a kept run holds besides its transcript: mostly the first block of its input queue.
+/// What a kept run holds besides its transcript, with the allocator's waste.
 const RUN_BYTES: usize = 4 << 10;
 
 /// One run on this node.
@@ -24,7 +25,9 @@ pub(super) struct Run {
     pub(super) id: RunId,
     pub(super) requester: Requester,
     pub(super) task: String,
-    pub(super) input: mpsc::Sender<RunInput>,
+    /// `None` once it is over. A queue keeps its reader's waker, and with that the memory of the
+    /// whole task that carried the run.
+    pub(super) input: Mutex<Option<mpsc::Sender<RunInput>>>,
     pub(super) window: StdinWindow,
     pub(super) transcript: Transcript,
     pub(super) custody: Custody,
@@ -33,8 +36,18 @@ pub(super) struct Run {
 impl Run {
     /// Ends the task with status `cancelled`, unless it is over.
     pub(super) fn end(&self, reason: String) {
-        let input = self.input.clone();
-        tokio::spawn(async move { input.send(RunInput::Cancel { reason }).await });
+        self.give(RunInput::Cancel { reason });
+    }
+
+    /// Queues a message for the task without waiting, unless it is over.
+    pub(super) fn give(&self, message: RunInput) {
+        if let Some(input) = self.input() {
+            tokio::spawn(async move { input.send(message).await });
+        }
+    }
+
+    pub(super) fn input(&self) -> Option<mpsc::Sender<RunInput>> {
+        self.input.lock().clone()
     }
 
     fn kept_bytes(&self) -> usize {
@@ -121,6 +134,7 @@ impl Runs {
     pub(super) fn close(&self, result: RunResult, recorded: bool, keep_output: bool) {
         self.table.send_modify(|table| {
             if let Some((run, _)) = table.open.remove(&result.id).filter(|_| keep_output) {
+                run.input.lock().take();
                 table.kept_bytes += run.kept_bytes();
                 table.kept.push_back((Instant::now(), run));
                 table.evict(KEEP_TIME);
@@ -251,6 +265,10 @@ mod tests {
     use super::*;
 
     fn run_silently(runs: &Runs, keep_output: bool) -> RunId {
+        run_with(runs, keep_output, mpsc::channel(1).0)
+    }
+
+    fn run_with(runs: &Runs, keep_output: bool, input: mpsc::Sender<RunInput>) -> RunId {
         let run = Arc::new(Run {
             id: RunId::generate(),
             requester: Requester {
@@ -259,7 +277,7 @@ mod tests {
                 via: None,
             },
             task: "shell".into(),
-            input: mpsc::channel(1).0,
+            input: Some(input).into(),
             window: StdinWindow::default(),
             transcript: Transcript::new(0),
             custody: Custody::default(),
@@ -269,6 +287,25 @@ mod tests {
         run.transcript.finish(result.clone());
         runs.close(result, true, keep_output);
         run.id
+    }
+
+    #[test]
+    fn a_kept_run_lets_go_of_the_task_that_read_its_input() {
+        struct Task;
+        impl std::task::Wake for Task {
+            fn wake(self: Arc<Self>) {}
+        }
+        let (task, (input, mut reader)) = (Arc::new(Task), mpsc::channel(1));
+        let waker = Arc::clone(&task).into();
+        let polled = reader.poll_recv(&mut std::task::Context::from_waker(&waker));
+        assert!(polled.is_pending());
+        drop((waker, reader));
+        assert_eq!(Arc::strong_count(&task), 2);
+
+        let runs = Runs::new(1);
+        let id = run_with(&runs, true, input);
+        assert!(runs.find(id).is_some());
+        assert_eq!(Arc::strong_count(&task), 1);
     }
 
     #[test]
