@@ -18,6 +18,7 @@ mod revisions;
 mod rootfs;
 mod run;
 mod snapshot;
+mod stamp;
 
 pub use approvals::Approvals;
 pub use custody::Custody;

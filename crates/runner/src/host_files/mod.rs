@@ -5,11 +5,13 @@
 mod clean;
 mod credential;
 mod git;
+mod looks;
 mod maven;
+mod recent;
 mod table;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::{self, File};
+use std::fs::{DirEntry, File};
 use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -18,6 +20,7 @@ use rustix::fs::{Mode, OFlags};
 use stockade_policy::{Action, Grant, Region, SandboxPath, Source};
 
 use self::clean::Format;
+use self::looks::Looks;
 use self::table::{Base, TABLE, Treatment};
 use crate::isolation::Cover;
 
@@ -43,9 +46,16 @@ const SYSTEM_PARTS: [&str; 10] = [
 
 /// What to lay over the host's files. `search_path` is the task's `PATH`.
 pub(crate) fn covers(grant: &Grant, search_path: &str) -> Vec<Cover> {
+    recent::or_search(&grant.regions, search_path, |looks| {
+        search(grant, search_path, looks)
+    })
+}
+
+fn search(grant: &Grant, search_path: &str, looks: &Looks) -> Vec<Cover> {
     let mut found = Found {
         grant,
-        behind_forbidden_links: behind_forbidden_links(grant),
+        looks,
+        behind_forbidden_links: behind_forbidden_links(grant, looks),
         covers: BTreeMap::new(),
         git_settings: git::OWN_SETTINGS.to_owned(),
     };
@@ -59,7 +69,9 @@ pub(crate) fn covers(grant: &Grant, search_path: &str) -> Vec<Cover> {
         for folder in folders {
             for name in names.split_whitespace() {
                 for file in found.expand(folder, name) {
-                    if file.is_file() && (marker.is_empty() || folder.join(marker).exists()) {
+                    if looks.facts(&file).is_some_and(|facts| facts.is_file())
+                        && (marker.is_empty() || looks.facts(&folder.join(marker)).is_some())
+                    {
                         found.treat(&file, treatment);
                     }
                 }
@@ -98,21 +110,21 @@ fn has_an_image(grant: &Grant) -> bool {
 
 /// Where the links that the task may not read lead. The sandbox takes those places away too, and
 /// the policy knows nothing of that.
-fn behind_forbidden_links(grant: &Grant) -> Vec<PathBuf> {
+fn behind_forbidden_links(grant: &Grant, looks: &Looks) -> Vec<PathBuf> {
     let regions = grant.regions.iter();
     regions
         .filter(|region| region.source == Source::Host && region.forbidden.read)
         .filter_map(|region| {
             let path = region.path.as_path();
-            path.canonicalize()
-                .ok()
-                .filter(|real| real.as_path() != path)
+            looks.real_path(path).filter(|real| real.as_path() != path)
         })
         .collect()
 }
 
 struct Found<'a> {
     grant: &'a Grant,
+    /// Every look at the host goes through this.
+    looks: &'a Looks,
     behind_forbidden_links: Vec<PathBuf>,
     covers: BTreeMap<PathBuf, Option<String>>,
     /// Stockade's own, then those of each git that the task can see.
@@ -136,7 +148,7 @@ impl Found<'_> {
                 text => text.map(|text| format.clean(&text)),
             },
         };
-        let real = file.canonicalize().unwrap_or_else(|_| file.to_owned());
+        let real = self.looks.real_path(file).unwrap_or(file.to_owned());
         let copy = copy.filter(|_| self.region(&real).is_some() || !self.is_forbidden(&real));
         let holds_it = |place: &PathBuf| file.starts_with(place) || real.starts_with(place);
         let copy = copy.filter(|_| !self.behind_forbidden_links.iter().any(holds_it));
@@ -207,8 +219,8 @@ impl Found<'_> {
         let parent = folder.join(parent);
         let mut names = BTreeSet::new();
         if self.region(&parent).is_some() {
-            let entries = fs::read_dir(&parent).into_iter().flatten().flatten();
-            let is_link = |entry: &fs::DirEntry| entry.file_type().is_ok_and(|it| it.is_symlink());
+            let entries = self.looks.entries(&parent).into_iter();
+            let is_link = |entry: &DirEntry| entry.file_type().is_ok_and(|it| it.is_symlink());
             names.extend(entries.filter(|e| !is_link(e)).map(|e| e.file_name()));
         } else {
             let depth = parent.iter().count();

@@ -5,19 +5,13 @@
 
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use jiff::Timestamp;
 use stockade_sandbox::{Access, Spec};
 
-/// A folder that has changed within so many seconds could change again and keep its time.
-const SETTLING_SECONDS: i64 = 2;
+use crate::stamp::{self, Stamp};
 
 const MOST_LINKS: u32 = 8;
-
-/// A folder's device, its inode, and the time of its last change, which no process can set.
-type Stamp = (u64, u64, i64, i64);
 
 /// Each step on the way to a forbidden path, or to where its links lead, with the folder that holds
 /// that name. Steps in absent folders are left out.
@@ -35,7 +29,7 @@ impl Surroundings {
         if has_stored_files && !paths.is_empty() {
             return None;
         }
-        Self::around(&paths, Timestamp::now().as_second() - SETTLING_SECONDS)
+        Self::around(&paths, stamp::settled())
     }
 
     /// Each folder must have last changed before the second `settled`.
@@ -47,16 +41,10 @@ impl Surroundings {
                 let Some(above) = step.parent().filter(|_| !found.contains_key(step)) else {
                     break;
                 };
-                let folder = match above.metadata() {
+                let stamp = match above.metadata().map(|folder| Stamp::of(&folder)) {
                     Err(error) if error.kind() == ErrorKind::NotFound => continue,
-                    folder => folder.ok().filter(|folder| folder.ctime() < settled)?,
+                    stamp => stamp.ok().filter(|stamp| stamp.is_before(settled))?,
                 };
-                let stamp = (
-                    folder.dev(),
-                    folder.ino(),
-                    folder.ctime(),
-                    folder.ctime_nsec(),
-                );
                 found.insert(step.to_owned(), stamp);
                 match step.read_link().map_err(|error| error.kind()) {
                     Ok(target) if links < MOST_LINKS => {
@@ -75,7 +63,7 @@ impl Surroundings {
 #[cfg(test)]
 mod tests {
     use std::fs;
-    use std::os::unix::fs::symlink;
+    use std::os::unix::fs::{MetadataExt, symlink};
 
     use super::*;
 
@@ -102,7 +90,7 @@ mod tests {
         assert_eq!(within(top, "secret").unwrap(), before);
         // So a link that was changed and then put back is noticed too.
         let hop = top.join("hop").metadata().unwrap().ino();
-        assert!(before.0.values().any(|(_, folder, ..)| *folder == hop));
+        assert!(before.0.values().any(|folder| folder.inode == hop));
 
         fs::remove_file(top.join("hop/next")).unwrap();
         symlink("../two", top.join("hop/next")).unwrap();
