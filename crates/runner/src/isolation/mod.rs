@@ -30,6 +30,6 @@ pub use self::endpoint::Endpoint;
 pub use self::host::Isolation;
 pub use self::range::Range;
 pub use self::sandbox::Process;
-pub(crate) use self::sandbox::{Pending, Sandbox};
+pub(crate) use self::sandbox::{Inspector, Pending, Sandbox};
 pub(crate) use self::stillness::Motion;
 pub(crate) use self::wait::failed;

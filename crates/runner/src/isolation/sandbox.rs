@@ -20,6 +20,9 @@ pub(crate) struct Pending(pub(super) stockade_sandbox::Pending);
 /// A sandbox with every guard in place.
 pub(crate) struct Sandbox(pub(super) stockade_sandbox::Sandbox, pub(super) Stillness);
 
+/// A built-in that was started ahead, in the sandbox that will read another's folders.
+pub(crate) struct Inspector(Starting);
+
 /// A command that has been started.
 pub struct Process(stockade_sandbox::Process);
 
@@ -49,6 +52,11 @@ impl Sandbox {
         descriptors: &[BorrowedFd<'_>],
     ) -> Result<(Process, Streams), Error> {
         Process::started(self.0.spawn(command, descriptors)?).await
+    }
+
+    /// `None` unless the sandbox for [`Sandbox::inspect`] was set up ahead.
+    pub(crate) fn spawn_inspector(&self, command: Command) -> Option<Inspector> {
+        self.0.spawn_inspector(command).map(Inspector)
     }
 
     /// Prepares a command of an open sandbox while `first` goes on. It starts only if that succeeds.
@@ -153,6 +161,16 @@ impl Sandbox {
     /// The same, with the right to write to the folder for what the caller adds.
     pub(crate) fn add_beside(&self, limits: Limits) -> Result<Pending, Error> {
         self.0.add_beside(limits).map(Pending)
+    }
+}
+
+impl Inspector {
+    /// `None` if it has died meanwhile, as it may when the host is short of memory.
+    pub(crate) async fn started(self) -> Option<(Process, Streams)> {
+        if self.0.is_dead() {
+            return None;
+        }
+        Process::started(self.0).await.ok()
     }
 }
 

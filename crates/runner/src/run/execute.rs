@@ -11,12 +11,14 @@ use super::prepare::Prepared;
 use super::supervise::{Ending, Stop, Task};
 use super::trace::{self, Trace};
 use super::{spec, transfer};
-use crate::isolation::{Command, Error};
+use crate::files::release;
+use crate::isolation::{Command, Error, Inspector};
 
 /// A task whose processes are all dead.
 pub(super) struct Executed {
     pub(super) ending: Ending,
     pub(super) trace: Trace,
+    pub(super) collector: Option<Inspector>,
 }
 
 impl From<Ending> for Executed {
@@ -24,6 +26,7 @@ impl From<Ending> for Executed {
         Self {
             ending,
             trace: Trace::default(),
+            collector: None,
         }
     }
 }
@@ -50,14 +53,14 @@ impl Prepared {
             ..
         } = self;
         let secrets = &transfer::held_secrets(job);
-        let mut trace = Trace::default();
+        let (mut trace, mut collector) = (Trace::default(), None);
         let running = async {
             let _step = job.observer.task(&mut command);
             let against = job.trace.then_some((grant, job.kept_paths.as_slice()));
             let (process, streams, tracing) =
                 trace::spawn(sandbox, command, descriptors, against).await?;
             job.observer.command_started();
-            trace = tracing;
+            (trace, collector) = (tracing, release::start_collector(sandbox));
             let task = Task {
                 secrets,
                 observer: &job.observer,
@@ -70,7 +73,11 @@ impl Prepared {
                 .await
         };
         let ending = self.watch(running).await?;
-        Ok(Executed { ending, trace })
+        Ok(Executed {
+            ending,
+            trace,
+            collector,
+        })
     }
 
     /// Awaits `running`, while the network follows new revisions and keeps to its limit,

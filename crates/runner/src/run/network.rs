@@ -12,6 +12,7 @@ use stockade_egress::{
 };
 use stockade_policy::{Denial, Grant, Region, Source};
 use stockade_protocol::audit::Traffic;
+use tokio::task::spawn_blocking;
 
 use super::in_force::InForce;
 use super::spec::{self, SYSTEM_PATH};
@@ -25,7 +26,7 @@ use crate::snapshot::NetworkUses;
 
 /// A task's network, from before its sandbox exists until the run ends.
 pub(super) struct Network {
-    egress: Egress,
+    egress: Arc<Egress>,
     setup: TaskSetup,
     permitted: bool,
     /// Set if the sandbox stays open, so that it could be saved.
@@ -64,7 +65,7 @@ impl Network {
         }
         Ok(Self {
             setup: egress.setup_without_trust(),
-            egress,
+            egress: Arc::new(egress),
             permitted,
             uses,
             observer: job.observer.clone(),
@@ -84,8 +85,23 @@ impl Network {
         spec
     }
 
-    pub(super) fn trust(&self) -> Result<Trust, Error> {
-        self.egress.trust().map_err(failed)
+    /// Begins to make the task's CA and to read the host's, on another thread.
+    pub(super) fn trust(&self) -> impl Future<Output = Result<Trust, Error>> + use<> {
+        let egress = Arc::clone(&self.egress);
+        let making = self
+            .permitted
+            .then(|| spawn_blocking(move || egress.trust()));
+        async {
+            let Some(making) = making else {
+                return Ok(Trust::default());
+            };
+            let trust = making.await.map_err(|error| Error {
+                cause: Cause::Network,
+                message: format!("cannot make the task's CA: {error}"),
+                hint: None,
+            })?;
+            trust.map_err(failed)
+        }
     }
 
     pub(super) fn add_to_command(&self, mut command: Command) -> Command {

@@ -99,7 +99,11 @@ impl Runner {
         input: &mut mpsc::Receiver<RunInput>,
         events: &mpsc::Sender<RunEvent>,
     ) -> RunResult {
-        let Executed { ending, trace } = executed;
+        let Executed {
+            ending,
+            trace,
+            collector,
+        } = executed;
         prepared.job.approvals.withdraw();
         let room = ending.output_left;
         let mut result = RunResult {
@@ -109,7 +113,16 @@ impl Runner {
         };
         let _scanning = prepared.job.observer.step("scan");
         let quarantine = self.quarantine.as_ref();
-        transfer::release_outputs(prepared, quarantine, room, input, events, &mut result).await;
+        transfer::release_outputs(
+            prepared,
+            collector,
+            quarantine,
+            room,
+            input,
+            events,
+            &mut result,
+        )
+        .await;
         result
     }
 }

@@ -37,14 +37,14 @@ impl Prepared {
         let building = job.observer.step("sandbox");
         job.observer.begin_recording();
         let mut network = Network::prepare(job, &grant)?;
+        let trust = network.trust();
         let mut spec = network.add_to_spec(spec::for_grant(&grant, job));
         spec::add_regions(&mut spec, more_regions);
         let pending = isolation.begin_for_task(spec, scanner, &job.policies)?;
-        let trust = network.trust()?;
         let mut sandbox = pending.ready().await?;
-        network::install(trust, &mut sandbox, job, &grant)?;
         parameters::check(&sandbox, &grant, job.request.cwd.as_deref()).await?;
         network.listen(&sandbox)?;
+        network::install(trust.await?, &mut sandbox, job, &grant)?;
         job.observer.on_record().await?;
         building.end();
         Ok(Self {

@@ -15,7 +15,7 @@ use crate::files::Quarantine;
 use crate::files::release::OutputRelease;
 use crate::files::upload::{Broken, Upload};
 use crate::files::uploaded::Uploaded;
-use crate::isolation::{Guard, is_on};
+use crate::isolation::{Guard, Inspector, is_on};
 use crate::job::Job;
 
 /// Receives the workspace, if the request announces one, and adds it to the job's inputs.
@@ -68,6 +68,7 @@ pub(super) fn upload_failed(error: &io::Error) -> Problem {
 /// Scans and delivers up to `room` bytes that the dead task left, and adds them to its result.
 pub(super) async fn release_outputs(
     run: Prepared,
+    collector: Option<Inspector>,
     quarantine: Option<&Quarantine>,
     room: u64,
     input: &mut mpsc::Receiver<RunInput>,
@@ -81,7 +82,7 @@ pub(super) async fn release_outputs(
     let secrets = held_secrets(job);
     let mut release = OutputRelease::new(job, grant, &secrets, events, quarantine);
     let failure = tokio::select! {
-        done = release.run(run.sandbox, room) => done.err().map(|problem| {
+        done = release.run(run.sandbox, collector, room) => done.err().map(|problem| {
             (Status::Error, outcome::in_context("not all outputs could be collected", problem))
         }),
         reason = interruption(input, events) => Some((Status::Cancelled, Code::Cancelled.problem(reason))),

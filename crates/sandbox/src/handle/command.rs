@@ -26,6 +26,11 @@ impl Held {
 pub struct Starting(pub(super) Channel<ToProcess, FromProcess>);
 
 impl Starting {
+    /// Whether the process, or its sandbox, has ended already.
+    pub fn is_dead(&self) -> bool {
+        self.0.is_closed()
+    }
+
     /// Waits for the process and the caller's ends of its streams. If a limit has ended the sandbox
     /// first, the process is one that has ended with it.
     pub fn wait(self) -> Result<(Process, Streams)> {

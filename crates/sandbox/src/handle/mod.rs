@@ -3,13 +3,14 @@
 mod command;
 mod decoy_network;
 mod inquest;
+mod network;
 mod open;
 
 use std::fs::File;
-use std::io::{self, Write};
-use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, UdpSocket};
+use std::io::Write;
+use std::net::{Ipv4Addr, Shutdown};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use rustix::event::{PollFd, PollFlags};
 use rustix::process::{Pid, WaitOptions, waitpid};
@@ -17,11 +18,12 @@ use rustix::process::{Pid, WaitOptions, waitpid};
 pub use self::command::{Held, Process, Starting, Streams};
 pub use self::decoy_network::DecoyNetwork;
 pub use self::inquest::{Asking, Programs, Root};
+pub use self::network::Network;
+use self::network::locked;
 use crate::cgroup::{CgroupVersion, Hierarchy};
-use crate::channel::{Channel, is_hang_up, out_of_turn};
+use crate::channel::{Channel, out_of_turn};
 use crate::error::{Cause, Result, Step};
 use crate::folders::Folders;
-use crate::network::Protocol;
 use crate::process::launcher;
 use crate::process::messages::{FromKeeper, ToInit, ToKeeper, ToLauncher};
 use crate::spec::{Command, Config, GeneratedFile, Limits, Memory, News, Report, Spec};
@@ -105,7 +107,7 @@ impl Launcher {
         let (init, far) = Channel::pair().step(Cause::Launcher, "make a channel")?;
         let request = ToKeeper::Create(spec.into(), Some(limits));
         Ok(Pending {
-            inspection: Some((limits, init)),
+            inspection: Some((limits, Network::new(init))),
             ..Pending::begin(self.keeper()?, &request, &[far.as_fd()])?
         })
     }
@@ -141,7 +143,7 @@ impl Launcher {
             ..*self.0
         };
         Ok(DecoyNetwork::new(
-            Network(Arc::new(Mutex::new(outside))),
+            Network::new(outside),
             Self(Arc::new(process)),
         ))
     }
@@ -207,13 +209,13 @@ struct Keeper {
 #[derive(Debug)]
 pub struct Pending {
     keeper: Keeper,
-    init: Channel<ToInit, ()>,
+    init: Network,
     as_root: bool,
     inspection: Option<Inspection>,
 }
 
 /// The limits of a sandbox that was set up to inspect another, and the way to its PID 1.
-type Inspection = (Limits, Channel<ToInit, ()>);
+type Inspection = (Limits, Network);
 
 impl Pending {
     fn begin(keeper: Keeper, request: &ToKeeper, more: &[BorrowedFd<'_>]) -> Result<Self> {
@@ -225,7 +227,7 @@ impl Pending {
             .step(Cause::Launcher, "send the request")?;
         Ok(Self {
             keeper,
-            init,
+            init: Network::new(init),
             as_root: request.is_for_root(),
             inspection: None,
         })
@@ -264,7 +266,7 @@ impl Pending {
                     inspection: self.inspection,
                     keeper: self.keeper,
                     as_root: self.as_root,
-                    init: Network(Arc::new(Mutex::new(self.init))),
+                    init: self.init,
                     folders: Folders::from_descriptors(descriptors.collect())
                         .ok_or_else(out_of_turn)?,
                 })
@@ -312,6 +314,13 @@ impl Sandbox {
     /// Begins to start a process. A plain file does not receive `descriptors`.
     pub fn spawn(&self, command: Command, descriptors: &[BorrowedFd<'_>]) -> Result<Starting> {
         self.init.spawn(command, descriptors)
+    }
+
+    /// Begins to start a built-in that will read this sandbox's folders, in the sandbox that
+    /// [`Sandbox::inspect`] will return. `None` if that was not set up ahead.
+    pub fn spawn_inspector(&self, command: Command) -> Option<Starting> {
+        let (_, init) = self.inspection.as_ref()?;
+        init.spawn(command, &self.folders.descriptors()).ok()
     }
 
     /// A handle that makes sockets in the sandbox's network namespace.
@@ -414,77 +423,6 @@ impl Sandbox {
         let keeper = self.keeper.launcher.keeper()?;
         Pending::begin(keeper, request, &self.folders.descriptors())
     }
-}
-
-/// Makes sockets in a sandbox's network namespace, which has only a loopback interface.
-///
-/// Each call waits for the sandbox's PID 1, which shares the task's processor limit.
-#[derive(Debug, Clone)]
-pub struct Network(Arc<Mutex<Channel<ToInit, ()>>>);
-
-impl Network {
-    /// Listens on any port of any loopback address.
-    pub fn listen_tcp(&self, address: SocketAddr) -> io::Result<TcpListener> {
-        self.bind(Protocol::Tcp, address).map(TcpListener::from)
-    }
-
-    /// Binds to any port of any loopback address.
-    pub fn bind_udp(&self, address: SocketAddr) -> io::Result<UdpSocket> {
-        self.bind(Protocol::Udp, address).map(UdpSocket::from)
-    }
-
-    /// A TCP socket that can be connected to `address`.
-    pub fn tcp_client(&self, address: SocketAddr) -> io::Result<OwnedFd> {
-        self.bind(Protocol::TcpClient, address)
-    }
-
-    /// A raw socket that receives every IPv4 packet with the SYN flag. A connection that waits in one of
-    /// [`Spec::held_networks`] is accepted or refused once its packet is sent on this socket.
-    ///
-    /// Call it once, and only if the spec holds a network.
-    pub fn connection_attempts(&self) -> io::Result<Option<OwnedFd>> {
-        locked(&self.0)
-            .receive()
-            .map(|((), mut sockets)| sockets.pop())
-    }
-
-    pub(crate) fn spawn(
-        &self,
-        command: Command,
-        descriptors: &[BorrowedFd<'_>],
-    ) -> Result<Starting> {
-        let request = self.ask(&ToInit::Spawn(command), descriptors);
-        request
-            .map(Starting)
-            .step(Cause::Launcher, "send the command")
-    }
-
-    pub(crate) fn bind(&self, protocol: Protocol, address: SocketAddr) -> io::Result<OwnedFd> {
-        let reply: Channel<(), i32> = self.ask(&ToInit::Bind(protocol, address), &[])?;
-        let (errno, mut sockets) = reply.receive()?;
-        sockets
-            .pop()
-            .ok_or_else(|| io::Error::from_raw_os_error(errno))
-    }
-
-    /// Sends a request to PID 1, with a channel of its own for the answers.
-    fn ask<Out: serde::Serialize, In: serde::de::DeserializeOwned>(
-        &self,
-        request: &ToInit,
-        descriptors: &[BorrowedFd<'_>],
-    ) -> io::Result<Channel<Out, In>> {
-        let (reply, far) = Channel::pair()?;
-        let init = locked(&self.0);
-        match init.send(request, &[&[far.as_fd()], descriptors].concat()) {
-            // If the sandbox has ended, the answer's channel says so too.
-            Err(error) if !is_hang_up(&error) => Err(error),
-            _ => Ok(reply),
-        }
-    }
-}
-
-fn locked<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
-    shared.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl AsFd for Checking {

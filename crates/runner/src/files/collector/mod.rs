@@ -31,6 +31,8 @@ pub(crate) const NAME: &str = "collect";
 /// The built-in.
 pub(crate) fn main(call: Call) -> i32 {
     let run = || -> io::Result<()> {
+        // The task may still be running. This builds the scanner's tables meanwhile.
+        Scanner::new(&Secrets::default()).scan(b"name", false, io::Cursor::new("text"));
         let orders: Orders = serde_json::from_reader(io::stdin().lock())?;
         let scanner = Scanner::new(&Secrets::new(orders.secrets.iter().cloned()));
         let agent =

@@ -22,12 +22,13 @@ use tokio::sync::mpsc;
 use self::approval::{Reviewer, Scanned};
 pub(crate) use self::forecast::Forecast;
 use self::listing::Listing;
+pub(crate) use self::scan::start_collector;
 use self::scan::{Scan, failed};
 use self::verdict::Verdict;
 use self::withheld::Withheld;
 use super::collector::{Item, Orders, Report};
 use super::quarantine::Quarantine;
-use crate::isolation::{Folders, Guard, Pending, Sandbox, is_on};
+use crate::isolation::{Folders, Guard, Inspector, Pending, Sandbox, is_on};
 use crate::job::Job;
 
 /// The release of one run's files.
@@ -74,13 +75,18 @@ impl<'a> OutputRelease<'a> {
     }
 
     /// Handles up to `room` bytes of files from a sandbox whose processes are all dead.
-    pub(crate) async fn run(&mut self, sandbox: Sandbox, room: u64) -> Result<(), Problem> {
+    pub(crate) async fn run(
+        &mut self,
+        sandbox: Sandbox,
+        collector: Option<Inspector>,
+        room: u64,
+    ) -> Result<(), Problem> {
         if !self.job.request.files.patch && scan::has_no_outputs(sandbox.folders()) {
             return Ok(());
         }
         let (pending, folders) = sandbox.inspect(scan::limits(self.grant)).map_err(failed)?;
         let orders = scan::orders(self.job, self.grant, room);
-        self.collect(pending, &folders, orders).await
+        self.collect(pending, collector, &folders, orders).await
     }
 
     /// Handles up to `room` bytes of the patch of a sandbox that goes on, without the paths that
@@ -99,7 +105,7 @@ impl<'a> OutputRelease<'a> {
             exclude,
             ..scan::orders(self.job, self.grant, room)
         };
-        self.collect(pending, sandbox.folders(), orders).await
+        self.collect(pending, None, sandbox.folders(), orders).await
     }
 
     /// What has been handled, also after a failure.
@@ -110,12 +116,13 @@ impl<'a> OutputRelease<'a> {
     async fn collect(
         &mut self,
         pending: Pending,
+        waiting: Option<Inspector>,
         folders: &Folders,
         orders: Orders,
     ) -> Result<(), Problem> {
         self.room = orders.room;
         let inspection = pending.ready().await.map_err(failed)?;
-        let outcome = match Scan::start(&inspection, folders, &orders).await {
+        let outcome = match Scan::start(&inspection, waiting, folders, &orders).await {
             Ok(scan) => self.follow(scan).await,
             Err(problem) => Err(problem),
         };

@@ -14,7 +14,7 @@ use tokio::net::unix::pipe;
 
 use crate::files::builtin;
 use crate::files::collector::{self, Orders, Report};
-use crate::isolation::{Folders, Limits, Process, Sandbox, Streams, WORKSPACE};
+use crate::isolation::{Folders, Inspector, Limits, Process, Sandbox, Streams, WORKSPACE};
 use crate::job::Job;
 
 /// A collector at work.
@@ -26,17 +26,23 @@ pub(super) struct Scan {
 }
 
 impl Scan {
-    /// Starts the collector on a task's `folders`, in the empty sandbox `inspection`.
+    /// Starts the collector on a task's `folders`, in the empty sandbox `inspection`, unless it waits
+    /// there already.
     pub(super) async fn start(
         inspection: &Sandbox,
+        waiting: Option<Inspector>,
         folders: &Folders,
         orders: &Orders,
     ) -> Result<Self, Problem> {
-        let command = builtin(collector::NAME, Vec::new());
-        let (process, streams) = inspection
-            .spawn(command, &folders.descriptors())
-            .await
-            .map_err(failed)?;
+        let waiting = match waiting {
+            Some(collector) => collector.started().await,
+            None => None,
+        };
+        let (command, folders) = (builtin(collector::NAME, Vec::new()), folders.descriptors());
+        let (process, streams) = match waiting {
+            Some(started) => started,
+            None => inspection.spawn(command, &folders).await.map_err(failed)?,
+        };
         let Streams::Pipes {
             stdin,
             stdout,
@@ -60,6 +66,11 @@ impl Scan {
     pub(super) async fn next(&mut self) -> Result<Report, Problem> {
         self.reports.expect().await.map_err(failed)
     }
+}
+
+/// Starts the collector while `task` runs, if its sandbox is there. It reads nothing before its orders.
+pub(crate) fn start_collector(task: &Sandbox) -> Option<Inspector> {
+    task.spawn_inspector(builtin(collector::NAME, Vec::new()))
 }
 
 /// Ends the collector's sandbox. If that reached a limit, the limit explains a failed `outcome`.

@@ -227,7 +227,7 @@ impl OpenSandbox {
             let (quarantine, room) = (self.quarantine.as_ref(), self.allowance.left());
             let mut release = OutputRelease::new(&job, &grant, &self.secrets, &pieces, quarantine);
             let outcome = match subject {
-                Subject::Copy(staging) => release.run(*staging, room).await,
+                Subject::Copy(staging) => release.run(*staging, None, room).await,
                 Subject::Changes(exclude) => {
                     release.run_beside(&self.run.sandbox, room, exclude).await
                 }
