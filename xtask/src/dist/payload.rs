@@ -48,7 +48,7 @@ impl Payload {
         })
     }
 
-    /// Such as `stockade-0.1.0-linux-x86_64`.
+    /// Such as `stockade-0.2.0-linux-x86_64`.
     pub fn name(&self) -> String {
         let machine = self.binary.architecture.machine;
         format!("stockade-{VERSION}-linux-{machine}")
