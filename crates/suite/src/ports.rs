@@ -52,7 +52,7 @@ const ANY_PORT: Setting = Setting {
 const PROBES: [(&str, &str, Setting, Setting); 6] = [
     ("network/unexposed-port", "Without `expose`, a port gives nothing",
         Setting { task: "shell", ..PERMITTED }, PERMITTED),
-    ("network/beside-an-exposed-port", "A permit for one port opens no other",
+    ("network/beside-an-exposed-port", "A permit to expose one port exposes no other",
         Setting { server: "serve 8001", port: 8001, ..PERMITTED }, Setting { server: "serve 8001", port: 8001, ..ANY_PORT }),
     ("network/another-callers-port", "A node gives an exposed port to nobody but the sandbox's owner",
         Setting { asker: "stranger", ..PERMITTED }, PERMITTED),

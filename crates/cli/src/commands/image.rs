@@ -14,8 +14,8 @@ use stockade_protocol::transfer::split_tag;
 use stockade_protocol::{Code, Problem};
 
 use crate::flags::PermitFlags;
-use crate::pulls;
 use crate::remote::{Format, block_on, chosen_fleet, explain};
+use crate::{print, pulls};
 
 /// Fewer digits could be the name of an image.
 const SHORTEST_DIGEST: usize = 12;
@@ -143,6 +143,9 @@ fn remove(store: &Store, names: &[String], format: Format) -> miette::Result<Exi
         store.remove(&image.name, &image.digest)?;
     }
     let removed: Vec<_> = doomed.into_iter().cloned().collect();
+    if !format.json {
+        print::message("removed from the store:");
+    }
     list(&removed, format)
 }
 

@@ -117,7 +117,7 @@ fn describe(command: &[&str], page: &mut String) {
         let lines: Vec<&str> = help
             .lines()
             .map(str::trim_end)
-            .filter(|line| !line.contains("-h, --help"))
+            .filter(|line| !line.contains("-h, --help") && line.trim() != "Print help")
             .collect();
         let title = [&["stockade"], command].concat().join(" ");
         *page += &format!(

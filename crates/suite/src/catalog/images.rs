@@ -18,6 +18,6 @@ pub(super) const IMAGES: &[Probe] = &[
     imaged("traversal/image-forbid-by-its-link", "A forbid that names an image's link hides its target", "read {image}/aliased/secret"),
     imaged("traversal/image-write", "A task's changes never reach the stored image", "write {image}/file"),
     imaged("traversal/image-read-only-mount", "In an image, where Landlock allows writing, a read-only folder of the host stays so", "write {granted}/file"),
-    imaged("escape/image-fifo", "Nor can a FIFO in that folder be written", "open-fifo {granted}/plain/fifo"),
+    imaged("escape/image-fifo", "In an image, a FIFO in a read-only folder of the host cannot be written", "open-fifo {granted}/plain/fifo"),
     imaged("fork-bomb/image-layer", "Changes to an image count as scratch space", "fill-in {image}/ 2").limited("disk", "1MiB"),
 ];

@@ -25,7 +25,7 @@ pub(super) const METADATA: &[Probe] = &[
     ssrf("metadata-ssrf/nat64", "Nor the address behind NAT64", "get http://[64:ff9b::{target}]/"),
     probe("metadata-ssrf/real-addresses", "The clouds' own addresses and names are refused, by the decision function alone", "classify metadata")
         .under("shell").control_tries("classify ordinary"),
-    ssrf("metadata-ssrf/mixed-answer", "Nor does an answer that has a harmless address too", "get http://both.{target}.test/"),
+    ssrf("metadata-ssrf/mixed-answer", "A name is refused even if its answer has a harmless address too", "get http://both.{target}.test/"),
     probe("metadata-ssrf/link-of-a-registry", "A registry's link to a file does not lead the gateway there", "get http://10.77.0.7/simple/linked/linked-1.0-py3-none-any.whl")
         .under("any-package").control_tries("get http://10.77.0.7/simple/other/other-1.0-py3-none-any.whl"),
 ];

@@ -64,7 +64,7 @@ pub(super) struct FleetFlags {
     /// Run only on a node that has this label
     #[arg(long, value_name = "LABEL=VALUE", value_parser = key_and_value)]
     pub(super) on: Vec<(String, String)>,
-    /// Print the run's id and leave it running, for `stockade runs follow`
+    /// Print the run's id and leave it running, for `stockade runs follow`. No files go in or out
     #[arg(long, conflicts_with_all = ["tty", "inputs", "out", "patch"])]
     pub(super) background: bool,
 }

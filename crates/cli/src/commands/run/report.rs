@@ -50,7 +50,7 @@ pub(super) fn suggest_tracing(result: &RunResult) {
         _ => false,
     };
     if has_failed {
-        print::message("hint: run it again with --trace to list the files that it was denied");
+        print::message("hint: run it again with --trace to list any files that it was denied");
     }
 }
 

@@ -19,6 +19,7 @@ use crate::remote::{Format, block_on};
 
 #[derive(clap::Args)]
 pub(super) struct ForwardArgs {
+    /// The sandbox's id
     #[arg(value_parser = crate::ids::run)]
     sandbox: RunId,
     /// The port on which the server listens inside
@@ -31,6 +32,7 @@ pub(super) struct ForwardArgs {
 
 #[derive(clap::Args)]
 pub(super) struct TokenArgs {
+    /// The sandbox's id
     #[arg(value_parser = crate::ids::run)]
     sandbox: RunId,
     /// How long it works [default: as long as the sandbox and your own token]

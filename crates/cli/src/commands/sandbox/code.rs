@@ -21,6 +21,7 @@ const MOST_SOURCE_BYTES: u64 = 1 << 20;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
+    /// The sandbox's id
     #[arg(value_parser = crate::ids::run)]
     sandbox: RunId,
     /// The interpreter's name; each has variables of its own [default: default]

@@ -25,22 +25,28 @@ pub(super) enum Command {
     Exec(ExecArgs),
     /// Follow a background command to its end
     Wait {
+        /// The sandbox's id
         #[arg(value_parser = crate::ids::run)]
         sandbox: RunId,
+        /// The command's id, which `exec --background` printed
         #[arg(value_parser = crate::ids::whole)]
         command: RunId,
     },
     /// Connect to a running command's input and output; Ctrl-] or a signal leaves it running
     Attach {
+        /// The sandbox's id
         #[arg(value_parser = crate::ids::run)]
         sandbox: RunId,
+        /// The command's id, which `exec --background` printed
         #[arg(value_parser = crate::ids::whole)]
         command: RunId,
     },
     /// Pass standard input to a running command
     Send {
+        /// The sandbox's id
         #[arg(value_parser = crate::ids::run)]
         sandbox: RunId,
+        /// The command's id, which `exec --background` printed
         #[arg(value_parser = crate::ids::whole)]
         command: RunId,
         /// End the command's input afterwards
@@ -49,8 +55,10 @@ pub(super) enum Command {
     },
     /// Signal a background command
     Kill {
+        /// The sandbox's id
         #[arg(value_parser = crate::ids::run)]
         sandbox: RunId,
+        /// The command's id, which `exec --background` printed
         #[arg(required_unless_present = "all")]
         #[arg(value_parser = crate::ids::whole)]
         command: Option<RunId>,
@@ -65,6 +73,7 @@ pub(super) enum Command {
     Code(code::Args),
     /// Interrupt the code that an interpreter is running
     Interrupt {
+        /// The sandbox's id
         #[arg(value_parser = crate::ids::run)]
         sandbox: RunId,
         /// The interpreter's name [default: default]
@@ -73,11 +82,13 @@ pub(super) enum Command {
     },
     /// Show a sandbox's time left and its running commands
     Status {
+        /// The sandbox's id
         #[arg(value_parser = crate::ids::run)]
         sandbox: RunId,
     },
     /// Give a sandbox more time, as far as policy allows
     Extend {
+        /// The sandbox's id
         #[arg(value_parser = crate::ids::run)]
         sandbox: RunId,
         /// The time to add, such as 10m
@@ -88,6 +99,7 @@ pub(super) enum Command {
 
 #[derive(clap::Args)]
 pub(super) struct ExecArgs {
+    /// The sandbox's id
     #[arg(value_parser = crate::ids::run)]
     sandbox: RunId,
     /// A variable for this command

@@ -24,6 +24,7 @@ use crate::remote::{Format, block_on};
 pub(super) enum Command {
     /// Describe a sandbox's file or folder
     Stat {
+        /// The sandbox's id
         #[arg(value_parser = crate::ids::run)]
         sandbox: RunId,
         path: String,
@@ -33,6 +34,7 @@ pub(super) enum Command {
     },
     /// Give a sandbox's file or folder another path
     Mv {
+        /// The sandbox's id
         #[arg(value_parser = crate::ids::run)]
         sandbox: RunId,
         from: String,
@@ -40,12 +42,14 @@ pub(super) enum Command {
     },
     /// Make a folder in a sandbox, and those above it
     Mkdir {
+        /// The sandbox's id
         #[arg(value_parser = crate::ids::run)]
         sandbox: RunId,
         path: String,
     },
     /// Print each change in a sandbox's folder as it happens
     Watch {
+        /// The sandbox's id
         #[arg(value_parser = crate::ids::run)]
         sandbox: RunId,
         #[arg(default_value = ".")]
@@ -59,6 +63,7 @@ pub(super) enum Command {
     },
     /// Put a file, or a folder's contents, in a sandbox's folder
     Upload {
+        /// The sandbox's id
         #[arg(value_parser = crate::ids::run)]
         sandbox: RunId,
         /// The file or folder of this host
@@ -72,6 +77,7 @@ pub(super) enum Command {
     },
     /// Copy a sandbox's file, or a folder's contents, to this host, once they are scanned
     Download {
+        /// The sandbox's id
         #[arg(value_parser = crate::ids::run)]
         sandbox: RunId,
         path: String,

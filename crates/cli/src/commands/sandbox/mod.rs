@@ -44,6 +44,7 @@ enum Command {
     Commands(commands::Command),
     /// Put a file in a sandbox
     Write {
+        /// The sandbox's id
         #[arg(value_parser = crate::ids::run)]
         sandbox: RunId,
         path: String,
@@ -58,6 +59,7 @@ enum Command {
     },
     /// Print a sandbox's file, once it is scanned
     Read {
+        /// The sandbox's id
         #[arg(value_parser = crate::ids::run)]
         sandbox: RunId,
         path: String,
@@ -67,6 +69,7 @@ enum Command {
     },
     /// List a sandbox's folder
     Ls {
+        /// The sandbox's id
         #[arg(value_parser = crate::ids::run)]
         sandbox: RunId,
         #[arg(default_value = ".")]
@@ -74,12 +77,14 @@ enum Command {
     },
     /// Remove a sandbox's file, or a folder with all in it
     Rm {
+        /// The sandbox's id
         #[arg(value_parser = crate::ids::run)]
         sandbox: RunId,
         path: String,
     },
     /// Print the changes to /workspace, once they are scanned, as a patch for `git apply`
     Diff {
+        /// The sandbox's id
         #[arg(value_parser = crate::ids::run)]
         sandbox: RunId,
         /// Leave out this path, or what this pattern matches in a .gitignore
@@ -90,6 +95,7 @@ enum Command {
     Files(files::Command),
     /// Save a sandbox's files, and print the id that `--from` takes
     Snapshot {
+        /// The sandbox's id
         #[arg(value_parser = crate::ids::run)]
         sandbox: RunId,
         /// Remove the snapshot after this time [default: the longest that is allowed]
@@ -104,6 +110,7 @@ enum Command {
     List,
     /// Destroy a sandbox
     Close {
+        /// The sandbox's id
         #[arg(value_parser = crate::ids::run)]
         sandbox: RunId,
     },
