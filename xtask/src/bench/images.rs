@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use super::timing::{Contender, command, compare};
 use super::up::{TRUE, Up, succeeded};
-use super::{Bench, peers};
-use crate::shell::{cache, output, repository, run};
+use super::{Bench, peers, usual};
+use crate::shell::{cache, output, run};
 use crate::{Result, apt, needs};
 
 const ROUNDS: usize = 100;
@@ -61,17 +61,8 @@ pub fn local(bench: &Bench) -> Result {
 }
 
 pub fn on_a_node(bench: &Bench) -> Result {
-    let policies = bench.scratch.0.join("snapshot-policy");
-    run(Command::new("cp")
-        .arg("-r")
-        .args([&repository().join("policies/builtin"), &policies]))?;
-    fs::write(policies.join("snapshots.cedar"), PERMIT)?;
-    let up = Up::start(
-        bench,
-        "snapshots",
-        64,
-        &["--policies", &policies.to_string_lossy()],
-    )?;
+    let policies = usual::folder(bench, "snapshot", &[("snapshots.cedar", PERMIT)])?;
+    let up = Up::start(bench, "snapshots", 64, &["--policies", &policies])?;
     let stockade = || up.command(bench);
     let (small, large) = (save(&stockade, &[], SMALL)?, save(&stockade, &[], LARGE)?);
     let from = |id: &str| format!(r#"{{"argv": ["/bin/true"], "from": "{id}"}}"#);

@@ -10,6 +10,7 @@ mod local;
 mod node;
 mod packages;
 mod peers;
+mod soak;
 mod suite;
 mod teams;
 mod timing;
@@ -44,7 +45,7 @@ const BENCHMARKS: &[Benchmark] = &[
     ("floor", false, floor::empty_and_usual),
     ("packages", false, packages::install),
     ("storage", false, node::storage),
-    ("soak", false, node::soak),
+    ("soak", false, soak::mixed_runs),
     ("audit", false, audit::on_postgresql),
 ];
 

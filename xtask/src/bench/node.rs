@@ -11,7 +11,7 @@ use crate::Result;
 use crate::shell::{output, run};
 
 /// Longer than a prepared sandbox is kept.
-const SETTLE: Duration = Duration::from_secs(12);
+pub const SETTLE: Duration = Duration::from_secs(12);
 
 pub fn latency(bench: &Bench) -> Result {
     let up = Up::start(bench, "latency", 64, &[])?;
@@ -123,60 +123,6 @@ pub fn memory(bench: &Bench) -> Result {
     Ok(())
 }
 
-/// 50,000 runs that end in every way and that the node keeps, with the daemons' holdings after each fifth.
-pub fn soak(bench: &Bench) -> Result {
-    const ENDINGS: [(&str, &str); 8] = [
-        (TRUE, "exited"),
-        (r#"{"argv": ["/bin/false"]}"#, "exited"),
-        (r#"{"argv": ["absent"]}"#, "exited"),
-        (
-            r#"{"argv": ["sh", "-c", "sleep 9 & kill -9 $$"]}"#,
-            "signaled",
-        ),
-        (
-            r#"{"argv": ["sleep", "9"], "limits": {"wall_time": "5ms"}}"#,
-            "limit",
-        ),
-        (
-            r#"{"argv": ["yes"], "limits": {"output": "1KiB"}}"#,
-            "limit",
-        ),
-        (r#"{"argv": ["/bin/true"], "cwd": "/absent"}"#, "invalid"),
-        (r#"{"task": "absent"}"#, "invalid"),
-    ];
-    let up = Up::start(bench, "soak", 64, &[])?;
-    println!("\nRuns with mixed endings; each must return its own");
-    for done in (10_000..=50_000).step_by(10_000) {
-        in_parallel(
-            4,
-            10_000,
-            || up.connect(),
-            |connection, number| {
-                let (request, status) = ENDINGS.get(number % ENDINGS.len()).ok_or("no ending")?;
-                match connection.run_with_key(request, &format!("{done}-{number}"))? {
-                    (_, result) if result.contains(&format!(r#""status":"{status}""#)) => Ok(()),
-                    other => Err(format!("{request} gave {other:?}").into()),
-                }
-            },
-        )?;
-        std::thread::sleep(SETTLE);
-        print!("  after {done:>6}:");
-        for (name, daemon) in [("node", &up.node), ("server", &up.server)] {
-            print!(
-                " {name} {:.1} MiB, {} descriptors;",
-                daemon.memory("VmRSS")?,
-                daemon.descriptors()?
-            );
-        }
-        println!(
-            " {} mounts, {} task cgroups",
-            fs::read_to_string("/proc/self/mountinfo")?.lines().count(),
-            task_cgroups()?
-        );
-    }
-    Ok(())
-}
-
 /// What runs add to the server's embedded store, in blocks of its disk.
 pub fn storage(bench: &Bench) -> Result {
     const STEP: usize = 5000;
@@ -224,7 +170,7 @@ fn runs_during_a_backup(bench: &Bench, up: &Up) -> Result {
 }
 
 /// How long `workers` threads take for `total` steps.
-fn in_parallel<T>(
+pub fn in_parallel<T>(
     workers: usize,
     total: usize,
     prepare: impl Fn() -> Result<T> + Sync,
@@ -248,7 +194,7 @@ fn in_parallel<T>(
 }
 
 /// The sandboxes on this host, counted in the hierarchy that limits processes.
-fn task_cgroups() -> Result<usize> {
+pub fn task_cgroups() -> Result<usize> {
     let top = if fs::exists("/sys/fs/cgroup/pids")? {
         "/sys/fs/cgroup/pids"
     } else {

@@ -152,12 +152,24 @@ impl Connection<'_> {
     }
 
     pub fn post(&mut self, route: &str, request: &str, more_headers: &str) -> Result {
+        self.ask("POST", route, request, more_headers)
+    }
+
+    pub fn delete(&mut self, route: &str) -> Result {
+        self.ask("DELETE", route, "", "")?;
+        match self.receive()? {
+            (200..300, _) => Ok(()),
+            other => Err(format!("cannot delete {route}: {other:?}").into()),
+        }
+    }
+
+    fn ask(&mut self, method: &str, route: &str, request: &str, more_headers: &str) -> Result {
         let Up { address, token, .. } = self.up;
         let headers = format!(
             "{more_headers}Host: {address}\r\nAuthorization: Bearer {token}\r\nContent-Type: application/json"
         );
         let message = format!(
-            "POST {route} HTTP/1.1\r\n{headers}\r\nContent-Length: {}\r\n\r\n{request}",
+            "{method} {route} HTTP/1.1\r\n{headers}\r\nContent-Length: {}\r\n\r\n{request}",
             request.len()
         );
         Ok(self.stream.get_mut().write_all(message.as_bytes())?)
@@ -199,6 +211,7 @@ impl Connection<'_> {
         let length = head
             .iter()
             .find_map(|line| line.strip_prefix("content-length: "))
+            .or((status == 204).then_some("0"))
             .ok_or("no length")?;
         let mut body = vec![0; length.parse()?];
         self.stream.read_exact(&mut body)?;

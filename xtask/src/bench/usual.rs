@@ -18,13 +18,20 @@ pub const SCRIPT: &str = "echo 42 >/output/answer.txt";
 
 /// The policy folder.
 pub fn policies(bench: &Bench) -> Result<String> {
-    let policies = bench.scratch.0.join("usual-policy");
+    folder(bench, "usual", &[("usual.cedar", RULES)])
+}
+
+/// A policy folder with the built-in policy, and `more` files.
+pub fn folder(bench: &Bench, name: &str, more: &[(&str, &str)]) -> Result<String> {
+    let policies = bench.scratch.0.join(format!("{name}-policy"));
     fs::create_dir_all(&policies)?;
     for file in fs::read_dir(repository().join("policies/builtin"))? {
         let file = file?;
         fs::copy(file.path(), policies.join(file.file_name()))?;
     }
-    fs::write(policies.join("usual.cedar"), RULES)?;
+    for (name, text) in more {
+        fs::write(policies.join(name), text)?;
+    }
     Ok(policies.to_string_lossy().into())
 }
 

@@ -25,7 +25,7 @@ use tokio::{sync::Semaphore, task::JoinSet, time::timeout};
 
 use self::{node::Node, server::Server, simulated::Result};
 
-const SIZES: [usize; 4] = [100, 250, 500, 1000];
+const SIZES: [usize; 4] = [100, 1000, 2500, 5000];
 const PUSHES: usize = 5;
 const POLL: Duration = Duration::from_millis(5);
 const PATIENCE: Duration = Duration::from_secs(300);
