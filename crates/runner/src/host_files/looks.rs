@@ -4,7 +4,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::fs::{self, DirEntry, Metadata};
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use crate::stamp::Stamp;
@@ -44,12 +44,20 @@ impl Looks {
         if !self.facts(folder).is_some_and(|facts| facts.is_dir()) {
             return Vec::new();
         }
-        let note = |error: &std::io::Error| {
-            let lasts = error.kind() == ErrorKind::PermissionDenied;
-            self.is_doubtful.update(|already| already || !lasts);
-        };
-        let entries = fs::read_dir(folder).inspect_err(note).into_iter().flatten();
-        entries.flat_map(|entry| entry.inspect_err(note)).collect()
+        let entries = self
+            .unless_failed(fs::read_dir(folder))
+            .into_iter()
+            .flatten();
+        entries.filter_map(|it| self.unless_failed(it)).collect()
+    }
+
+    /// Notes a failure that a new search might not meet.
+    pub(super) fn unless_failed<T>(&self, outcome: io::Result<T>) -> Option<T> {
+        let may_pass = |error: &io::Error| error.kind() != ErrorKind::PermissionDenied;
+        if outcome.as_ref().is_err_and(may_pass) {
+            self.is_doubtful.set(true);
+        }
+        outcome.ok()
     }
 
     /// `None` unless all of it last changed before the second `settled`.
@@ -110,6 +118,18 @@ mod tests {
             assert!(seen.still_holds(), "{number}");
             change(top).unwrap();
             assert!(!seen.still_holds(), "{number}");
+        }
+    }
+
+    #[test]
+    fn a_search_that_met_a_passing_failure_is_not_kept() {
+        for (kind, is_kept) in [
+            (ErrorKind::PermissionDenied, true),
+            (ErrorKind::OutOfMemory, false),
+        ] {
+            let looks = Looks::default();
+            assert_eq!(looks.unless_failed::<()>(Err(kind.into())), None);
+            assert_eq!(looks.finish(i64::MAX).is_some(), is_kept);
         }
     }
 

@@ -1,6 +1,7 @@
 //! Keeps the host's package settings and credentials from a task that may read their folders.
 //!
 //! `table` lists the files, and `clean` makes the copies. The sandbox lays the result over them.
+//! `recent` spares a search while nothing that `looks` noted has changed.
 
 mod clean;
 mod credential;
@@ -12,7 +13,7 @@ mod table;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{DirEntry, File};
-use std::io::Read;
+use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -142,11 +143,13 @@ impl Found<'_> {
         let is_named = region.path.as_path() == file;
         let copy = match treatment {
             Treatment::Hidden => None,
-            Treatment::Cleaned(format) => match read_public(file) {
-                // Leaving it in its folder saves rebuilding that.
-                Some(text) if !is_named && format.is_harmless(&text) => return,
-                text => text.map(|text| format.clean(&text)),
-            },
+            Treatment::Cleaned(format) => {
+                match self.looks.unless_failed(read_public(file)).flatten() {
+                    // Leaving it in its folder saves rebuilding that.
+                    Some(text) if !is_named && format.is_harmless(&text) => return,
+                    text => text.map(|text| format.clean(&text)),
+                }
+            }
         };
         let real = self.looks.real_path(file).unwrap_or(file.to_owned());
         let copy = copy.filter(|_| self.region(&real).is_some() || !self.is_forbidden(&real));
@@ -268,14 +271,14 @@ fn shows_the_host(region: &Region) -> bool {
 }
 
 /// The text of a file that every user may read. Stockade may be root, and the task is not.
-fn read_public(path: &Path) -> Option<String> {
+fn read_public(path: &Path) -> io::Result<Option<String>> {
     let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    let file = File::from(rustix::fs::open(path, flags, Mode::empty()).ok()?);
-    let facts = file.metadata().ok()?;
+    let file = File::from(rustix::fs::open(path, flags, Mode::empty())?);
+    let facts = file.metadata()?;
     if !facts.is_file() || facts.mode() & 0o004 == 0 || facts.len() > MAX_BYTES {
-        return None;
+        return Ok(None);
     }
     let mut bytes = vec![0; facts.len() as usize];
-    (&file).read_exact(&mut bytes).ok()?;
-    Some(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+    (&file).read_exact(&mut bytes)?;
+    Ok(Some(encoding_rs::UTF_8.decode(&bytes).0.into_owned()))
 }

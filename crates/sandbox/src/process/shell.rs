@@ -151,7 +151,7 @@ impl Shell {
         folders: &Folders,
         watchdog: &Watchdog,
     ) -> Result<Report> {
-        // A sandbox that was prepared ahead waits here. Nothing runs in it yet.
+        // A sandbox that was prepared ahead waits here. No task runs in it yet.
         let mut events = [PollFd::new(caller, PollFlags::IN)];
         watchdog
             .wait(&mut events, Duration::MAX, || self.pid_one.resume())

@@ -159,32 +159,38 @@ fn a_scanner_that_was_set_up_early_is_removed_if_unused_and_replaced_if_killed()
     cell.bash(&flags, "true").finish().ok();
     assert_eq!(cell.contents(), [""; 0]);
 
-    let mut run = cell.bash(&flags, "echo 42 >/output/a.txt; echo ready; read -r; true");
-    let (stockade, _) = run.stdin(Stdio::piped()).start();
-    let first_processes = || {
-        let mut ours = processes_marked(&cell.mark());
-        ours.retain(|pid| {
-            let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-            let is_first = |line: &str| line.starts_with("NSpid:") && line.ends_with("\t1");
-            status.lines().any(is_first)
-        });
-        ours
+    let status = |pid: &_| fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
+    let is_collector = |pid: &_| {
+        let is_second = |line: &str| line.starts_with("NSpid:") && line.ends_with("\t2");
+        // The task is the second process of its sandbox too.
+        let status = status(pid);
+        status.starts_with("Name:\tstockade\n") && status.lines().any(is_second)
     };
-    let has_child = |pid: &_| {
-        let statuses = processes_marked(&cell.mark()).into_iter();
-        let mut statuses = statuses.map(|it| fs::read_to_string(format!("/proc/{it}/status")));
-        statuses.any(|status| status.unwrap().contains(&format!("PPid:\t{pid}\n")))
-    };
-    let idle = Vec::from_iter(first_processes().into_iter().filter(|it| !has_child(it)));
-    assert_eq!(idle.len(), 1);
-    kill(idle[0], Signal::SIGKILL).unwrap();
-    wait_until("it is dead", || {
-        let status = fs::read_to_string(format!("/proc/{}/status", idle[0]));
-        status.unwrap().contains("State:\tZ")
-    });
-    release(stockade);
-    assert_eq!(fs::read_to_string(files.path("out/a.txt")).unwrap(), "42\n");
-    assert_eq!(cell.contents(), [""; 0]);
+    for victim in ["nobody", "the collector", "its PID 1"] {
+        let script = format!("echo ready; read -r; echo {victim} >/output/a.txt");
+        let out = files.path(victim);
+        let mut run = cell.bash(&["--out", &out], &script);
+        let (stockade, _) = run.stdin(Stdio::piped()).start();
+        let ours = || processes_marked(&cell.mark()).into_iter();
+        wait_until("it waits", || ours().any(|pid| is_collector(&pid)));
+        let collector = ours().find(is_collector).unwrap();
+        let is_parent = |pid: &_| status(&collector).contains(&format!("PPid:\t{pid}\n"));
+        let first = ours().find(is_parent).unwrap();
+        if victim != "nobody" {
+            let pid = if victim == "its PID 1" {
+                first
+            } else {
+                collector
+            };
+            kill(pid, Signal::SIGKILL).unwrap();
+            // Either way the whole sandbox goes, since its cgroup would remember a lack of memory.
+            wait_until("it is dead", || status(&first).contains("State:\tZ"));
+        }
+        release(stockade);
+        let delivered = fs::read_to_string(format!("{out}/a.txt")).unwrap();
+        assert_eq!(delivered, format!("{victim}\n"));
+        assert_eq!(cell.contents(), [""; 0]);
+    }
 }
 
 #[test]

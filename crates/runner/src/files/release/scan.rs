@@ -14,7 +14,7 @@ use tokio::net::unix::pipe;
 
 use crate::files::builtin;
 use crate::files::collector::{self, Orders, Report};
-use crate::isolation::{Folders, Inspector, Limits, Process, Sandbox, Streams, WORKSPACE};
+use crate::isolation::{Command, Folders, Inspector, Limits, Process, Sandbox, Streams, WORKSPACE};
 use crate::job::Job;
 
 /// A collector at work.
@@ -70,7 +70,11 @@ impl Scan {
 
 /// Starts the collector while `task` runs, if its sandbox is there. It reads nothing before its orders.
 pub(crate) fn start_collector(task: &Sandbox) -> Option<Inspector> {
-    task.spawn_inspector(builtin(collector::NAME, Vec::new()))
+    task.spawn_inspector(Command {
+        // If it is killed for lack of memory, its cgroup would hold that against the next one.
+        ends_sandbox: true,
+        ..builtin(collector::NAME, Vec::new())
+    })
 }
 
 /// Ends the collector's sandbox. If that reached a limit, the limit explains a failed `outcome`.
