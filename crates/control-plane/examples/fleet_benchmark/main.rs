@@ -13,6 +13,7 @@ mod server;
 mod simulated;
 
 use std::{
+    io::Write,
     path::Path,
     sync::Arc,
     time::{Duration, Instant},
@@ -25,7 +26,7 @@ use tokio::{sync::Semaphore, task::JoinSet, time::timeout};
 
 use self::{node::Node, server::Server, simulated::Result};
 
-const SIZES: [usize; 4] = [100, 1000, 2500, 5000];
+const SIZES: [usize; 3] = [100, 1000, 2500];
 const PUSHES: usize = 5;
 const POLL: Duration = Duration::from_millis(5);
 const PATIENCE: Duration = Duration::from_secs(300);
@@ -46,7 +47,7 @@ fn main() -> Result<()> {
     setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
     println!(
         "| Nodes | Push, median of {PUSHES} | Slowest | Server's processor time a push \
-         | Return after a kill | Server's peak memory |\n|---|---|---|---|---|---|"
+         | Its peak memory | Return after a kill | Its peak memory then |\n|---|---|---|---|---|---|---|"
     );
     for nodes in sizes {
         // More threads for validation would starve those that keep the connections alive.
@@ -86,21 +87,18 @@ async fn measure(stockade: &Path, nodes: usize) -> Result<()> {
     let busy = (server.processor_time()? - busy_before) / PUSHES as u32;
     let memory = server.peak_mebibytes()?;
 
+    times.sort();
+    let (median, slowest) = times.get(PUSHES / 2).zip(times.last()).ok_or("no push")?;
+    let [median, slowest, busy] = [median, slowest, &busy].map(Duration::as_millis);
+    // The rest of the row can take minutes.
+    print!("| {nodes} | {median} ms | {slowest} ms | {busy} ms | {memory:.0} MiB |");
+    std::io::stdout().flush()?;
+
     let killed = Instant::now();
     server.kill_and_restart()?;
     await_acknowledgements(&server.client()?, revision, nodes).await?;
-    let returned = killed.elapsed();
-
-    times.sort();
-    let (median, slowest) = times.get(PUSHES / 2).zip(times.last()).ok_or("no push")?;
-    println!(
-        "| {nodes} | {} ms | {} ms | {} ms | {:.1} s | {:.0} MiB |",
-        median.as_millis(),
-        slowest.as_millis(),
-        busy.as_millis(),
-        returned.as_secs_f64(),
-        memory.max(server.peak_mebibytes()?),
-    );
+    let (seconds, memory) = (killed.elapsed().as_secs_f64(), server.peak_mebibytes()?);
+    println!(" {seconds:.1} s | {memory:.0} MiB |");
     Ok(())
 }
 
