@@ -1,16 +1,20 @@
 //! What the kernel alone charges for a sandbox like Stockade's. `floor.c` does that work and no other.
 
-use std::fs;
+use std::fs::{self, File};
+use std::io::Write;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::process::Command;
 
-use super::timing::{command, compare_busy_and_idle};
+use super::node::in_parallel;
+use super::timing::{Contender, command, compare_busy_and_idle};
 use super::{Bench, peers, usual};
 use crate::Result;
 use crate::shell::{is_root, output, repository, run};
 
 /// The program makes these itself, or has no use for them.
 const OWN_MOUNTS: [&str; 4] = ["/proc", "/dev/pts", "/output", "/tmp"];
+const RUNS: usize = 1000;
 
 pub fn empty_and_usual(bench: &Bench) -> Result {
     let cgroups = own_v1_cgroups()?;
@@ -32,12 +36,45 @@ pub fn empty_and_usual(bench: &Bench) -> Result {
         &["--policies", &policies],
         &["/bin/sh", "-c", usual::SCRIPT],
     )?;
-    let mut contenders = [
-        command("bubblewrap", peers::bubblewrap()),
-        command("floor, empty", like(&[], &["/bin/true"])?),
-        command("floor, usual, no scan", usual),
+    let programs = [
+        ("bubblewrap", peers::bubblewrap()),
+        ("floor, empty", like(&[], &["/bin/true"])?),
+        ("floor, usual, no scan", usual),
     ];
-    compare_busy_and_idle("The kernel's work alone, whole process", &mut contenders)
+    let mut contenders = Vec::from_iter(programs.iter().map(|(name, it)| command(name, copy(it))));
+    contenders.push(set_up_ahead(bench)?);
+    compare_busy_and_idle("The kernel's work alone, whole process", &mut contenders)?;
+    println!("\nThe same in a second, 32 at once, over {RUNS} runs");
+    for (name, program) in &programs {
+        let time = in_parallel(32, RUNS, || Ok(copy(program)), |it, _| run(it))?;
+        println!("  {name:<24} {:.0}", RUNS as f64 / time.as_secs_f64());
+    }
+    Ok(())
+}
+
+/// What is left of a run on a node if its sandbox, its request and its answer cost nothing.
+fn set_up_ahead(bench: &Bench) -> Result<Contender<'static>> {
+    let mut spool = File::create(bench.scratch.0.join("floor-spool"))?;
+    // As in a node's spool, the space is there already.
+    spool.write_all(&[0; 1 << 20])?;
+    spool.sync_all()?;
+    let attempt = move || {
+        let record = || {
+            spool
+                .write_all_at(&[1; 512], 0)
+                .and_then(|()| spool.sync_data())
+        };
+        record()?;
+        run(&mut Command::new("/bin/true"))?;
+        Ok(record()?)
+    };
+    Ok(("two syncs and /bin/true", Box::new(attempt)))
+}
+
+fn copy(original: &Command) -> Command {
+    let mut copy = Command::new(original.get_program());
+    copy.args(original.get_args());
+    copy
 }
 
 fn own_v1_cgroups() -> Result<Vec<String>> {
