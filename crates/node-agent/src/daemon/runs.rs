@@ -25,8 +25,7 @@ pub(super) struct Run {
     pub(super) id: RunId,
     pub(super) requester: Requester,
     pub(super) task: String,
-    /// `None` once it is over. A queue keeps its reader's waker, and with that the memory of the
-    /// whole task that carried the run.
+    /// `None` once it is over, since even an empty queue takes a few KiB.
     pub(super) input: Mutex<Option<mpsc::Sender<RunInput>>>,
     pub(super) window: StdinWindow,
     pub(super) transcript: Transcript,
@@ -290,22 +289,12 @@ mod tests {
     }
 
     #[test]
-    fn a_kept_run_lets_go_of_the_task_that_read_its_input() {
-        struct Task;
-        impl std::task::Wake for Task {
-            fn wake(self: Arc<Self>) {}
-        }
-        let (task, (input, mut reader)) = (Arc::new(Task), mpsc::channel(1));
-        let waker = Arc::clone(&task).into();
-        let polled = reader.poll_recv(&mut std::task::Context::from_waker(&waker));
-        assert!(polled.is_pending());
-        drop((waker, reader));
-        assert_eq!(Arc::strong_count(&task), 2);
-
-        let runs = Runs::new(1);
+    fn a_kept_run_lets_go_of_its_input_queue() {
+        let (runs, (input, reader)) = (Runs::new(1), mpsc::channel(1));
+        assert_eq!(reader.sender_strong_count(), 1);
         let id = run_with(&runs, true, input);
         assert!(runs.find(id).is_some());
-        assert_eq!(Arc::strong_count(&task), 1);
+        assert_eq!(reader.sender_strong_count(), 0);
     }
 
     #[test]
